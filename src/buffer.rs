@@ -1,0 +1,83 @@
+//! Byte buffers whose length comes from input.
+
+use std::ops::{Deref, DerefMut};
+
+use parking_lot::Mutex;
+
+use crate::error::{Result, error};
+
+/// Zeros, or an error where `vec!` would abort. Pages cost nothing until they are touched,
+/// so a false length in a header is cheap.
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
+    let bytes = length.saturating_mul(size_of::<T>());
+    bytemuck::try_zeroed_vec(length)
+        .map_err(|()| error!(Limit, "{bytes} bytes are past the limit of this process's memory"))
+}
+
+/// A buffer that is used again and again, without being cleared in between.
+#[derive(Default)]
+pub(crate) struct Buffer {
+    storage: Vec<u8>,
+    length: usize,
+}
+
+impl Buffer {
+    /// Sets the length. The bytes before the old length stay, and the others are stale.
+    pub fn resize(&mut self, length: usize) -> Result<&mut [u8]> {
+        if length > self.storage.len() {
+            let mut larger = zeroed(length)?;
+            larger[..self.length].copy_from_slice(self);
+            self.storage = larger;
+        }
+        self.length = length;
+        Ok(self)
+    }
+
+    /// Sets the length. All bytes are stale.
+    pub fn reset(&mut self, length: usize) -> Result<&mut [u8]> {
+        self.length = 0;
+        self.resize(length)
+    }
+
+    pub fn set(&mut self, bytes: &[u8]) -> Result<()> {
+        self.reset(bytes.len())?.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, length: usize) {
+        self.length = self.length.min(length);
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    fn from(storage: Vec<u8>) -> Self {
+        Self { length: storage.len(), storage }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.storage[..self.length]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.storage[..self.length]
+    }
+}
+
+/// Lends working memory to tasks. It holds as many sets as ever ran at once, and ends with the job.
+#[derive(Default)]
+pub(crate) struct Lender<T>(Mutex<Vec<T>>);
+
+impl<T: Default> Lender<T> {
+    pub fn lend<R>(&self, task: impl FnOnce(&mut T) -> R) -> R {
+        let mut lent = self.0.lock().pop().unwrap_or_default();
+        let result = task(&mut lent);
+        self.0.lock().push(lent);
+        result
+    }
+}

@@ -1,0 +1,16 @@
+//! Cell types, the emptiness rule, and what a reduction finds. No I/O.
+
+mod data_type;
+mod rule;
+mod scalar;
+mod streams;
+mod summary;
+
+pub(crate) use data_type::{Bits, Class, new_cells, require_element};
+pub use data_type::{DataType, Element};
+pub use rule::EmptyRule;
+pub(crate) use rule::{Judge, exact_bits};
+pub use scalar::Scalar;
+pub(crate) use streams::{Lz4Layout, Stream};
+pub use summary::Depth;
+pub(crate) use summary::Summary;

@@ -1,0 +1,138 @@
+//! The one error type.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The class of an [`Error`], for callers that react to some of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument is wrong, by itself or for this input.
+    InvalidArgument,
+    /// There is no such store or array.
+    NotFound,
+    /// Zarr metadata is malformed or contradicts the store.
+    InvalidMetadata,
+    /// The input is well formed, but uses something that chunkscan does not handle.
+    Unsupported,
+    /// The input is past one of the documented limits.
+    Limit,
+    /// A chunk or shard cannot be decoded.
+    Damaged,
+    /// The file system, the network or a caller's source failed.
+    Io,
+    /// There is no usable adapter, or the device failed.
+    Gpu,
+    /// Going on could lose or change data.
+    Refused,
+    /// The cancellation hook asked to stop.
+    Cancelled,
+}
+
+/// A failure with its cause, and with the array and key where those are known.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Error {
+    kind: ErrorKind,
+    array: Option<String>,
+    key: Option<String>,
+    cause: String,
+    #[serde(skip)]
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
+        Self { kind, array: None, key: None, cause: cause.to_string(), source: None }
+    }
+
+    /// Hands a caller's own error back to them, as the [`std::error::Error::source`] of this one.
+    pub(crate) fn from_caller(source: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        let error = Self::new(ErrorKind::Io, format_args!("the source failed: {source}"));
+        Self { source: Some(source.into()), ..error }
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The path of the array within its store. It is empty when the store is the array.
+    pub fn array(&self) -> Option<&str> {
+        self.array.as_deref()
+    }
+
+    /// The key of the object that failed, relative to the store.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    /// What went wrong, without the place.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// Names the key, unless a lower layer already did.
+    pub(crate) fn at(mut self, key: impl fmt::Display) -> Self {
+        self.key.get_or_insert_with(|| key.to_string());
+        self
+    }
+
+    pub(crate) fn in_array(mut self, path: &str) -> Self {
+        self.array.get_or_insert_with(|| path.to_owned());
+        self
+    }
+
+    /// Puts what was being done before the cause.
+    pub(crate) fn during(mut self, activity: impl fmt::Display) -> Self {
+        self.cause = format!("{activity}: {}", self.cause);
+        self
+    }
+
+    /// Whether the whole job ends, where other errors end only one array.
+    pub(crate) fn ends_job(&self) -> bool {
+        matches!(self.kind, ErrorKind::Cancelled | ErrorKind::Gpu)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.key().or(self.array()) {
+            Some(place) if !place.is_empty() => write!(f, "{place}: {}", self.cause),
+            _ => f.write_str(&self.cause),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::new(ErrorKind::Io, error)
+    }
+}
+
+/// Builds an [`Error`] from a kind and a format string.
+macro_rules! error {
+    ($kind:ident, $($cause:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!($($cause)+))
+    };
+}
+
+/// Returns such an error.
+macro_rules! bail {
+    ($($error:tt)+) => {
+        return Err($crate::error::error!($($error)+))
+    };
+}
+
+pub(crate) use {bail, error};

@@ -1,0 +1,19 @@
+//! Regions, chunk grids, memory layouts and planning. No I/O.
+
+mod blocks;
+mod grid;
+mod plan;
+mod region;
+mod strided;
+mod transfer;
+
+pub use blocks::BlockLayout;
+pub(crate) use blocks::Placement;
+pub(crate) use grid::ChunkGrid;
+pub use grid::Grid;
+pub use plan::ShardFit;
+pub(crate) use plan::{automatic_shard_request, cache_sized_block, chunk_shape_for, shard_shape_for};
+pub use region::Region;
+pub(crate) use region::{hull, ravel, unravel};
+pub(crate) use strided::{Offsets, Reorder, Strided, slabs};
+pub(crate) use transfer::{Step, Transfer};

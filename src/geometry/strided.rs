@@ -1,0 +1,160 @@
+//! Where the cells of a box lie in a flat buffer.
+
+use std::cmp::Reverse;
+
+use super::Region;
+
+/// A box of cells in a buffer. The offset and strides count cells.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Strided {
+    pub offset: usize,
+    pub shape: Vec<u64>,
+    pub strides: Vec<isize>,
+}
+
+impl Strided {
+    /// Contiguous cells in C order.
+    pub fn dense(shape: &[u64]) -> Self {
+        Self::ordered(shape, 0..shape.len())
+    }
+
+    /// Contiguous cells, with the axes in `order` from slowest to fastest.
+    pub fn ordered(shape: &[u64], order: impl DoubleEndedIterator<Item = usize>) -> Self {
+        let mut strides = vec![0; shape.len()];
+        let mut stride = 1;
+        for axis in order.rev() {
+            strides[axis] = stride;
+            stride *= shape[axis] as isize;
+        }
+        Self { offset: 0, shape: shape.to_vec(), strides }
+    }
+
+    /// One cell seen at every position.
+    pub fn repeated(shape: &[u64]) -> Self {
+        Self { offset: 0, shape: shape.to_vec(), strides: vec![0; shape.len()] }
+    }
+
+    pub fn at(mut self, offset: usize) -> Self {
+        self.offset += offset;
+        self
+    }
+
+    pub fn cells(&self) -> usize {
+        self.shape.iter().product::<u64>() as usize
+    }
+
+    /// A part of the box.
+    pub fn window(&self, part: &Region) -> Self {
+        let shift: isize =
+            part.ranges().iter().zip(&self.strides).map(|(range, stride)| range.start as isize * stride).sum();
+        Self { offset: self.offset.wrapping_add_signed(shift), shape: part.shape(), strides: self.strides.clone() }
+    }
+
+    pub fn reversed_axes(mut self) -> Self {
+        self.shape.reverse();
+        self.strides.reverse();
+        self
+    }
+
+    /// The same cells as rows in memory order: strides are positive and fall, and the last is 1.
+    ///
+    /// A reduction does not care about order, so the kernels only ever see this form.
+    pub fn rows(&self) -> (Self, Reorder) {
+        let mut axes: Vec<usize> = (0..self.shape.len()).filter(|&axis| self.shape[axis] != 1).collect();
+        axes.sort_by_key(|&axis| Reverse(self.strides[axis].unsigned_abs()));
+        let mut rows = Self { offset: self.offset, shape: Vec::new(), strides: Vec::new() };
+        for &axis in &axes {
+            let (length, stride) = (self.shape[axis], self.strides[axis]);
+            rows.offset = rows.offset.wrapping_add_signed(stride.min(0) * (length as isize - 1));
+            rows.shape.push(length);
+            rows.strides.push(stride.abs());
+        }
+        if rows.strides.last() != Some(&1) {
+            rows.shape.push(1);
+            rows.strides.push(1);
+        }
+        let axes = axes.into_iter().map(|axis| (axis, self.strides[axis] < 0)).collect();
+        (rows, Reorder { axes, shape: self.shape.clone() })
+    }
+
+    /// The length of the longest contiguous runs that make up the box, and where each starts, in C order.
+    pub fn runs(&self) -> (usize, Offsets) {
+        let (mut length, mut outer) = (1, self.shape.len());
+        while outer > 0 && (self.strides[outer - 1] == length as isize || self.shape[outer - 1] == 1) {
+            outer -= 1;
+            length *= self.shape[outer] as usize;
+        }
+        let axes = self.shape[..outer].iter().zip(&self.strides).map(|(&length, &stride)| (length as usize, stride));
+        (length, Offsets::new(self.offset, axes))
+    }
+}
+
+/// Undoes [`Strided::rows`] for a box found in the rows.
+#[derive(Clone, Debug)]
+pub(crate) struct Reorder {
+    /// For each axis of the rows, the original axis and whether it was flipped.
+    axes: Vec<(usize, bool)>,
+    shape: Vec<u64>,
+}
+
+impl Reorder {
+    pub fn restore(&self, bounds: &Region) -> Region {
+        let mut ranges = vec![0..1; self.shape.len()];
+        for (&(axis, flipped), range) in self.axes.iter().zip(bounds.ranges()) {
+            let length = self.shape[axis];
+            ranges[axis] = if flipped { length - range.end..length - range.start } else { range.clone() };
+        }
+        Region::new(ranges)
+    }
+}
+
+/// The offset of each position of a box, in C order, without allocating per step.
+pub(crate) struct Offsets {
+    /// Length, stride and position.
+    axes: Vec<(usize, isize, usize)>,
+    next: Option<usize>,
+}
+
+impl Offsets {
+    pub fn new(start: usize, lengths_and_strides: impl Iterator<Item = (usize, isize)>) -> Self {
+        let axes: Vec<_> = lengths_and_strides.map(|(length, stride)| (length, stride, 0)).collect();
+        Self { next: axes.iter().all(|axis| axis.0 > 0).then_some(start), axes }
+    }
+}
+
+impl Iterator for Offsets {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        let current = self.next.take()?;
+        let mut offset = current;
+        for (length, stride, position) in self.axes.iter_mut().rev() {
+            if *position + 1 < *length {
+                *position += 1;
+                self.next = Some(offset.wrapping_add_signed(*stride));
+                break;
+            }
+            offset = offset.wrapping_add_signed(-*stride * *position as isize);
+            *position = 0;
+        }
+        Some(current)
+    }
+}
+
+/// Cuts a shape into parts of at most `max_cells` that follow one another in C order.
+pub(crate) fn slabs(shape: &[u64], max_cells: u64) -> impl Iterator<Item = Region> + Send + use<> {
+    let mut edges = vec![1; shape.len()];
+    let mut room = max_cells.max(1);
+    for (edge, &length) in edges.iter_mut().zip(shape).rev() {
+        *edge = length.clamp(1, room);
+        room /= *edge;
+    }
+    let shape = shape.to_vec();
+    let counts = Region::new(shape.iter().zip(&edges).map(|(length, &edge)| 0..length.div_ceil(edge)));
+    counts.indices().map(move |index| {
+        Region::new(
+            itertools::izip!(index, &edges, &shape).map(|(n, edge, &length)| n * edge..length.min((n + 1) * edge)),
+        )
+    })
+}

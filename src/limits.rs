@@ -1,0 +1,46 @@
+//! Every limit on input. Each is checked before anything of that size is allocated.
+
+use crate::error::{Result, bail};
+
+/// The most of something that chunkscan accepts.
+pub(crate) struct Limit {
+    pub max: u64,
+    unit: &'static str,
+}
+
+pub(crate) const RANK: Limit = Limit { max: 32, unit: "axes" };
+pub(crate) const CELLS: Limit = Limit { max: i64::MAX as u64, unit: "cells in an array" };
+pub(crate) const CHUNK_BYTES: Limit = Limit { max: 8 << 30, unit: "decoded bytes in a chunk" };
+pub(crate) const MARKERS: Limit = Limit { max: 32, unit: "missing values" };
+pub(crate) const SHARD_ENTRIES: Limit = Limit { max: 1 << 24, unit: "chunks in a shard" };
+pub(crate) const SHARD_NESTING: Limit = Limit { max: 8, unit: "levels of shards" };
+pub(crate) const COMPRESSED_SHARD_BYTES: Limit = Limit { max: 2 << 30, unit: "bytes in a shard compressed as a whole" };
+pub(crate) const METADATA_BYTES: Limit = Limit { max: 256 << 20, unit: "bytes of metadata" };
+pub(crate) const METADATA_NESTING: Limit = Limit { max: 100, unit: "levels of nesting in metadata" };
+pub(crate) const FOLDER_NESTING: Limit = Limit { max: 100, unit: "levels of folders" };
+pub(crate) const UNLISTED_OBJECTS: Limit =
+    Limit { max: 1_000_000, unit: "keys to ask for in a store that cannot be listed" };
+pub(crate) const WRITTEN_CHUNKS: Limit = Limit { max: 1 << 32, unit: "chunks to write when none is left out" };
+pub(crate) const MEMORY_BYTES: Limit = Limit { max: 1 << 40, unit: "bytes in one buffer" };
+pub(crate) const B2ND_RANK: Limit = Limit { max: 15, unit: "axes in a .b2nd file" };
+pub(crate) const B2ND_CHUNK_BYTES: Limit =
+    Limit { max: i32::MAX as u64 - 32, unit: "bytes (2 GiB) in an extended chunk of a .b2nd file" };
+pub(crate) const B2ND_BLOCK_BYTES: Limit = Limit { max: 536_866_816, unit: "bytes in a block of a .b2nd file" };
+pub(crate) const B2ND_CHUNKS: Limit = Limit { max: 1 << 24, unit: "chunks in a .b2nd file" };
+
+impl Limit {
+    pub fn check(&self, amount: u64) -> Result<u64> {
+        if amount > self.max {
+            bail!(Limit, "{amount} is past the limit of {} {}", self.max, self.unit);
+        }
+        Ok(amount)
+    }
+
+    /// Checks a product that may not fit in any integer.
+    pub fn check_product(&self, factors: impl IntoIterator<Item = u64>) -> Result<u64> {
+        match factors.into_iter().try_fold(1, u64::checked_mul) {
+            Some(product) => self.check(product),
+            None => bail!(Limit, "more than 2^64 is past the limit of {} {}", self.max, self.unit),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+// The strided copy for rows that are whole 16-byte vectors on both sides. Its twin is src/cpu/copy.rs.
+//
+// An item is one vector.
+
+@group(0) @binding(2) var<storage, read> input: array<vec4<u32>>;
+@group(0) @binding(3) var<storage, read_write> output: array<vec4<u32>>;
+
+@compute @workgroup_size(WORKGROUP_SIZE)
+fn main(
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(num_workgroups) counts: vec3<u32>,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let group = group_number(id, counts);
+    if group >= job.groups {
+        return;
+    }
+    let piece = piece_of(group);
+    let stride = unravel(WORKGROUP_SIZE, piece.shape);
+    var position = first_position(piece, group, lane);
+    for (var n = 0u; n < job.passes && position.x < piece.shape.x; n++) {
+        output[piece.output + dot(position, piece.output_strides)] = input[piece.input + dot(position, piece.input_strides)];
+        position = advance(position, stride, piece.shape);
+    }
+}

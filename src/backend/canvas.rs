@@ -1,0 +1,104 @@
+//! A buffer that is put together from strided copies, on either backend.
+
+use super::Engine;
+use crate::cpu;
+use crate::element::{Depth, Judge, Summary};
+use crate::error::Result;
+use crate::geometry::{Strided, Transfer};
+use crate::gpu::{Gpu, Memory};
+
+/// Sources wait on the host until there is this much to send together.
+const PENDING_BYTES: usize = 4 << 20;
+
+/// Later copies overwrite earlier ones. Bytes that no copy writes are unspecified.
+pub(crate) struct Canvas<'a> {
+    cell_bytes: usize,
+    host: &'a mut [u8],
+    device: Option<OnDevice<'a>>,
+}
+
+struct OnDevice<'a> {
+    gpu: &'a Gpu,
+    memory: Memory,
+    sources: Vec<u8>,
+    copies: Vec<(Vec<Transfer>, Option<&'a Judge>)>,
+}
+
+impl<'a> Canvas<'a> {
+    /// The result ends up in `host`.
+    pub fn new(engine: &'a Engine, cell_bytes: usize, host: &'a mut [u8]) -> Result<Self> {
+        let on_device = |gpu: &'a Gpu| {
+            gpu.allocate(host.len()).map(|memory| OnDevice { gpu, memory, sources: Vec::new(), copies: Vec::new() })
+        };
+        let device = engine.copier().map(|gpu| on_device(gpu)).transpose()?;
+        Ok(Self { cell_bytes, host, device })
+    }
+
+    /// The targets of `transfers` do not overlap. With `only_valid`, missing cells are left out.
+    pub fn copy(&mut self, source: &[u8], mut transfers: Vec<Transfer>, only_valid: Option<&'a Judge>) -> Result<()> {
+        match (&mut self.device, only_valid) {
+            _ if transfers.is_empty() => {}
+            (None, None) => cpu::copy(self.cell_bytes, source, &transfers, self.host),
+            (None, Some(judge)) => cpu::overlay(judge, source, &transfers, self.host),
+            (Some(device), _) if source.len() >= PENDING_BYTES => {
+                device.flush(self.cell_bytes)?;
+                send(device.gpu, self.cell_bytes, source, &[(transfers, only_valid)], &device.memory)?;
+            }
+            (Some(device), _) => {
+                transfers.iter_mut().for_each(|transfer| transfer.from += device.sources.len() / self.cell_bytes);
+                device.sources.extend_from_slice(source);
+                device.sources.resize(device.sources.len().next_multiple_of(16), 0);
+                device.copies.push((transfers, only_valid));
+                if device.sources.len() >= PENDING_BYTES {
+                    device.flush(self.cell_bytes)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The emptiness of each of `views`, found where the cells are.
+    pub fn reduce(&mut self, views: &[Strided], judge: &Judge) -> Result<Vec<Summary>> {
+        let Some(device) = &mut self.device else {
+            return Ok(views.iter().map(|view| cpu::reduce(self.host, view, judge, Depth::Emptiness)).collect());
+        };
+        device.flush(self.cell_bytes)?;
+        device.gpu.reduce(&device.memory, views, judge, Depth::Emptiness)
+    }
+
+    /// Brings the bytes to the host.
+    pub fn finish(self) -> Result<()> {
+        let Some(mut device) = self.device else { return Ok(()) };
+        device.flush(self.cell_bytes)?;
+        device.gpu.read(&device.memory, self.host)
+    }
+}
+
+impl OnDevice<'_> {
+    fn flush(&mut self, cell_bytes: usize) -> Result<()> {
+        if !self.copies.is_empty() {
+            send(self.gpu, cell_bytes, &self.sources, &self.copies, &self.memory)?;
+            self.sources.clear();
+            self.copies.clear();
+        }
+        Ok(())
+    }
+}
+
+fn send(
+    gpu: &Gpu,
+    cell_bytes: usize,
+    sources: &[u8],
+    copies: &[(Vec<Transfer>, Option<&Judge>)],
+    target: &Memory,
+) -> Result<()> {
+    gpu.run(|commands| {
+        let source = commands.scratch(sources.len());
+        commands.write(&source, 0, sources)?;
+        copies
+            .iter()
+            .for_each(|(transfers, only_valid)| commands.copy(cell_bytes, &source, transfers, *only_valid, target));
+        Ok(())
+    })
+    .map(drop)
+}

@@ -1,0 +1,113 @@
+//! The two operations, reduce and copy, behind one interface over the CPU and the GPU.
+
+mod auto;
+mod canvas;
+mod reducer;
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use auto::Workload;
+pub(crate) use canvas::Canvas;
+pub(crate) use reducer::Reducer;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, bail};
+use crate::gpu::Gpu;
+
+/// Where cells are reduced and repacked. The results are the same, bit for bit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Backend {
+    /// Whichever is faster for the job, but never a software adapter. It finishes on the CPU if the device fails.
+    #[default]
+    Auto,
+    /// Threads and vector instructions.
+    Cpu,
+    /// Compute shaders on any adapter, or an error.
+    Gpu,
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "gpu" => Ok(Self::Gpu),
+            _ => bail!(InvalidArgument, "expected auto, cpu or gpu"),
+        }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A choice of backend, and the device once it is open.
+pub(crate) struct Engine {
+    pub backend: Backend,
+    adapter: Option<String>,
+    device: OnceLock<Result<Arc<Gpu>>>,
+    /// Set when the device fails under `auto`, which then leaves it alone.
+    abandoned: AtomicBool,
+    /// Makes `auto` take the device for any job.
+    #[cfg(test)]
+    pub eager: bool,
+}
+
+impl Engine {
+    /// Only `gpu` opens the device at once.
+    pub fn new(backend: Backend, adapter: Option<&str>) -> Result<Self> {
+        let engine = Self::unopened(backend, adapter);
+        if backend == Backend::Gpu {
+            engine.device()?;
+        }
+        Ok(engine)
+    }
+
+    pub fn with_device(backend: Backend, gpu: Gpu) -> Self {
+        Self { device: Ok(Arc::new(gpu)).into(), ..Self::unopened(backend, None) }
+    }
+
+    fn unopened(backend: Backend, adapter: Option<&str>) -> Self {
+        Self {
+            backend,
+            adapter: adapter.map(str::to_owned),
+            device: OnceLock::new(),
+            abandoned: AtomicBool::new(false),
+            #[cfg(test)]
+            eager: false,
+        }
+    }
+
+    /// The device, opened on first use.
+    pub fn device(&self) -> Result<&Arc<Gpu>> {
+        if self.backend == Backend::Cpu {
+            bail!(Gpu, "the cpu backend has no device");
+        }
+        let open = || Gpu::open(self.adapter.as_deref(), self.backend == Backend::Gpu).map(Arc::new);
+        self.device.get_or_init(open).as_ref().map_err(Clone::clone)
+    }
+
+    /// The device, if it is open already.
+    pub fn open_device(&self) -> Option<&Arc<Gpu>> {
+        self.device.get()?.as_ref().ok()
+    }
+
+    /// The device for copies of cells that start and end on the host. `auto` never takes it:
+    /// the cells would cross the bus twice, and the CPU copies faster than that.
+    pub fn copier(&self) -> Option<&Arc<Gpu>> {
+        self.open_device().filter(|_| self.backend == Backend::Gpu)
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Relaxed)
+    }
+}

@@ -1,0 +1,60 @@
+//! Strided copies on the CPU. Their twins are `shaders/copy_vectors.wgsl` and `shaders/copy_cells.wgsl`.
+
+use crate::element::{DataType, Judge};
+use crate::geometry::{Offsets, Step, Transfer};
+
+/// Carries out `transfers`, in cells of `cell_bytes`.
+pub(crate) fn copy(cell_bytes: usize, source: &[u8], transfers: &[Transfer], target: &mut [u8]) {
+    by_size(cell_bytes, source, transfers, None, target);
+}
+
+/// Like [`copy`], but a cell that `judge` calls missing leaves the target as it is.
+pub(crate) fn overlay(judge: &Judge, source: &[u8], transfers: &[Transfer], target: &mut [u8]) {
+    by_size(judge.data_type.size(), source, transfers, Some(judge), target);
+}
+
+fn by_size(cell_bytes: usize, source: &[u8], transfers: &[Transfer], only_valid: Option<&Judge>, target: &mut [u8]) {
+    let copy = match cell_bytes {
+        1 => copy_cells::<1>,
+        2 => copy_cells::<2>,
+        4 => copy_cells::<4>,
+        8 => copy_cells::<8>,
+        _ => copy_cells::<16>,
+    };
+    for transfer in transfers {
+        copy(source, transfer, only_valid, target);
+    }
+}
+
+fn copy_cells<const N: usize>(source: &[u8], transfer: &Transfer, only_valid: Option<&Judge>, target: &mut [u8]) {
+    let (source, target) = (source.as_chunks::<N>().0, target.as_chunks_mut::<N>().0);
+    let Some((&row, outer)) = transfer.steps.split_last() else { return };
+    let length = row.length;
+    match (row.from, row.to, only_valid) {
+        (1, 1, None) => {
+            each_row(transfer, outer, |from, to| target[to..][..length].copy_from_slice(&source[from..][..length]))
+        }
+        (0, 1, None) => each_row(transfer, outer, |from, to| target[to..][..length].fill(source[from])),
+        (_, _, None) => each_row(transfer, &transfer.steps, |from, to| target[to] = source[from]),
+        (_, _, Some(judge)) => each_row(transfer, &transfer.steps, |from, to| {
+            if judge.is_valid(DataType::bits_in(&source[from])) {
+                target[to] = source[from];
+            }
+        }),
+    }
+}
+
+/// Visits the source and target offset of every position along `steps`. The last step is a plain loop.
+#[inline(always)]
+fn each_row(transfer: &Transfer, steps: &[Step], mut visit: impl FnMut(usize, usize)) {
+    let Some((inner, outer)) = steps.split_last() else { return visit(transfer.from, transfer.to) };
+    let sources = Offsets::new(transfer.from, outer.iter().map(|step| (step.length, step.from)));
+    let targets = Offsets::new(transfer.to, outer.iter().map(|step| (step.length, step.to)));
+    for (mut from, mut to) in sources.zip(targets) {
+        for _ in 0..inner.length {
+            visit(from, to);
+            from = from.wrapping_add_signed(inner.from);
+            to = to.wrapping_add_signed(inner.to);
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! The reduction on the CPU. Its twin is `shaders/reduce.wgsl`.
+//!
+//! Cells are signed words, since that is what AVX2 compares. The loops are written once, without branches,
+//! and compiled for each instruction set that `pulp` can choose at run time. That only reaches code
+//! inlined into `with_simd`, hence the `inline(always)` throughout.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, pod_read_unaligned};
+use num_traits::{AsPrimitive, PrimInt};
+use pulp::{Arch, Simd, WithSimd};
+
+use crate::element::{Bits, Class, Depth, Judge, Summary};
+use crate::geometry::{Region, Strided, unravel};
+
+/// Searches test this much between two branches.
+const SEARCH_BYTES: usize = 512;
+/// Every pass over a piece after the first finds it in the first-level cache.
+const PIECE_BYTES: usize = 16 << 10;
+
+/// Summarises the cells of `view`, which has at least one.
+pub(crate) fn reduce(bytes: &[u8], view: &Strided, judge: &Judge, depth: Depth) -> Summary {
+    let (rows, reorder) = view.rows();
+    let input = Input { bytes, rows: &rows, judge, depth };
+    let summary = match (judge.data_type.size(), judge.data_type.class()) {
+        (1, _) => input.reduce::<i8, false>(),
+        (2, _) => input.reduce::<i16, false>(),
+        (4, _) => input.reduce::<i32, false>(),
+        (8, Class::Complex) => input.reduce::<i64, true>(),
+        (8, _) => input.reduce::<i64, false>(),
+        _ => input.reduce::<i128, true>(),
+    };
+    summary.reframed(|bounds| reorder.restore(bounds))
+}
+
+trait Word: PrimInt + Pod + AsPrimitive<i64> {
+    const BYTES: usize = size_of::<Self>();
+
+    #[inline(always)]
+    fn of(bits: Bits) -> Self {
+        pod_read_unaligned(&bits.to_le_bytes()[..Self::BYTES])
+    }
+
+    /// All ones or all zeros, as a vector comparison gives.
+    #[inline(always)]
+    fn mask(set: bool) -> Self {
+        if set { !Self::zero() } else { Self::zero() }
+    }
+}
+
+impl<W: PrimInt + Pod + AsPrimitive<i64>> Word for W {}
+
+#[derive(Clone, Copy)]
+struct Input<'a> {
+    bytes: &'a [u8],
+    rows: &'a Strided,
+    judge: &'a Judge,
+    depth: Depth,
+}
+
+impl Input<'_> {
+    fn reduce<W: Word, const COMPLEX: bool>(self) -> Summary {
+        let markers: Vec<W> = self.judge.markers.iter().map(|&bits| W::of(bits)).collect();
+        // A length known to the compiler keeps the usual cases in registers.
+        match markers[..] {
+            [] => self.dispatch::<W, _, COMPLEX>([]),
+            [first] => self.dispatch::<W, _, COMPLEX>([first, first]),
+            [first, second] => self.dispatch::<W, _, COMPLEX>([first, second]),
+            _ => self.dispatch::<W, _, COMPLEX>(markers),
+        }
+    }
+
+    fn dispatch<W: Word, M: AsRef<[W]>, const COMPLEX: bool>(self, markers: M) -> Summary {
+        let data_type = self.judge.data_type;
+        let (mask, above) = data_type.nan_test();
+        let upper_part = if COMPLEX { 4 * W::BYTES } else { 0 };
+        let (flip, flip_negative) = match data_type.class() {
+            Class::Unsigned => (data_type.sign_bit(), 0),
+            Class::Float => (0, mask),
+            _ => (0, 0),
+        };
+        Arch::new().dispatch(Kernel::<W, M, COMPLEX> {
+            input: self,
+            markers,
+            nan_tests: [0, upper_part].map(|shift| (W::of(mask << shift), W::of(above << shift))),
+            flip: W::of(flip),
+            flip_negative: W::of(flip_negative),
+        })
+    }
+}
+
+struct Kernel<'a, W, M, const COMPLEX: bool> {
+    input: Input<'a>,
+    markers: M,
+    nan_tests: [(W, W); 2],
+    /// Turn a cell into a signed word that sorts as its value does.
+    flip: W,
+    flip_negative: W,
+}
+
+impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> WithSimd for Kernel<'_, W, M, COMPLEX> {
+    type Output = Summary;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) -> Summary {
+        let Input { bytes, rows, judge, depth } = self.input;
+        let mut summary = Summary { all_fill: judge.fill.is_some(), ..Summary::NOTHING };
+        let (outer_shape, row_cells) = (&rows.shape[..rows.shape.len() - 1], rows.shape[rows.shape.len() - 1]);
+        let row_bytes = row_cells as usize * W::BYTES;
+        let (run_cells, runs) = rows.runs();
+        let piece_bytes = match depth {
+            Depth::Emptiness => usize::MAX,
+            _ => row_bytes * (PIECE_BYTES / row_bytes).max(1),
+        };
+
+        let mut bounds = Bounds { outer: vec![0..0; outer_shape.len()], columns: 0..0 };
+        let (mut least, mut greatest) = (W::max_value(), W::min_value());
+        let mut done_bytes = 0;
+        for start in runs {
+            for piece in bytes[start * W::BYTES..][..run_cells * W::BYTES].chunks(piece_bytes) {
+                let has_data = self.survey(piece, &mut summary);
+                summary.has_data |= has_data;
+                if depth == Depth::Emptiness && summary.has_data && !summary.all_fill {
+                    return summary;
+                }
+                if has_data && depth >= Depth::Stats {
+                    let (valid, low, high) = self.tally(piece);
+                    (least, greatest) = (least.min(low), greatest.max(high));
+                    summary.valid += valid;
+                }
+                if has_data && depth >= Depth::Domain {
+                    let mut index = unravel((done_bytes / row_bytes) as u64, outer_shape);
+                    for row in piece.chunks_exact(row_bytes) {
+                        self.widen(&mut bounds, row, &index);
+                        advance(&mut index, outer_shape);
+                    }
+                }
+                done_bytes += piece.len();
+            }
+        }
+        if summary.has_data && depth >= Depth::Domain {
+            summary.bounds = Some(Region::new(bounds.outer.into_iter().chain([bounds.columns])));
+        }
+        if summary.valid > 0 && !COMPLEX {
+            let unsigned = |key: W| (key.as_() as u64).wrapping_add(judge.data_type.sign_bit() as u64);
+            summary.extremes = Some((unsigned(least), unsigned(greatest)));
+        }
+        summary
+    }
+}
+
+/// The box so far. Its ranges are empty until a valid cell is found.
+struct Bounds {
+    outer: Vec<Range<u64>>,
+    columns: Range<u64>,
+}
+
+impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> Kernel<'_, W, M, COMPLEX> {
+    #[inline(always)]
+    fn is_nan(&self, cell: W) -> bool {
+        let [lower, upper] = self.nan_tests;
+        (cell & lower.0 > lower.1) | (COMPLEX && cell & upper.0 > upper.1)
+    }
+
+    #[inline(always)]
+    fn is_valid(&self, cell: W) -> bool {
+        let mut missing = self.is_nan(cell);
+        for &marker in self.markers.as_ref() {
+            missing |= cell == marker;
+        }
+        !missing
+    }
+
+    /// Whether `cells` has a valid one. Each test goes on where the last one failed, so this is one pass at most.
+    #[inline(always)]
+    fn survey(&self, mut cells: &[u8], summary: &mut Summary) -> bool {
+        if summary.all_fill {
+            let fill = W::of(self.input.judge.background());
+            let other = first(
+                cells,
+                #[inline(always)]
+                |cell: W| cell != fill,
+            );
+            summary.all_fill = other.is_none();
+            if other != Some(0) {
+                summary.all_nan &= self.is_nan(fill);
+                if self.is_valid(fill) {
+                    return true;
+                }
+            }
+            cells = other.map_or(&[], |position| &cells[position * W::BYTES..]);
+        }
+        if summary.all_nan {
+            let number = first(
+                cells,
+                #[inline(always)]
+                |cell| !self.is_nan(cell),
+            );
+            summary.all_nan = number.is_none();
+            cells = number.map_or(&[], |position| &cells[position * W::BYTES..]);
+        }
+        first(
+            cells,
+            #[inline(always)]
+            |cell| self.is_valid(cell),
+        )
+        .is_some()
+    }
+
+    /// The count of valid cells, and their least and greatest key.
+    #[inline(always)]
+    fn tally(&self, cells: &[u8]) -> (u64, W, W) {
+        let (mut valid, mut least, mut greatest) = (0, W::max_value(), W::min_value());
+        for piece in cells.chunks(PIECE_BYTES) {
+            let mut count = 0u32;
+            for cell in piece.chunks_exact(W::BYTES) {
+                let cell: W = pod_read_unaligned(cell);
+                let key = cell ^ self.flip ^ (W::mask(cell < W::zero()) & self.flip_negative);
+                let is_valid = self.is_valid(cell);
+                count += u32::from(is_valid);
+                least = least.min(if is_valid { key } else { W::max_value() });
+                greatest = greatest.max(if is_valid { key } else { W::min_value() });
+            }
+            valid += u64::from(count);
+        }
+        (valid, least, greatest)
+    }
+
+    /// Takes in one row, reading only the cells that could move the box.
+    #[inline(always)]
+    fn widen(&self, bounds: &mut Bounds, row: &[u8], index: &[u64]) {
+        let inside = !bounds.columns.is_empty() && bounds.outer.iter().zip(index).all(|(range, n)| range.contains(n));
+        let searched = if inside { &row[..bounds.columns.start as usize * W::BYTES] } else { row };
+        match first(
+            searched,
+            #[inline(always)]
+            |cell| self.is_valid(cell),
+        ) {
+            Some(column) => {
+                include(&mut bounds.columns, column as u64);
+                bounds.outer.iter_mut().zip(index).for_each(|(range, &n)| include(range, n));
+            }
+            None if inside => {}
+            None => return,
+        }
+        let beyond = &row[bounds.columns.end as usize * W::BYTES..];
+        if let Some(position) = last(
+            beyond,
+            #[inline(always)]
+            |cell| self.is_valid(cell),
+        ) {
+            bounds.columns.end += position as u64 + 1;
+        }
+    }
+}
+
+#[inline(always)]
+fn include(range: &mut Range<u64>, position: u64) {
+    *range =
+        if range.is_empty() { position..position + 1 } else { range.start.min(position)..range.end.max(position + 1) };
+}
+
+#[inline(always)]
+fn advance(index: &mut [u64], shape: &[u64]) {
+    for (position, &length) in index.iter_mut().zip(shape).rev() {
+        *position += 1;
+        if *position < length {
+            return;
+        }
+        *position = 0;
+    }
+}
+
+#[inline(always)]
+fn any<W: Word>(cells: &[u8], test: &impl Fn(W) -> bool) -> bool {
+    let mut found = W::zero();
+    for cell in cells.chunks_exact(W::BYTES) {
+        found = found | W::mask(test(pod_read_unaligned(cell)));
+    }
+    found != W::zero()
+}
+
+#[inline(always)]
+fn first<W: Word>(cells: &[u8], test: impl Fn(W) -> bool) -> Option<usize> {
+    let (blocks, rest) = cells.as_chunks::<SEARCH_BYTES>();
+    let mut skipped = 0;
+    while skipped < blocks.len() && !any(&blocks[skipped], &test) {
+        skipped += 1;
+    }
+    if skipped == blocks.len() && !any(rest, &test) {
+        return None;
+    }
+    let start = skipped * SEARCH_BYTES;
+    let position = cells[start..].chunks_exact(W::BYTES).position(|cell| test(pod_read_unaligned(cell)))?;
+    Some(start / W::BYTES + position)
+}
+
+#[inline(always)]
+fn last<W: Word>(cells: &[u8], test: impl Fn(W) -> bool) -> Option<usize> {
+    let (rest, blocks) = cells.as_rchunks::<SEARCH_BYTES>();
+    let mut left = blocks.len();
+    while left > 0 && !any(&blocks[left - 1], &test) {
+        left -= 1;
+    }
+    if left == 0 && !any(rest, &test) {
+        return None;
+    }
+    cells[..rest.len() + left * SEARCH_BYTES].chunks_exact(W::BYTES).rposition(|cell| test(pod_read_unaligned(cell)))
+}

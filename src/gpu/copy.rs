@@ -1,0 +1,97 @@
+//! The host's side of `shaders/copy_vectors.wgsl` and `shaders/copy_cells.wgsl`.
+
+use bytemuck::Zeroable;
+
+use super::kernel::{CellKind, Kernel};
+use super::table::{Job, Piece, Tables, cut};
+use super::{Commands, Gpu, Memory};
+use crate::element::Judge;
+use crate::error::Result;
+use crate::geometry::{Step, Transfer};
+
+impl Gpu {
+    /// Does [`Commands::copy`] alone, and waits for it.
+    pub fn copy(
+        &self,
+        cell_bytes: usize,
+        source: &Memory,
+        transfers: &[Transfer],
+        only_valid: Option<&Judge>,
+        target: &Memory,
+    ) -> Result<()> {
+        let copy = self.run(|commands| {
+            commands.copy(cell_bytes, source, transfers, only_valid, target);
+            Ok(())
+        });
+        copy.map(drop)
+    }
+}
+
+impl Commands<'_> {
+    /// Carries out `transfers`, which have no negative stride and do not overlap in the target.
+    ///
+    /// With `only_valid`, a missing cell leaves the target as it is.
+    pub fn copy(
+        &mut self,
+        cell_bytes: usize,
+        source: &Memory,
+        transfers: &[Transfer],
+        only_valid: Option<&Judge>,
+        target: &Memory,
+    ) {
+        let window_bytes = source.window_bytes as usize;
+        let (mut vectors, mut cells) = (Tables::new(self), Tables::new(self));
+        for transfer in transfers {
+            if let Some(Transfer { from, to, mut steps }) =
+                in_vectors(transfer, 16 / cell_bytes).filter(|_| only_valid.is_none())
+            {
+                cut(from, to, &mut steps, window_bytes / 16, &mut |cut| vectors.push(cut.windows, cut.piece, ()));
+                continue;
+            }
+            let mut steps = transfer.steps.clone();
+            if steps.last().is_none_or(|row| row.to != 1) {
+                steps.push(Step { length: 1, from: 1, to: 1 });
+            }
+            cut(transfer.from, transfer.to, &mut steps, window_bytes / cell_bytes, &mut |cut| {
+                cells.push(cut.windows, in_words(cut.piece, cell_bytes as u32), ());
+            });
+        }
+
+        let (kind, job) = match only_valid {
+            Some(judge) => (CellKind::judged(judge).with_any_markers(), Job::judging(judge)),
+            None => (CellKind::opaque(cell_bytes), Job::zeroed()),
+        };
+        for (kernel, tables) in
+            [(Kernel::CopyVectors, vectors), (Kernel::CopyCells { cells: kind, overlay: only_valid.is_some() }, cells)]
+        {
+            for ((input, output), table, job) in tables.finish(job) {
+                self.dispatch(kernel, &job, &table.pieces, &[&source.windows[input], &target.windows[output]], 1);
+            }
+        }
+    }
+}
+
+/// The same copy with 16-byte vectors as its cells, if every row is whole vectors on both sides.
+fn in_vectors(transfer: &Transfer, per_vector: usize) -> Option<Transfer> {
+    let whole = |cells: usize| cells.is_multiple_of(per_vector).then_some(cells / per_vector);
+    let (row, outer) = transfer.steps.split_last().filter(|(row, _)| row.from == 1 && row.to == 1)?;
+    let scaled = |step: &Step| {
+        Some(Step {
+            length: step.length,
+            from: whole(step.from as usize)? as isize,
+            to: whole(step.to as usize)? as isize,
+        })
+    };
+    let mut steps: Vec<_> = outer.iter().map(scaled).collect::<Option<_>>()?;
+    steps.push(Step { length: whole(row.length)?, ..*row });
+    Some(Transfer { from: whole(transfer.from)?, to: whole(transfer.to)?, steps })
+}
+
+/// Makes the items of a row the words of the output that it touches.
+fn in_words(mut piece: Piece, cell_bytes: u32) -> Piece {
+    if cell_bytes < 4 {
+        return piece.in_units(4 / cell_bytes, piece.output, piece.output_strides);
+    }
+    piece.shape[3] *= cell_bytes / 4;
+    piece
+}

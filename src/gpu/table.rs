@@ -1,0 +1,234 @@
+//! Turning strided boxes into the tables that every kernel walks. See `shaders/shared/walk.wgsl`.
+
+use std::collections::BTreeMap;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Commands;
+use super::device::Purpose;
+use super::kernel::Kernel;
+use super::memory::Window;
+use crate::element::{Bits, Class, Judge};
+use crate::geometry::Step;
+use crate::limits;
+
+/// With every marker tested for every cell, this stays under the software driver's cap on loop passes.
+const MOST_PASSES: u64 = 64;
+const FEWEST_PASSES: u64 = 4;
+/// Fills the largest cards. Smaller jobs take fewer passes per invocation to get near it.
+const ENOUGH_GROUPS: u64 = 2048;
+/// Keeps the records of a dispatch within WebGPU's smallest binding.
+const MOST_GROUPS: u64 = 1 << 20;
+const MARKER_SLOTS: usize = limits::MARKERS.max as usize;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Job {
+    pub groups: u32,
+    pub pieces: u32,
+    pub passes: u32,
+    pub whole_vectors: u32,
+    nan_mask: u32,
+    nan_above: u32,
+    key_flip: u32,
+    key_flip_negative: u32,
+    marker_count: u32,
+    padding: [u32; 3],
+    fill: [u32; 4],
+    markers: [[u32; 4]; MARKER_SLOTS],
+}
+
+impl Job {
+    pub fn judging(judge: &Judge) -> Self {
+        let data_type = judge.data_type;
+        let words = |bits: Bits, bytes: usize| [96, 64, 32, 0].map(|shift| (bits << (128 - 8 * bytes) >> shift) as u32);
+        let (mask, above) = data_type.nan_test();
+        let mut job = Self {
+            nan_mask: words(mask, data_type.part().size())[0],
+            nan_above: if mask == 0 { u32::MAX } else { words(above, data_type.part().size())[0] },
+            key_flip: if data_type.class() == Class::Unsigned { 0 } else { 1 << 31 },
+            key_flip_negative: if data_type.class() == Class::Float { u32::MAX } else { 0 },
+            marker_count: judge.markers.len() as u32,
+            fill: words(judge.background(), data_type.size()),
+            ..Self::zeroed()
+        };
+        // Repeated, so that a kernel for two markers also serves one.
+        for (slot, &marker) in job.markers.iter_mut().zip(judge.markers.iter().cycle()) {
+            *slot = words(marker, data_type.size());
+        }
+        job
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Piece {
+    pub shape: [u32; 4],
+    pub input_strides: [u32; 4],
+    pub output_strides: [u32; 4],
+    pub input: u32,
+    pub output: u32,
+    pub row_cells: u32,
+    pub first_group: u32,
+}
+
+impl Piece {
+    pub fn items(&self) -> u64 {
+        self.shape.iter().map(|&length| u64::from(length)).product()
+    }
+
+    /// Makes the items of a row the aligned units of `per_unit` cells that it can touch.
+    pub fn in_units(mut self, per_unit: u32, start: u32, strides: [u32; 4]) -> Self {
+        let rows_align = strides[..3].iter().all(|stride| stride.is_multiple_of(per_unit));
+        let lead = if rows_align { start % per_unit } else { per_unit - 1 };
+        self.shape[3] = (lead + self.row_cells).div_ceil(per_unit);
+        self
+    }
+}
+
+/// A part of a box that a shader can take: at most four axes, within one window on either side.
+pub(super) struct Cut<'a> {
+    pub piece: Piece,
+    /// The numbers of the input and the output window.
+    pub windows: (usize, usize),
+    /// Where the part starts in the box.
+    pub origin: &'a [u64],
+    /// The axis of the box behind each axis of the piece.
+    pub axes: [Option<usize>; 4],
+}
+
+/// Halves a box until every part is a [`Cut`]. No stride is negative, and `steps` is not empty.
+pub(super) fn cut(from: usize, to: usize, steps: &mut [Step], window_cells: usize, emit: &mut impl FnMut(Cut<'_>)) {
+    fn halve(
+        from: usize,
+        to: usize,
+        steps: &mut [Step],
+        origin: &mut [u64],
+        window: usize,
+        emit: &mut impl FnMut(Cut<'_>),
+    ) {
+        let last = steps.len() - 1;
+        let long_axes = || (0..last).filter(|&axis| steps[axis].length > 1);
+        let widest_if_crossing = |start: usize, stride: fn(&Step) -> isize| {
+            let span = |axis: usize| (steps[axis].length - 1) * stride(&steps[axis]) as usize;
+            let crosses = start % window + (0..=last).map(span).sum::<usize>() >= window;
+            (0..=last).filter(|_| crosses).max_by_key(|&axis| span(axis))
+        };
+        let too_many = long_axes().nth(3).and(long_axes().next());
+        if let Some(axis) =
+            too_many.or_else(|| widest_if_crossing(from, |s| s.from)).or_else(|| widest_if_crossing(to, |s| s.to))
+        {
+            let step = steps[axis];
+            let half = step.length / 2;
+            steps[axis].length = half;
+            halve(from, to, steps, origin, window, emit);
+            steps[axis].length = step.length - half;
+            origin[axis] += half as u64;
+            halve(from + half * step.from as usize, to + half * step.to as usize, steps, origin, window, emit);
+            origin[axis] -= half as u64;
+            steps[axis] = step;
+            return;
+        }
+        let mut axes = [None, None, None, Some(last)];
+        axes[..3].iter_mut().rev().zip(long_axes().rev()).for_each(|(slot, axis)| *slot = Some(axis));
+        let kept = axes.map(|axis| axis.map_or(Step { length: 1, from: 0, to: 0 }, |axis| steps[axis]));
+        let piece = Piece {
+            shape: kept.map(|step| step.length as u32),
+            input_strides: kept.map(|step| step.from as u32),
+            output_strides: kept.map(|step| step.to as u32),
+            input: (from % window) as u32,
+            output: (to % window) as u32,
+            row_cells: steps[last].length as u32,
+            first_group: 0,
+        };
+        emit(Cut { piece, windows: (from / window, to / window), origin, axes });
+    }
+    halve(from, to, steps, &mut vec![0; steps.len()], window_cells, emit);
+}
+
+/// The pieces of one dispatch, each with a note of the caller's.
+pub(super) struct Table<N> {
+    pub pieces: Vec<Piece>,
+    pub notes: Vec<N>,
+    items: u64,
+}
+
+/// Sorts pieces into as few dispatches as their windows and the limits allow.
+pub(super) struct Tables<N> {
+    by_windows: BTreeMap<(usize, usize), Vec<Table<N>>>,
+    most_pieces: usize,
+    workgroup_size: u64,
+}
+
+impl<N> Tables<N> {
+    pub fn new(commands: &Commands<'_>) -> Self {
+        let tuning = &commands.gpu.tuning;
+        Self {
+            by_windows: BTreeMap::new(),
+            most_pieces: tuning.pieces_per_dispatch,
+            workgroup_size: tuning.workgroup_size.into(),
+        }
+    }
+
+    pub fn push(&mut self, windows: (usize, usize), piece: Piece, note: N) {
+        let tables = self.by_windows.entry(windows).or_default();
+        let most_items = MOST_GROUPS * MOST_PASSES * self.workgroup_size;
+        match tables.last_mut() {
+            Some(table) if table.pieces.len() < self.most_pieces && table.items + piece.items() <= most_items => {
+                table.items += piece.items();
+                table.pieces.push(piece);
+                table.notes.push(note);
+            }
+            _ => tables.push(Table { items: piece.items(), pieces: vec![piece], notes: vec![note] }),
+        }
+    }
+
+    /// Each table with its windows, and with `template` filled in for it.
+    pub fn finish(self, template: Job) -> impl Iterator<Item = ((usize, usize), Table<N>, Job)> {
+        let tables = self
+            .by_windows
+            .into_iter()
+            .flat_map(|(windows, tables)| tables.into_iter().map(move |table| (windows, table)));
+        tables.map(move |(windows, mut table)| {
+            let passes = (table.items / (ENOUGH_GROUPS * self.workgroup_size)).clamp(FEWEST_PASSES, MOST_PASSES);
+            let mut groups = 0;
+            for piece in &mut table.pieces {
+                piece.first_group = groups;
+                groups += piece.items().div_ceil(passes * self.workgroup_size) as u32;
+            }
+            let mut job = template;
+            (job.groups, job.pieces, job.passes) = (groups, table.pieces.len() as u32, passes as u32);
+            (windows, table, job)
+        })
+    }
+}
+
+impl Commands<'_> {
+    /// Runs a kernel `rounds` times over a table. `buffers` are its bindings from 2 on.
+    pub(super) fn dispatch(&mut self, kernel: Kernel, job: &Job, pieces: &[Piece], buffers: &[&Window], rounds: u64) {
+        let tables = [
+            self.table(Purpose::Uniform, bytemuck::bytes_of(job)),
+            self.table(Purpose::Storage, bytemuck::cast_slice(pieces)),
+        ];
+        let windows = tables.iter().chain(buffers.iter().copied());
+        let entries: Vec<_> = (0..)
+            .zip(windows)
+            .map(|(binding, window)| wgpu::BindGroupEntry { binding, resource: window.binding() })
+            .collect();
+        let pipeline = self.gpu.pipeline(kernel);
+        let layout = pipeline.get_bind_group_layout(0);
+        let bindings = self.gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &layout,
+            entries: &entries,
+        });
+
+        let rows = job.groups.div_ceil(self.gpu.tuning.groups_per_dimension);
+        let mut pass = self.encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(&pipeline);
+        pass.set_bind_group(0, &bindings, &[]);
+        for _ in 0..rounds {
+            pass.dispatch_workgroups(job.groups.div_ceil(rows), rows, 1);
+        }
+    }
+}

@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod backend;
+mod blosc;
 mod buffer;
 mod cache;
 mod cpu;
@@ -10,6 +11,8 @@ mod error;
 mod geometry;
 mod gpu;
 mod limits;
+mod store;
 mod work;
+mod zarr;
 
 pub use error::Error;

@@ -1,0 +1,302 @@
+//! A store in a folder.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rayon::prelude::*;
+use tempfile::NamedTempFile;
+
+use super::{Access, Draft, Folder, Object, Stamp, Store, TEMPORARY, Walk, Writable, is_temporary, join};
+use crate::error::{Error, Result, bail};
+use crate::work::Meter;
+
+/// Names are taken this many at a time, so a folder of millions is never held whole.
+const LISTING_BATCH: usize = 4096;
+
+pub(super) struct Local {
+    /// Without any link in it.
+    root: PathBuf,
+    name: String,
+    meter: Arc<Meter>,
+}
+
+impl Local {
+    pub fn new(path: &Path, meter: &Arc<Meter>) -> Result<Self> {
+        let root = path.canonicalize().map_err(|cause| Error::from(cause).during(path.display()))?;
+        let name = path.file_name().or(root.file_name()).unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { root, name, meter: meter.clone() })
+    }
+
+    /// The names in a folder, each with whether it is, or may stand for, a folder.
+    fn entries(&self, path: &str) -> Result<impl Iterator<Item = Result<(String, bool)>>> {
+        let place = move |cause: io::Error| Error::from(cause).during("cannot list the folder").at(path);
+        let entry = move |entry: io::Result<fs::DirEntry>| {
+            let entry = entry?;
+            let kind = entry.file_type()?;
+            let is_folder =
+                kind.is_dir() || kind.is_symlink() && !entry.path().metadata().is_ok_and(|target| !target.is_dir());
+            // A name that is not text is no key.
+            Ok(entry.file_name().into_string().ok().map(|name| (name, is_folder)))
+        };
+        self.refuse_bad_link(path)?;
+        Ok(fs::read_dir(self.root.join(path))
+            .map_err(place)?
+            .filter_map(move |found| entry(found).map_err(place).transpose()))
+    }
+
+    fn refuse_bad_link(&self, key: &str) -> Result<()> {
+        let link = self.root.join(key);
+        if key.is_empty() || !link.is_symlink() {
+            return Ok(());
+        }
+        let problem = match link.canonicalize() {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => "a dangling link".to_owned(),
+            Err(cause) => format!("a link loop or an unreadable link: {cause}"),
+            Ok(target)
+                if link.ancestors().skip(1).any(|above| above.canonicalize().is_ok_and(|above| above == target)) =>
+            {
+                "a link loop".to_owned()
+            }
+            Ok(_) => return Ok(()),
+        };
+        Err(Error::from(io::Error::other(problem)).at(key))
+    }
+
+    fn walk_below(&self, base: &str, folder: &str, walk: &Walk<'_>) -> Result<()> {
+        let path = join(base, folder);
+        let mut entries = self.entries(&path)?;
+        loop {
+            let batch: Vec<_> = entries.by_ref().take(LISTING_BATCH).try_collect()?;
+            batch.par_iter().with_max_len(4).try_for_each(|(name, is_folder)| {
+                let key = join(folder, name);
+                // A folder that is not entered may sit where a chunk should be, and reading it must then fail.
+                if *is_folder && (walk.enters)(&key) {
+                    self.walk_below(base, &key, walk)
+                } else {
+                    (walk.visit)(&key, None)
+                }
+            })?;
+            if batch.len() < LISTING_BATCH {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Store for Local {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn access(&self) -> Access {
+        Access { granule: 16 << 10, concurrency: None, lists: true }
+    }
+
+    fn open(&self, key: &str, _listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {
+        let mut options = File::options();
+        // Opening a named pipe would wait for ever.
+        #[cfg(any(target_os = "linux", target_os = "macos"))]
+        std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, rustix::fs::OFlags::NONBLOCK.bits() as i32);
+        let file = match options.read(true).open(self.root.join(key)) {
+            Ok(file) => file,
+            Err(cause) => {
+                self.refuse_bad_link(key)?;
+                return if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
+                    Ok(None)
+                } else {
+                    Err(cause.into())
+                };
+            }
+        };
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            bail!(Io, "a folder or a special file stands where a file should be");
+        }
+        Ok(Some(Arc::new(OpenFile { file, stamp: stamp(&metadata), meter: self.meter.clone() })))
+    }
+
+    fn folder(&self, path: &str) -> Result<Folder> {
+        let mut folder = Folder::default();
+        for entry in self.entries(path)? {
+            let (name, is_folder) = entry?;
+            if is_folder { &mut folder.folders } else { &mut folder.files }.push(name);
+        }
+        Ok(folder)
+    }
+
+    fn walk(&self, path: &str, walk: &Walk<'_>) -> Result<()> {
+        self.walk_below(path, "", walk)
+    }
+
+    fn writable(&self) -> Result<&dyn Writable> {
+        Ok(self)
+    }
+}
+
+fn stamp(metadata: &fs::Metadata) -> Stamp {
+    #[cfg(unix)]
+    let inode = std::os::unix::fs::MetadataExt::ino(metadata);
+    #[cfg(not(unix))]
+    let inode = 0;
+    Stamp { size: metadata.len(), modified: metadata.modified().ok(), inode, etag: None }
+}
+
+fn still_is(path: &Path, judged: &Stamp) -> io::Result<bool> {
+    match path.symlink_metadata() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+        found => Ok(stamp(&found?) == *judged),
+    }
+}
+
+struct OpenFile {
+    file: File,
+    stamp: Stamp,
+    meter: Arc<Meter>,
+}
+
+impl Object for OpenFile {
+    fn stamp(&self) -> &Stamp {
+        &self.stamp
+    }
+
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        read_at(&self.file, offset, bytes)?;
+        self.meter.bytes_read.add(bytes.len() as u64);
+        Ok(())
+    }
+}
+
+#[cfg(unix)]
+pub(crate) fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, bytes, offset)
+}
+
+#[cfg(windows)]
+pub(crate) fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    let mut done = 0;
+    while done < bytes.len() {
+        match std::os::windows::fs::FileExt::seek_read(file, &mut bytes[done..], offset + done as u64)? {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            read => done += read,
+        }
+    }
+    Ok(())
+}
+
+/// Names temporary files and folders, with the permissions that any new one would have.
+pub(super) fn temporary(prefix: &str, _mode: u32) -> tempfile::Builder<'_, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(prefix);
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(_mode));
+    builder
+}
+
+impl Writable for Local {
+    fn draft(&self, key: &str, replaces: Option<&Stamp>) -> Result<Box<dyn Draft>> {
+        let path = self.root.join(key);
+        let folder = path.parent().unwrap_or(&self.root);
+        let create = || temporary(TEMPORARY, 0o666).tempfile_in(folder);
+        let file = match create() {
+            // The root is never made again: a late task must not bring back an output that was published or dropped.
+            Err(cause) if cause.kind() == ErrorKind::NotFound && self.root.is_dir() => {
+                fs::create_dir_all(folder).and_then(|()| create())?
+            }
+            created => created?,
+        };
+        if replaces.is_some() {
+            let old = path.metadata()?;
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                // Only some users may give a file away, and only to some groups.
+                _ = fchown(file.as_file(), Some(old.uid()), Some(old.gid()))
+                    .or_else(|_| fchown(file.as_file(), None, Some(old.gid())));
+            }
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        Ok(Box::new(FileDraft {
+            file: BufWriter::new(file),
+            path,
+            replaces: replaces.cloned(),
+            meter: self.meter.clone(),
+        }))
+    }
+
+    fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<bool>> {
+        let remove = |path: PathBuf, judged| {
+            if still_is(&path, judged)? { fs::remove_file(path).map(|()| true) } else { Ok(false) }
+        };
+        objects
+            .iter()
+            .map(|(key, judged)| {
+                remove(self.root.join(key), judged).map_err(|cause| Error::from(cause).during("cannot remove").at(key))
+            })
+            .collect()
+    }
+
+    fn is_linked(&self, key: &str) -> Result<bool> {
+        let path = self.root.join(key);
+        Ok(path.is_symlink() || !path.canonicalize()?.starts_with(&self.root))
+    }
+
+    fn tidy(&self, path: &str, enters: &dyn Fn(&str) -> bool) -> Result<()> {
+        let base = self.root.join(path).canonicalize()?;
+        if !base.starts_with(&self.root) {
+            return Ok(());
+        }
+        let key = |entry: &walkdir::DirEntry| {
+            entry.path().strip_prefix(&base).unwrap_or(entry.path()).iter().map(|name| name.to_string_lossy()).join("/")
+        };
+        let mut folders = Vec::new();
+        for entry in walkdir::WalkDir::new(&base)
+            .min_depth(1)
+            .into_iter()
+            .filter_entry(|entry| !entry.file_type().is_dir() || enters(&key(entry)))
+        {
+            let entry = entry.map_err(io::Error::from)?;
+            if entry.file_type().is_dir() {
+                folders.push(entry.into_path());
+            } else if is_temporary(&entry.file_name().to_string_lossy()) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        // This fails on every folder that still holds something, which is the test.
+        folders.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
+        Ok(())
+    }
+}
+
+struct FileDraft {
+    file: BufWriter<NamedTempFile>,
+    path: PathBuf,
+    replaces: Option<Stamp>,
+    meter: Arc<Meter>,
+}
+
+impl Write for FileDraft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).inspect(|&written| _ = self.meter.bytes_written.add(written as u64))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Draft for FileDraft {
+    fn commit(self: Box<Self>) -> Result<bool> {
+        let file = self.file.into_inner().map_err(io::IntoInnerError::into_error)?;
+        if let Some(judged) = &self.replaces {
+            file.as_file().sync_all()?;
+            if !still_is(&self.path, judged)? {
+                return Ok(false);
+            }
+        }
+        file.persist(&self.path).map_err(io::Error::from)?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,151 @@
+//! List, read a range, write safely, delete: one trait over files, buckets and a caller's zarrs store.
+
+mod foreign;
+mod local;
+mod location;
+mod output;
+#[cfg(feature = "remote")]
+mod remote;
+#[cfg(feature = "remote")]
+mod remote_client;
+mod span;
+
+use std::io::Write;
+use std::sync::Arc;
+
+pub(crate) use foreign::Foreign;
+pub(crate) use local::read_at;
+pub use location::Location;
+pub(crate) use output::{Input, OutputFile, OutputKind, OutputStore};
+pub(crate) use span::{Span, SpanReader, coalesce};
+
+use crate::buffer::zeroed;
+use crate::error::{Result, bail};
+use crate::limits::Limit;
+
+/// Starts the name of every temporary file or folder.
+const TEMPORARY: &str = ".chunkscan-tmp-";
+/// The files that describe a node of a Zarr hierarchy.
+pub(crate) const METADATA_FILES: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
+
+/// Enough about an object to notice that it changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub size: u64,
+    modified: Option<std::time::SystemTime>,
+    inode: u64,
+    etag: Option<String>,
+}
+
+impl Stamp {
+    pub fn of_size(size: u64) -> Self {
+        Self { size, ..Self::default() }
+    }
+}
+
+/// An object that is open for reading.
+pub(crate) trait Object: Send + Sync {
+    fn stamp(&self) -> &Stamp;
+
+    /// Fills `bytes`, from `offset` on.
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()>;
+}
+
+/// An object being written. Nobody sees it until it is committed, and dropping it leaves nothing behind.
+pub(crate) trait Draft: Write + Send {
+    /// False if it was to replace an object that has changed since, which then stays.
+    fn commit(self: Box<Self>) -> Result<bool>;
+}
+
+/// The names directly in a folder. A folder that cannot be entered is among them, so that reading it fails.
+#[derive(Default)]
+pub(crate) struct Folder {
+    pub files: Vec<String>,
+    pub folders: Vec<String>,
+}
+
+/// Receives a listing. Names are relative to the folder that is walked.
+pub(crate) struct Walk<'a> {
+    /// Whether a folder may hold anything of interest.
+    pub enters: &'a (dyn Fn(&str) -> bool + Sync),
+    /// Called from many threads, with the stamp if the listing has it.
+    pub visit: &'a (dyn Fn(&str, Option<Stamp>) -> Result<()> + Sync),
+}
+
+/// What reading a store costs.
+#[derive(Clone, Copy)]
+pub(crate) struct Access {
+    /// A read costs about as much as this many more bytes in it.
+    pub granule: u64,
+    /// How many requests to keep in flight, where waiting and not decoding takes the time.
+    pub concurrency: Option<usize>,
+    pub lists: bool,
+}
+
+/// Keys are relative to the store, with `/` between names. Only "not found" is absence: all else is an error.
+pub(crate) trait Store: Send + Sync {
+    /// The last name in the store's own path.
+    fn name(&self) -> String;
+
+    fn access(&self) -> Access;
+
+    /// `listed` spares a request where it is known.
+    fn open(&self, key: &str, listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>>;
+
+    fn folder(&self, path: &str) -> Result<Folder>;
+
+    /// Lists everything below `path` as it is found, on the threads of the current pool.
+    fn walk(&self, path: &str, walk: &Walk<'_>) -> Result<()>;
+
+    fn writable(&self) -> Result<&dyn Writable> {
+        bail!(Refused, "this store is read-only")
+    }
+
+    /// A whole object, refused by its size if that is past `limit`.
+    fn get(&self, key: &str, limit: &Limit) -> Result<Option<Vec<u8>>> {
+        let Some(object) = self.open(key, None)? else { return Ok(None) };
+        let mut bytes = zeroed(limit.check(object.stamp().size)? as usize)?;
+        object.read(0, &mut bytes)?;
+        Ok(Some(bytes))
+    }
+}
+
+pub(crate) trait Writable: Send + Sync {
+    /// A new object, or one that takes the place of the one with the stamp `replaces`, durably and in one step.
+    fn draft(&self, key: &str, replaces: Option<&Stamp>) -> Result<Box<dyn Draft>>;
+
+    /// Removes the objects that still have their stamp, and says which those were.
+    fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<bool>>;
+
+    /// Whether a key is reached through a symbolic link that must not be written through.
+    fn is_linked(&self, _key: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Clears temporary files, and the folders below `path` that `enters` names and that are then empty.
+    fn tidy(&self, _path: &str, _enters: &dyn Fn(&str) -> bool) -> Result<()> {
+        Ok(())
+    }
+
+    fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        let write = || {
+            let mut draft = self.draft(key, None)?;
+            draft.write_all(bytes)?;
+            draft.commit()
+        };
+        write().map(drop).map_err(|error| error.at(key))
+    }
+}
+
+pub(crate) fn join(path: &str, name: &str) -> String {
+    if path.is_empty() || name.is_empty() { format!("{path}{name}") } else { format!("{path}/{name}") }
+}
+
+/// A key's folder and last name.
+pub(crate) fn split(key: &str) -> (&str, &str) {
+    key.rsplit_once('/').unwrap_or(("", key))
+}
+
+pub(crate) fn is_temporary(key: &str) -> bool {
+    split(key).1.starts_with(TEMPORARY)
+}

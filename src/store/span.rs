@@ -1,0 +1,158 @@
+//! Ranges of objects, read in as few requests as makes sense.
+
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Object, Stamp};
+use crate::buffer::{Buffer, zeroed};
+use crate::error::{Result, bail};
+
+/// The most that one read of neighbouring spans, or one step of a copy, holds in memory.
+const READ_BYTES: u64 = 4 << 20;
+
+struct InMemory {
+    stamp: Stamp,
+    bytes: Buffer,
+}
+
+impl Object for InMemory {
+    fn stamp(&self) -> &Stamp {
+        &self.stamp
+    }
+
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self.bytes[offset as usize..][..bytes.len()]);
+        Ok(())
+    }
+}
+
+/// Bytes that lie within an object.
+#[derive(Clone)]
+pub(crate) struct Span {
+    object: Arc<dyn Object>,
+    range: Range<u64>,
+}
+
+impl Span {
+    pub fn whole(object: Arc<dyn Object>) -> Self {
+        Self { range: 0..object.stamp().size, object }
+    }
+
+    pub fn in_memory(bytes: impl Into<Buffer>) -> Self {
+        let bytes = bytes.into();
+        Self::whole(Arc::new(InMemory { stamp: Stamp::of_size(bytes.len() as u64), bytes }))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// Where it starts in its object.
+    pub fn offset(&self) -> u64 {
+        self.range.start
+    }
+
+    /// `range` counts from the start of this span.
+    pub fn part(&self, range: Range<u64>) -> Result<Self> {
+        if range.start > range.end || range.end > self.len() {
+            bail!(Damaged, "bytes {range:?} are asked for, but there are only {}", self.len());
+        }
+        Ok(Self { object: self.object.clone(), range: self.range.start + range.start..self.range.start + range.end })
+    }
+
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut bytes = zeroed(self.len() as usize)?;
+        self.object.read(self.range.start, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn copy_to(&self, target: &mut dyn Write) -> Result<()> {
+        for start in (0..self.len()).step_by(READ_BYTES as usize) {
+            target.write_all(&self.part(start..self.len().min(start + READ_BYTES))?.to_vec()?)?;
+        }
+        Ok(())
+    }
+
+    /// The same bytes as each of a group from [`coalesce`], fetched with one read.
+    pub fn fetch_together<'a>(group: impl Iterator<Item = &'a Span> + Clone) -> Result<Vec<Span>> {
+        let mut spans = group.clone();
+        let (Some(first), Some(_)) = (spans.next(), spans.next()) else { return Ok(group.cloned().collect()) };
+        let (start, end) = (first.range.start, group.clone().map(|span| span.range.end).max().unwrap_or(0));
+        let fetched = Self::in_memory(Self { object: first.object.clone(), range: start..end }.to_vec()?);
+        group.map(|span| fetched.part(span.range.start - start..span.range.end - start)).collect()
+    }
+}
+
+/// Groups neighbours that one read should fetch: each at most `largest` long, and at most `gap` after the last.
+pub(crate) fn coalesce<T>(items: &[T], span: impl Fn(&T) -> &Span, largest: u64, gap: u64) -> Vec<&[T]> {
+    let mut group_start = items.first().map_or(0, |first| span(first).range.start);
+    let mut joins = |a: &T, b: &T| {
+        let (a, b) = (span(a), span(b));
+        let joined = Arc::ptr_eq(&a.object, &b.object)
+            && a.len().max(b.len()) <= largest
+            && (a.range.start..=a.range.end + gap).contains(&b.range.start)
+            && b.range.end - group_start <= READ_BYTES;
+        if !joined {
+            group_start = b.range.start;
+        }
+        joined
+    };
+    items.chunk_by(|a, b| joins(a, b)).collect()
+}
+
+/// Reads parts of a span on demand. Reading on from what it holds keeps that, so a probe's bytes serve the decode.
+pub(crate) struct SpanReader<'a> {
+    span: &'a Span,
+    granule: u64,
+    start: u64,
+    held: &'a mut Buffer,
+}
+
+impl<'a> SpanReader<'a> {
+    pub fn new(span: &'a Span, granule: u64, held: &'a mut Buffer) -> Self {
+        held.truncate(0);
+        Self { span, granule, start: 0, held }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.span.len()
+    }
+
+    pub fn get(&mut self, range: Range<u64>) -> Result<&[u8]> {
+        self.span.part(range.clone())?;
+        if !(self.start..=self.start + self.held.len() as u64).contains(&range.start) {
+            self.forget_before(range.start);
+        }
+        let (held, end) = (self.held.len(), self.start + self.held.len() as u64);
+        if range.end > end {
+            let new_end = range.end.max(end + self.granule).min(self.len());
+            let fresh = &mut self.held.resize((new_end - self.start) as usize)?[held..];
+            self.span.object.read(self.span.range.start + end, fresh).inspect_err(|_| self.held.truncate(held))?;
+        }
+        Ok(&self.held[(range.start - self.start) as usize..(range.end - self.start) as usize])
+    }
+
+    /// All that is held from `position` on, after fetching `at_least` bytes or what is left.
+    ///
+    /// Each fetch is half of what is held, so a long search takes few requests.
+    pub fn onward(&mut self, position: u64, at_least: u64) -> Result<&[u8]> {
+        let held_end = self.start + self.held.len() as u64;
+        let end = if position < self.start || position + at_least > held_end {
+            (position + at_least).max(position + position / 2)
+        } else {
+            held_end
+        };
+        self.get(position..end.min(self.len()))
+    }
+
+    /// Starts afresh at `position`, which keeps a long read in the processor's cache.
+    pub fn forget_before(&mut self, position: u64) {
+        self.start = position;
+        self.held.truncate(0);
+    }
+
+    pub fn all(&mut self) -> Result<&[u8]> {
+        self.get(0..self.len())
+    }
+}

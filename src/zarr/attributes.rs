@@ -1,0 +1,134 @@
+//! What metadata says about the meaning of cells: fill values, CF markers, dimension names and written domains.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+
+use super::{Node, ZarrFormat, json};
+use crate::element::{Bits, Class, DataType, Scalar};
+use crate::error::{Result, bail, error};
+use crate::geometry::Region;
+
+pub(crate) const MARKER_ATTRIBUTES: [&str; 2] = ["_FillValue", "missing_value"];
+pub(crate) const PACKING_ATTRIBUTES: [&str; 3] = ["scale_factor", "add_offset", "_Unsigned"];
+pub(crate) const DOMAIN_ATTRIBUTE: &str = "non_empty_domain";
+pub(super) const DIMENSIONS_ATTRIBUTE: &str = "_ARRAY_DIMENSIONS";
+
+/// A fill value in any spelling that writers use, such as `-9999.0` for an integer. Null is `None`.
+pub(super) fn parse_fill(value: &Value, data_type: DataType) -> Result<Option<Bits>> {
+    let part = |value: &Value| match value.as_str().and_then(|text| text.strip_prefix("0x")) {
+        Some(hex) => Bits::from_str_radix(hex, 16).ok().filter(|&bits| bits <= data_type.part().all_bits()),
+        None => json::number(value)?.to_bits(data_type.part()),
+    };
+    let bits = match (value, data_type.class()) {
+        (Value::Null, _) => return Ok(None),
+        (Value::Array(pair), Class::Complex) if pair.len() == 2 => {
+            part(&pair[0]).zip(part(&pair[1])).map(|(real, imaginary)| real | imaginary << (4 * data_type.size()))
+        }
+        _ => part(value),
+    };
+    bits.map(Some).ok_or_else(|| error!(InvalidMetadata, "the fill value {value} is not a value of type {data_type}"))
+}
+
+/// A fill value as v3 writes it, with every bit kept.
+pub(super) fn fill_to_json(bits: Bits, data_type: DataType) -> Value {
+    let part = data_type.part();
+    match (Scalar::from_bits(bits, data_type), data_type) {
+        (Scalar::Complex(..), _) => {
+            [bits & part.all_bits(), bits >> (8 * part.size())].map(|bits| fill_to_json(bits, part)).into()
+        }
+        (_, DataType::Bool) => (bits != 0).into(),
+        (Scalar::NaT, _) => i64::MIN.into(),
+        _ if part.is_nan(bits) && Scalar::Float(f64::NAN).to_bits(part) != Some(bits) => {
+            format!("0x{bits:0width$x}", width = 2 * part.size()).into()
+        }
+        (value, _) => serde_json::json!(value),
+    }
+}
+
+/// `_FillValue` as xarray writes it in v3: floats of every width as the base64 of a little-endian float64.
+pub(super) fn marker_to_json(bits: Bits, data_type: DataType) -> Value {
+    let encode = |value: f64| Value::from(BASE64_STANDARD.encode(value.to_le_bytes()));
+    match Scalar::from_bits(bits, data_type) {
+        Scalar::Float(value) => encode(value),
+        Scalar::Complex(real, imaginary) => [real, imaginary].map(encode).into(),
+        _ => fill_to_json(bits, data_type),
+    }
+}
+
+fn parse_marker(value: &Value) -> Option<Scalar> {
+    let decode =
+        || Some(Scalar::Float(f64::from_le_bytes(BASE64_STANDARD.decode(value.as_str()?).ok()?.try_into().ok()?)));
+    decode().or_else(|| json::number(value))
+}
+
+impl Node {
+    /// The values that the CF attributes name, before any conversion.
+    fn named_markers(&self, data_type: DataType) -> Vec<Scalar> {
+        let values = MARKER_ATTRIBUTES.iter().filter_map(|name| self.attributes.get(*name));
+        let markers = values.flat_map(|value| {
+            let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            match (items.iter().filter_map(parse_marker).collect::<Vec<_>>(), items) {
+                (parts, [Value::String(_), Value::String(_)])
+                    if data_type.class() == Class::Complex && parts.len() == 2 =>
+                {
+                    vec![Scalar::Complex(parts[0].as_f64(), parts[1].as_f64())]
+                }
+                (markers, _) => markers,
+            }
+        });
+        markers.collect()
+    }
+
+    /// The CF markers that the type can hold.
+    pub fn cf_markers(&self, data_type: DataType) -> Vec<Bits> {
+        self.named_markers(data_type).into_iter().filter_map(|marker| marker.to_bits(data_type)).collect()
+    }
+
+    /// What the `auto` rule takes as missing: what xarray masks, plus the background of a plain v3 array.
+    pub(super) fn automatic_markers(&self, data_type: DataType, fill: Option<Bits>) -> Vec<Bits> {
+        let fill_is_data =
+            self.format == ZarrFormat::V3 && (!self.named_markers(data_type).is_empty() || self.is_coordinate());
+        self.cf_markers(data_type).into_iter().chain(fill.filter(|_| !fill_is_data)).collect()
+    }
+
+    /// One entry per axis, if the array names its dimensions.
+    pub fn dimension_names(&self) -> Option<Vec<Option<String>>> {
+        let names = match self.format {
+            ZarrFormat::V2 => self.attributes.get(DIMENSIONS_ATTRIBUTE)?,
+            ZarrFormat::V3 => &self.document["dimension_names"],
+        };
+        let names =
+            names.as_array().filter(|names| Some(names.len()) == self.document["shape"].as_array().map(Vec::len))?;
+        Some(names.iter().map(|name| name.as_str().map(str::to_owned)).collect())
+    }
+
+    /// Whether xarray takes the fill value as the mask, as it does in v2.
+    pub fn masks_by_fill(&self) -> bool {
+        self.format == ZarrFormat::V2 && self.dimension_names().is_some()
+    }
+
+    /// Whether it is 1-D and named after its dimension.
+    pub fn is_coordinate(&self) -> bool {
+        self.dimension_names().is_some_and(|names| matches!(&names[..], [Some(name)] if *name == self.name))
+    }
+
+    /// What a consolidation recorded: nothing at all, that nothing was written, or the box that was.
+    pub fn recorded_domain(&self, shape: &[u64]) -> Result<Option<Option<Region>>> {
+        let Some(value) = self.attributes.get(DOMAIN_ATTRIBUTE) else { return Ok(None) };
+        let pairs = serde_json::from_value::<Option<Vec<[u64; 2]>>>(value.clone());
+        match pairs
+            .ok()
+            .filter(|pairs| pairs.iter().flatten().all(|[start, end]| start <= end))
+            .map(|pairs| pairs.map(Region::from))
+        {
+            Some(domain) if domain.as_ref().is_none_or(|domain| Region::whole(shape).contains(domain)) => {
+                Ok(Some(domain.filter(|domain| !domain.is_empty())))
+            }
+            _ => bail!(
+                InvalidMetadata,
+                "the attribute {DOMAIN_ATTRIBUTE} is {value}, which is not a box within the shape {shape:?}"
+            ),
+        }
+    }
+}

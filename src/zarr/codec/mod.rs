@@ -1,0 +1,348 @@
+//! The codecs between one chunk's cells and its stored bytes.
+//!
+//! The common ones are called directly, so that each writes into reused memory of a size checked beforehand.
+//! Every other one is left to zarrs.
+
+mod filter;
+mod stage;
+
+use std::borrow::Cow;
+use std::num::NonZeroU64;
+
+use filter::Filter;
+use serde_json::Value;
+pub(crate) use stage::{Stage, with_zstd_decoder};
+use zarrs::array::{ArrayBytes, ArrayToBytesCodecTraits, CodecChain, CodecOptions, FillValue};
+
+use super::json;
+use crate::buffer::Buffer;
+use crate::element::{Bits, DataType};
+use crate::error::{Result, bail, error};
+use crate::geometry::Strided;
+
+/// Working memory for decoding or encoding one chunk.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    pub result: Buffer,
+    pub spare: Buffer,
+    pub planes: Buffer,
+}
+
+impl Scratch {
+    /// Runs `step` from the bytes so far, which are `first` until a step has run, to new ones.
+    fn apply(
+        &mut self,
+        first: &mut Option<&[u8]>,
+        step: impl FnOnce(&[u8], &mut Buffer, &mut Buffer) -> Result<()>,
+    ) -> Result<()> {
+        match first.take() {
+            Some(first) => step(first, &mut self.result, &mut self.planes),
+            None => {
+                std::mem::swap(&mut self.result, &mut self.spare);
+                step(&self.spare, &mut self.result, &mut self.planes)
+            }
+        }
+    }
+}
+
+/// Byte codecs, in the order of encoding.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stages(pub Vec<Stage>);
+
+impl Stages {
+    /// `type_size` is that of the elements in the bytes that the first of `codecs` receives.
+    pub fn parse(codecs: &[Value], type_size: usize) -> Result<Self> {
+        let sizes = [type_size].into_iter().chain(std::iter::repeat(1));
+        codecs
+            .iter()
+            .zip(sizes)
+            .map(|(codec, type_size)| Stage::parse(codec, type_size))
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    /// More than any sane writer makes of `decoded` bytes.
+    pub fn most_encoded(&self, decoded: usize) -> usize {
+        if self.0.is_empty() { decoded } else { decoded + decoded / 2 + (1 << 20) }
+    }
+
+    fn undo(&self, bytes: &mut Option<&[u8]>, most_decoded: usize, scratch: &mut Scratch) -> Result<()> {
+        self.0.iter().enumerate().rev().try_for_each(|(position, stage)| {
+            let most = if position == 0 { most_decoded } else { self.most_encoded(most_decoded) };
+            scratch.apply(bytes, |encoded, decoded, planes| stage.decode(encoded, most, decoded, planes))
+        })
+    }
+
+    fn run(&self, bytes: &mut Option<&[u8]>, scratch: &mut Scratch) -> Result<()> {
+        self.0.iter().try_for_each(|stage| scratch.apply(bytes, |decoded, encoded, _| stage.encode(decoded, encoded)))
+    }
+
+    pub fn decode<'a>(&self, encoded: &'a [u8], most_decoded: usize, scratch: &'a mut Scratch) -> Result<&'a [u8]> {
+        let mut bytes = Some(encoded);
+        self.undo(&mut bytes, most_decoded, scratch)?;
+        Ok(bytes.unwrap_or(&scratch.result))
+    }
+
+    pub fn encode<'a>(&self, decoded: &'a [u8], scratch: &'a mut Scratch) -> Result<&'a [u8]> {
+        let mut bytes = Some(decoded);
+        self.run(&mut bytes, scratch)?;
+        Ok(bytes.unwrap_or(&scratch.result))
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Serializer {
+    Bytes { filters: Vec<Filter>, stored_type: DataType, big_endian: bool },
+    Zarrs { codecs: CodecChain, data_type: zarrs::array::DataType, fill: FillValue },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Chain {
+    data_type: DataType,
+    /// The array's axes from slowest to fastest in a decoded chunk. Transposes only change this, and move no cell.
+    order: Vec<usize>,
+    serializer: Serializer,
+    stages: Stages,
+}
+
+/// A codec's name without the prefix that zarr-python gives numcodecs, and its configuration.
+pub(super) fn codec_name(codec: &Value) -> (&str, &Value) {
+    let (name, configuration) = json::named(codec);
+    (name.trim_start_matches("numcodecs."), configuration)
+}
+
+/// Folds the transposes at the start of `codecs` into `order`, and returns the other codecs.
+pub(super) fn take_transposes<'a>(mut codecs: &'a [Value], order: &mut Vec<usize>) -> Result<&'a [Value]> {
+    while let Some((("transpose", configuration), rest)) =
+        codecs.split_first().map(|(codec, rest)| (codec_name(codec), rest))
+    {
+        let rank = order.len() as u64;
+        let permutation = match configuration["order"].as_str() {
+            Some("C") => (0..rank).collect(),
+            Some("F") => (0..rank).rev().collect(),
+            _ => json::lengths(&configuration["order"], "order of a transpose")?,
+        };
+        if !itertools::sorted(permutation.iter().copied()).eq(0..rank) {
+            bail!(InvalidMetadata, "the transpose order {permutation:?} does not fit rank {rank}");
+        }
+        *order = permutation.iter().map(|&axis| order[axis as usize]).collect();
+        codecs = rest;
+    }
+    Ok(codecs)
+}
+
+pub(super) fn is_big_endian(configuration: &Value) -> Result<bool> {
+    match &configuration["endian"] {
+        endian if endian.is_null() || endian == "little" => Ok(false),
+        endian if endian == "big" => Ok(true),
+        endian => bail!(InvalidMetadata, "the byte order is {endian}, not \"little\" or \"big\""),
+    }
+}
+
+/// Swaps the byte order of each number.
+pub(crate) fn swap_bytes(cells: &mut [u8], data_type: DataType) {
+    fn swap<const N: usize>(cells: &mut [u8]) {
+        cells.as_chunks_mut::<N>().0.iter_mut().for_each(|number| number.reverse());
+    }
+    match data_type.part().size() {
+        2 => swap::<2>(cells),
+        4 => swap::<4>(cells),
+        8 => swap::<8>(cells),
+        _ => {}
+    }
+}
+
+impl Chain {
+    /// `order` is what transposes around a shard have made of the axes so far.
+    pub(super) fn parse(
+        codecs: &[Value],
+        mut order: Vec<usize>,
+        data_type: DataType,
+        type_json: &Value,
+        fill: Bits,
+    ) -> Result<Self> {
+        let codecs = take_transposes(codecs, &mut order)?;
+        let (mut filters, mut stored_type) = (Vec::new(), data_type);
+        for (position, codec) in codecs.iter().enumerate() {
+            match codec_name(codec) {
+                ("bytes" | "endian", configuration) => {
+                    let stages = Stages::parse(&codecs[position + 1..], stored_type.size())?;
+                    let big_endian = is_big_endian(configuration)? && stored_type.size() > 1;
+                    return Ok(Self {
+                        data_type,
+                        order,
+                        serializer: Serializer::Bytes { filters, stored_type, big_endian },
+                        stages,
+                    });
+                }
+                // They only round before writing. Stored cells are rounded already, and must not be again.
+                ("bitround", _) => {}
+                ("quantize", configuration)
+                    if configuration["astype"].is_null() || configuration["astype"] == configuration["dtype"] => {}
+                (name, configuration) => match Filter::parse(name, configuration, stored_type)? {
+                    Some(filter) => stored_type = filters.push_mut(filter).encoded,
+                    None => break,
+                },
+            }
+        }
+
+        let byte_codecs = codecs.iter().rev().take_while(|codec| Stage::parse(codec, 1).is_ok()).count();
+        let (typed, byte_codecs) = codecs.split_at(codecs.len() - byte_codecs);
+        let names = itertools::join(typed.iter().map(|codec| json::named(codec).0), ", ");
+        let unsupported =
+            |cause: &dyn std::fmt::Display| error!(Unsupported, "the codecs [{names}] are not supported: {cause}");
+        let metadata: Vec<_> = serde_json::from_value(typed.into()).map_err(|cause| unsupported(&cause))?;
+        let type_metadata: zarrs::metadata::v3::MetadataV3 =
+            serde_json::from_value(type_json.clone()).map_err(|cause| unsupported(&cause))?;
+        let serializer = Serializer::Zarrs {
+            codecs: CodecChain::from_metadata(&metadata).map_err(|cause| unsupported(&cause))?,
+            data_type: zarrs::array::DataType::from_metadata(&type_metadata).map_err(|cause| unsupported(&cause))?,
+            fill: FillValue::new(data_type.bytes_of(fill)),
+        };
+        Ok(Self { data_type, order, serializer, stages: Stages::parse(byte_codecs, 1)? })
+    }
+
+    /// Where the cells of a decoded chunk of this stored shape lie.
+    pub fn layout(&self, shape: &[u64]) -> Strided {
+        Strided::ordered(shape, self.order.iter().copied())
+    }
+
+    /// The byte order and the byte codecs, if those are all that there is.
+    pub fn plain(&self) -> Option<(bool, &[Stage])> {
+        match &self.serializer {
+            Serializer::Bytes { filters, big_endian, .. } if filters.is_empty() => Some((*big_endian, &self.stages.0)),
+            _ => None,
+        }
+    }
+
+    /// Whether a chunk is Blosc around little-endian cells, and the metadata promises streams that a device decodes.
+    pub fn is_blosc_lz4(&self) -> bool {
+        matches!(self.plain(), Some((false, [Stage::Blosc(settings)])) if settings.codec.starts_with("lz4") && settings.shuffle != 2)
+    }
+
+    /// Whether decoding what was encoded is known to give the same bits.
+    pub fn is_lossless(&self) -> bool {
+        matches!(&self.serializer, Serializer::Bytes { filters, .. } if filters.iter().all(Filter::is_lossless))
+    }
+
+    fn serialized_bytes(&self, shape: &[u64]) -> usize {
+        let cells = shape.iter().product::<u64>() as usize;
+        match &self.serializer {
+            Serializer::Bytes { stored_type, .. } => cells * stored_type.size(),
+            Serializer::Zarrs { .. } => cells * 16 + (1 << 20),
+        }
+    }
+
+    /// The memory that encoding or decoding a chunk takes, besides the cells that are encoded.
+    pub fn working_bytes(&self, shape: &[u64]) -> u64 {
+        let cells = shape.iter().product::<u64>();
+        let (widest, copies) = match (&self.serializer, self.plain()) {
+            (_, Some((false, []))) => (self.data_type.size(), 1),
+            (_, Some((_, [Stage::Blosc(_)]))) => (self.data_type.size(), 3),
+            (_, Some((_, [] | [_]))) => (self.data_type.size(), 2),
+            (Serializer::Bytes { stored_type, .. }, _) => {
+                (self.data_type.size().max(stored_type.size()), if self.is_lossless() { 4 } else { 6 })
+            }
+            (Serializer::Zarrs { .. }, _) => (self.data_type.size(), 8),
+        };
+        cells * widest as u64 * copies
+    }
+
+    pub fn most_encoded(&self, shape: &[u64]) -> u64 {
+        self.stages.most_encoded(self.serialized_bytes(shape)) as u64
+    }
+
+    /// Refuses, before it is read, a chunk whose length alone shows that it is damaged.
+    pub fn check_length(&self, length: u64, shape: &[u64]) -> Result<()> {
+        let most = self.most_encoded(shape);
+        match self.serializer {
+            Serializer::Bytes { .. } if self.stages.0.is_empty() && length != most => {
+                bail!(Damaged, "the chunk has {length} bytes, expected {most}")
+            }
+            _ if length > most => {
+                bail!(Damaged, "the chunk has {length} bytes, past the limit of {most} that its cells could need")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The little-endian cells of a chunk, which lie as [`Self::layout`] says.
+    pub fn decode<'a>(&self, encoded: &'a [u8], shape: &[u64], scratch: &'a mut Scratch) -> Result<&'a [u8]> {
+        let mut bytes = Some(encoded);
+        let require = |found: usize, expected: usize| {
+            if found == expected { Ok(()) } else { Err(error!(Damaged, "decoded {found} bytes, expected {expected}")) }
+        };
+        self.stages.undo(&mut bytes, self.serialized_bytes(shape), scratch)?;
+        match &self.serializer {
+            Serializer::Bytes { filters, stored_type, big_endian } => {
+                require(bytes.unwrap_or(&scratch.result).len(), self.serialized_bytes(shape))?;
+                swap_if(*big_endian, *stored_type, &mut bytes, scratch)?;
+                filters.iter().rev().try_for_each(|filter| {
+                    scratch.apply(&mut bytes, |encoded, decoded, _| filter.decode(encoded, decoded))
+                })?;
+            }
+            Serializer::Zarrs { codecs, data_type, fill } => scratch.apply(&mut bytes, |encoded, decoded, _| {
+                let cells = through_zarrs(|| {
+                    Ok(codecs
+                        .decode(
+                            Cow::Borrowed(encoded),
+                            &self.zarrs_shape(shape),
+                            data_type,
+                            fill,
+                            &CodecOptions::default(),
+                        )?
+                        .into_fixed()?)
+                })?;
+                require(cells.len(), self.layout(shape).cells() * self.data_type.size())?;
+                decoded.set(&cells)
+            })?,
+        }
+        Ok(bytes.unwrap_or(&scratch.result))
+    }
+
+    /// The inverse of [`Self::decode`].
+    pub fn encode<'a>(&self, cells: &'a [u8], shape: &[u64], scratch: &'a mut Scratch) -> Result<&'a [u8]> {
+        let mut bytes = Some(cells);
+        match &self.serializer {
+            Serializer::Bytes { filters, stored_type, big_endian } => {
+                filters.iter().try_for_each(|filter| {
+                    scratch.apply(&mut bytes, |decoded, encoded, _| filter.encode(decoded, encoded))
+                })?;
+                swap_if(*big_endian, *stored_type, &mut bytes, scratch)?;
+            }
+            Serializer::Zarrs { codecs, data_type, fill } => scratch.apply(&mut bytes, |cells, encoded, _| {
+                encoded.set(&through_zarrs(|| {
+                    codecs.encode(
+                        ArrayBytes::new_flen(cells),
+                        &self.zarrs_shape(shape),
+                        data_type,
+                        fill,
+                        &CodecOptions::default(),
+                    )
+                })?)
+            })?,
+        }
+        self.stages.run(&mut bytes, scratch)?;
+        Ok(bytes.unwrap_or(&scratch.result))
+    }
+
+    fn zarrs_shape(&self, shape: &[u64]) -> Vec<NonZeroU64> {
+        self.order.iter().filter_map(|&axis| NonZeroU64::new(shape[axis])).collect()
+    }
+}
+
+fn swap_if(big_endian: bool, data_type: DataType, bytes: &mut Option<&[u8]>, scratch: &mut Scratch) -> Result<()> {
+    if big_endian {
+        bytes.take().map(|first| scratch.result.set(first)).transpose()?;
+        swap_bytes(&mut scratch.result, data_type);
+    }
+    Ok(())
+}
+
+/// Some of zarrs' codecs index past the end of a damaged chunk.
+fn through_zarrs<T>(codec: impl FnOnce() -> Result<T, zarrs::array::CodecError>) -> Result<T> {
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(codec)) {
+        Ok(result) => result.map_err(|cause| error!(Damaged, "{cause}")),
+        Err(_) => bail!(Damaged, "a codec gave up on this chunk"),
+    }
+}

@@ -1,0 +1,124 @@
+//! The metadata of one array or group, as it is stored.
+
+use serde_json::{Map, Value};
+
+use super::json;
+use crate::error::{Result, bail};
+use crate::limits;
+use crate::store::{Store, Writable, join, split};
+
+/// A version of the Zarr format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum ZarrFormat {
+    /// `.zarray`, `.zgroup` and `.zattrs`.
+    V2,
+    /// `zarr.json`.
+    V3,
+}
+
+/// Outputs are made by editing this JSON, so whatever chunkscan does not understand is kept.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Node {
+    pub path: String,
+    /// The last name of the path, or the store's own name at the root.
+    pub name: String,
+    pub format: ZarrFormat,
+    pub is_array: bool,
+    /// An object, without the attributes.
+    pub document: Value,
+    pub attributes: Map<String, Value>,
+}
+
+/// The JSON object under `key`, if there is such a key.
+pub(super) fn read_object(store: &dyn Store, key: &str) -> Result<Option<Map<String, Value>>> {
+    let read = || match store.get(key, &limits::METADATA_BYTES)?.as_deref().map(json::parse).transpose()? {
+        Some(Value::Object(object)) => Ok(Some(object)),
+        Some(_) => bail!(InvalidMetadata, "not a JSON object"),
+        None => Ok(None),
+    };
+    read().map_err(|error| error.at(key))
+}
+
+impl Node {
+    /// `None` if the folder has no Zarr metadata of its own.
+    pub fn read(store: &dyn Store, path: &str) -> Result<Option<Self>> {
+        let read = |name| read_object(store, &join(path, name));
+        let name = if path.is_empty() { store.name() } else { split(path).1.to_owned() };
+        if let Some(document) = read("zarr.json")? {
+            return Self::new(path, name, document).map(Some).map_err(|error| error.at(join(path, "zarr.json")));
+        }
+        let (is_array, document) = match read(".zarray")? {
+            Some(document) => (true, document),
+            None => match read(".zgroup")? {
+                Some(document) => (false, document),
+                None => return Ok(None),
+            },
+        };
+        let node = Self {
+            path: path.to_owned(),
+            name,
+            format: ZarrFormat::V2,
+            is_array,
+            document: document.into(),
+            attributes: Map::new(),
+        };
+        if node.document["zarr_format"] != 2 {
+            return Err(unknown_version(&node.document["zarr_format"]).at(node.key()));
+        }
+        Ok(Some(Self { attributes: read(".zattrs")?.unwrap_or_default(), ..node }))
+    }
+
+    /// From a document that holds its attributes and its node type, as v3's do.
+    pub fn new(path: &str, name: String, mut document: Map<String, Value>) -> Result<Self> {
+        let attributes = match document.shift_remove("attributes") {
+            Some(Value::Object(attributes)) => attributes,
+            None | Some(Value::Null) => Map::new(),
+            Some(_) => bail!(InvalidMetadata, "the attributes are not a JSON object"),
+        };
+        let document = Value::Object(document);
+        let format = match document["zarr_format"].as_u64() {
+            Some(2) => ZarrFormat::V2,
+            Some(3) => ZarrFormat::V3,
+            _ => return Err(unknown_version(&document["zarr_format"])),
+        };
+        let is_array = match document["node_type"].as_str() {
+            Some("array") => true,
+            Some("group") => false,
+            _ => bail!(InvalidMetadata, "the node_type is {}, not \"array\" or \"group\"", document["node_type"]),
+        };
+        Ok(Self { path: path.to_owned(), name, format, is_array, document, attributes })
+    }
+
+    /// The key of the main document.
+    pub fn key(&self) -> String {
+        let name = match (self.format, self.is_array) {
+            (ZarrFormat::V3, _) => "zarr.json",
+            (ZarrFormat::V2, true) => ".zarray",
+            (ZarrFormat::V2, false) => ".zgroup",
+        };
+        join(&self.path, name)
+    }
+
+    /// The files that store this node, with the one that makes it a node last.
+    pub fn files(&self) -> Vec<(String, Value)> {
+        let mut document = self.document.clone();
+        match self.format {
+            ZarrFormat::V2 => {
+                vec![(join(&self.path, ".zattrs"), self.attributes.clone().into()), (self.key(), document)]
+            }
+            ZarrFormat::V3 => {
+                document["attributes"] = self.attributes.clone().into();
+                vec![(self.key(), document)]
+            }
+        }
+    }
+
+    pub fn write(&self, store: &dyn Writable) -> Result<()> {
+        self.files().iter().try_for_each(|(key, value)| store.put(key, &json::to_bytes(value)))
+    }
+}
+
+fn unknown_version(version: &Value) -> crate::Error {
+    crate::error::error!(InvalidMetadata, "the zarr_format is {version}, which does not fit this file")
+}

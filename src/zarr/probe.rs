@@ -1,0 +1,275 @@
+//! Proving from a few bytes that a chunk has data. A probe never says that a chunk is empty.
+
+use std::io::{self, BufRead, Read};
+use std::iter::Peekable;
+
+use zstd::zstd_safe::{InBuffer, OutBuffer, ResetDirective};
+
+use super::codec::{Chain, Scratch, Stage, swap_bytes, with_zstd_decoder};
+use crate::blosc::{self, HEADER_BYTES, Header};
+use crate::buffer::Buffer;
+use crate::cpu;
+use crate::element::{Bits, Class, DataType, Depth, Judge};
+use crate::error::{Error, Result, bail};
+use crate::geometry::{Offsets, Strided};
+use crate::store::SpanReader;
+use crate::work::Meter;
+
+const FIRST_STEP_BYTES: usize = 4 << 10;
+const LARGEST_STEP_BYTES: usize = 128 << 10;
+
+/// What the probes of one array share.
+pub(crate) struct Probe<'a> {
+    judge: Judge,
+    /// For floats: which values of the most significant byte prove a cell valid, as a rule over bytes.
+    top_byte: Option<Judge>,
+    big_endian: bool,
+    codec: Option<&'a Stage>,
+    meter: &'a Meter,
+}
+
+impl<'a> Probe<'a> {
+    /// A compressed chunk up to this size is one block to its codec, so a probe would decode all of it anyway.
+    pub const ONE_BLOCK_BYTES: usize = 128 << 10;
+
+    /// `None` for a chain of codecs that only a full decode can read.
+    pub fn new(chain: &'a Chain, judge: &Judge, meter: &'a Meter) -> Option<Self> {
+        let (big_endian, codec) = match chain.plain()? {
+            (big_endian, []) => (big_endian, None),
+            (big_endian, [codec @ (Stage::Zstd { .. } | Stage::Gzip(_) | Stage::Zlib(_) | Stage::Blosc(_))]) => {
+                (big_endian, Some(codec))
+            }
+            _ => return None,
+        };
+        let data_type = judge.data_type;
+        let below = 8 * (data_type.size() - 1);
+        let could_be_missing = |&top: &Bits| {
+            data_type.is_nan(top << below | ((1 << below) - 1))
+                || judge.markers.iter().any(|marker| marker >> below == top)
+        };
+        let top_byte = (data_type.class() == Class::Float).then(|| Judge {
+            data_type: DataType::UInt8,
+            markers: (0..256).filter(could_be_missing).collect(),
+            fill: None,
+        });
+        Some(Self { judge: Judge { fill: None, ..judge.clone() }, top_byte, big_endian, codec, meter })
+    }
+
+    /// True if a valid cell was seen, false for "don't know", and an error if the chunk is damaged or unreadable.
+    ///
+    /// `cells` are the array's cells within the `decoded_bytes` of the chunk.
+    pub fn has_data(
+        &self,
+        reader: &mut SpanReader<'_>,
+        cells: &Strided,
+        decoded_bytes: usize,
+        scratch: &mut Scratch,
+    ) -> Result<bool> {
+        let (run_cells, runs) = cells.rows().0.runs();
+        let mut search = Search { probe: self, run_cells, runs: runs.peekable(), decoded_bytes };
+        match self.codec {
+            None => search.stream(Compressed::new(reader), &mut scratch.result),
+            Some(_) if decoded_bytes <= Self::ONE_BLOCK_BYTES => Ok(false),
+            Some(Stage::Gzip(_)) => {
+                search.stream(flate2::bufread::MultiGzDecoder::new(Compressed::new(reader)), &mut scratch.result)
+            }
+            Some(Stage::Zlib(_)) => {
+                search.stream(flate2::bufread::ZlibDecoder::new(Compressed::new(reader)), &mut scratch.result)
+            }
+            Some(Stage::Blosc(_)) => search.blosc(reader, scratch),
+            Some(_) => {
+                let start = reader.get(0..reader.len().min(18))?;
+                if !zstd::zstd_safe::get_frame_content_size(start)
+                    .is_ok_and(|size| size.is_none_or(|size| size == decoded_bytes as u64))
+                {
+                    return Ok(false);
+                }
+                with_zstd_decoder(|decoder| {
+                    _ = decoder.reset(ResetDirective::SessionOnly);
+                    search.stream(Zstd { decoder, reader, position: 0 }, &mut scratch.result)
+                })
+            }
+        }
+    }
+}
+
+/// Looks for a valid cell in parts of a chunk that come in rising order.
+struct Search<'a> {
+    probe: &'a Probe<'a>,
+    /// The array's cells are runs of this length, and the rest of the chunk is overhang.
+    run_cells: usize,
+    runs: Peekable<Offsets>,
+    decoded_bytes: usize,
+}
+
+impl Search<'_> {
+    /// `bytes` are the cells from number `first` on, or one byte of each, as `judge` says.
+    fn finds(&mut self, first: usize, bytes: &[u8], judge: &Judge) -> bool {
+        let end = first + bytes.len() / judge.data_type.size();
+        let any_valid = |start: usize, stop: usize| {
+            start < stop
+                && cpu::reduce(
+                    bytes,
+                    &Strided::dense(&[(stop - start) as u64]).at(start - first),
+                    judge,
+                    Depth::Emptiness,
+                )
+                .has_data
+        };
+        if !any_valid(first, end) {
+            return false;
+        }
+        while let Some(&start) = self.runs.peek().filter(|&&start| start < end) {
+            if any_valid(start.max(first), end.min(start + self.run_cells)) {
+                return true;
+            }
+            if start + self.run_cells > end {
+                break;
+            }
+            self.runs.next();
+        }
+        false
+    }
+
+    /// Like [`Self::finds`], for stored bytes from byte `start` on, of which the first may be within a cell.
+    fn finds_in_stored(&mut self, start: usize, bytes: &mut [u8]) -> bool {
+        let judge = &self.probe.judge;
+        let first = start.div_ceil(judge.data_type.size());
+        let Some(bytes) = bytes.get_mut(first * judge.data_type.size() - start..) else { return false };
+        if self.probe.big_endian {
+            swap_bytes(bytes, judge.data_type);
+        }
+        self.finds(first, bytes, judge)
+    }
+
+    fn stream(&mut self, mut decoder: impl Read, buffer: &mut Buffer) -> Result<bool> {
+        let (mut start, mut step) = (0, FIRST_STEP_BYTES);
+        while start < self.decoded_bytes {
+            let bytes = buffer.reset(step.min(self.decoded_bytes - start))?;
+            if let Err(cause) = decoder.read_exact(bytes) {
+                // The store's own errors count. What is wrong with the bytes is for the full decode to say.
+                return cause.downcast::<Error>().map_or(Ok(false), Err);
+            }
+            if self.probe.codec.is_some() {
+                self.probe.meter.bytes_decoded.add(bytes.len() as u64);
+            }
+            if self.finds_in_stored(start, bytes) {
+                return Ok(true);
+            }
+            start += bytes.len();
+            // Each step ends where a zstd block does, so none asks for a block that it does not need.
+            step = start.min(LARGEST_STEP_BYTES);
+        }
+        Ok(false)
+    }
+
+    fn blosc(&mut self, reader: &mut SpanReader<'_>, scratch: &mut Scratch) -> Result<bool> {
+        let length = reader.len();
+        let header = Header::parse(reader.get(0..length.min(HEADER_BYTES as u64))?, length, self.decoded_bytes)?;
+        if header.decoded_bytes != self.decoded_bytes {
+            bail!(Damaged, "decoded {} bytes, expected {}", header.decoded_bytes, self.decoded_bytes);
+        }
+        if header.is_plain() {
+            return self.stream(Compressed { reader, position: HEADER_BYTES as u64 }, &mut scratch.result);
+        }
+        let offsets = header.offsets(reader.get(header.table().start as u64..header.table().end as u64)?)?;
+        let starts = itertools::sorted(offsets.iter().copied()).collect::<Vec<_>>();
+        let (cell_bytes, streams) = (self.probe.judge.data_type.size(), header.streams_in(header.block_bytes));
+        let in_planes = header.is_simple_lz4()
+            && [streams, header.shuffle()] == [cell_bytes; 2]
+            && header.block_bytes.is_multiple_of(cell_bytes);
+
+        // A short last block is laid out differently, and is left to the full decode.
+        for (block, offset) in header.blocks().zip(offsets).filter(|(block, _)| block.len() == header.block_bytes) {
+            let found = match &self.probe.top_byte {
+                Some(top_byte) if in_planes => {
+                    let stream =
+                        nth_stream(reader, offset as u64, if self.probe.big_endian { 0 } else { streams - 1 })?;
+                    blosc::decode_lz4_stream(stream, scratch.result.reset(block.len() / streams)?)?;
+                    self.finds(block.start / cell_bytes, &scratch.result, top_byte)
+                }
+                _ => {
+                    let end = starts
+                        .get(starts.partition_point(|&start| start <= offset))
+                        .map_or(length, |&next| next as u64);
+                    header.around_block(reader.get(offset as u64..end)?, &mut scratch.spare)?;
+                    if blosc::decode(&scratch.spare, block.len(), &mut scratch.result, &mut scratch.planes).is_err() {
+                        return Ok(false);
+                    }
+                    self.finds_in_stored(block.start, &mut scratch.result)
+                }
+            };
+            self.probe.meter.bytes_decoded.add(scratch.result.len() as u64);
+            if found {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Hops over the streams before it without reading them.
+fn nth_stream<'r>(reader: &'r mut SpanReader<'_>, block_start: u64, number: usize) -> Result<&'r [u8]> {
+    let mut stream = block_start..block_start;
+    for _ in 0..=number {
+        let start = stream.end + 4;
+        stream = start..start + blosc::stream_length(reader.get(stream.end..start)?)? as u64;
+    }
+    reader.get(stream)
+}
+
+/// The stored bytes as a stream, fetched in steps that grow.
+struct Compressed<'r, 'a> {
+    reader: &'r mut SpanReader<'a>,
+    position: u64,
+}
+
+impl<'r, 'a> Compressed<'r, 'a> {
+    fn new(reader: &'r mut SpanReader<'a>) -> Self {
+        Self { reader, position: 0 }
+    }
+}
+
+impl BufRead for Compressed<'_, '_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.reader.onward(self.position, 1).map_err(io::Error::other)
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.position += amount as u64;
+    }
+}
+
+impl Read for Compressed<'_, '_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let read = self.fill_buf()?.read(bytes)?;
+        self.consume(read);
+        Ok(read)
+    }
+}
+
+/// Unlike the zstd crate's reader, this fetches the whole next block at once, and never decodes one ahead.
+struct Zstd<'r, 'a> {
+    decoder: &'r mut zstd::zstd_safe::DCtx<'static>,
+    reader: &'r mut SpanReader<'a>,
+    position: u64,
+}
+
+impl Read for Zstd<'_, '_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let mut output = OutBuffer::around(bytes);
+        // The first round gives no input, and so only drains what is decoded already.
+        let mut offered = 0;
+        loop {
+            let available = self.reader.onward(self.position, offered as u64).map_err(io::Error::other)?;
+            let mut input = InBuffer::around(&available[..available.len().min(offered)]);
+            let wanted =
+                self.decoder.decompress_stream(&mut output, &mut input).map_err(|_| io::ErrorKind::InvalidData)?;
+            self.position += input.pos() as u64;
+            if output.pos() > 0 || offered > 0 && input.pos() == 0 {
+                return Ok(output.pos());
+            }
+            offered = wanted.max(1);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Reading chosen chunks of an array.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::codec::Scratch;
+use super::{Listed, StoredChunk, ZarrArray};
+use crate::buffer::Buffer;
+use crate::cache::Cache;
+use crate::error::{Result, error};
+use crate::geometry::{Region, Strided};
+use crate::store::{Span, SpanReader, Stamp};
+use crate::work::Meter;
+
+/// Each holds a file open, and systems allow as few as 256.
+const OPEN_SHARDS: usize = 16;
+
+/// The cells of a decoded chunk.
+pub(crate) struct Decoded<'a> {
+    pub bytes: &'a [u8],
+    pub region: Region,
+    pub cells: Strided,
+}
+
+/// Finds chunks by number, from many threads, without reading a shard's index each time.
+pub(crate) struct ChunkReader<A> {
+    pub array: A,
+    /// The number of each stored object, rising, with its size where the listing gave it.
+    listing: Option<Vec<(u64, Option<u64>)>>,
+    shards: Cache<Arc<[StoredChunk]>>,
+}
+
+impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
+    /// Asks the store for each object when it is needed.
+    pub fn on_demand(array: A) -> Self {
+        Self { array, listing: None, shards: Cache::new(OPEN_SHARDS) }
+    }
+
+    /// Lists the array first, so that absent chunks cost no request. `proceed` may stop the listing.
+    pub fn listed(source: A, proceed: &(dyn Fn() -> Result<()> + Sync)) -> Result<Self> {
+        let (array, listing) = (source.as_ref(), Mutex::new(Vec::new()));
+        array.list(&|Listed { index, stamp }| {
+            listing.lock().push((array.objects.number(&index), stamp.map(|stamp| stamp.size)));
+            proceed()
+        })?;
+        let mut listing = listing.into_inner();
+        listing.sort_unstable();
+        Ok(Self { listing: Some(listing), ..Self::on_demand(source) })
+    }
+
+    /// The regions of the objects that were listed.
+    pub fn listed_regions(&self) -> impl Iterator<Item = Region> {
+        self.listing.iter().flatten().map(|&(number, _)| self.array.as_ref().objects.region_of(number))
+    }
+
+    /// The numbers of the stored chunks that hold a cell of `region`, object by object.
+    ///
+    /// An object is only opened here if that is the way to know.
+    pub fn stored_within(&self, region: &Region) -> Result<Vec<u64>> {
+        let array = self.array.as_ref();
+        let mut found = Vec::new();
+        for index in array.objects.touching(region).indices() {
+            let number = array.objects.number(&index);
+            if !array.is_sharded() && array.store.access().lists && self.listing.is_some() {
+                found.extend(self.size_of(number).map(|_| number));
+                continue;
+            }
+            let stored = self.object(number)?;
+            let shared = array.objects.region(&index).intersection(region).filter(|_| !stored.is_empty());
+            let numbers = shared
+                .into_iter()
+                .flat_map(|shared| array.chunks.touching(&shared).indices())
+                .map(|chunk| array.chunks.number(&chunk));
+            found.extend(numbers.filter(|number| stored.binary_search_by_key(number, |chunk| chunk.number).is_ok()));
+        }
+        Ok(found)
+    }
+
+    /// `None` if the chunk is absent.
+    pub fn read<'a>(
+        &self,
+        chunk: u64,
+        encoded: &'a mut Buffer,
+        scratch: &'a mut Scratch,
+        meter: &Meter,
+    ) -> Result<Option<Decoded<'a>>> {
+        let array = self.array.as_ref();
+        let stored = self.object(array.objects.number(&array.object_of(chunk)))?;
+        let Ok(position) = stored.binary_search_by_key(&chunk, |stored| stored.number) else { return Ok(None) };
+        array
+            .decode(chunk, &stored[position].span, encoded, scratch, meter)
+            .map(Some)
+            .map_err(|error| array.blame(chunk, error))
+    }
+
+    /// For a chunk that was seen to be stored, so that its absence now is an error.
+    pub fn read_stored<'a>(
+        &self,
+        chunk: u64,
+        encoded: &'a mut Buffer,
+        scratch: &'a mut Scratch,
+        meter: &Meter,
+    ) -> Result<Decoded<'a>> {
+        let vanished = || self.array.as_ref().blame(chunk, error!(Io, "the chunk vanished while the array was read"));
+        self.read(chunk, encoded, scratch, meter)?.ok_or_else(vanished)
+    }
+
+    /// `None` if the listing lacks the object.
+    fn size_of(&self, object: u64) -> Option<Option<u64>> {
+        let listing = self.listing.as_ref()?;
+        listing.binary_search_by_key(&object, |entry| entry.0).ok().map(|position| listing[position].1)
+    }
+
+    /// The stored chunks of an object, by number.
+    fn object(&self, number: u64) -> Result<Arc<[StoredChunk]>> {
+        let array = self.array.as_ref();
+        let size = self.size_of(number);
+        if self.listing.is_some() && size.is_none() {
+            return Ok(Arc::new([]));
+        }
+        let load = || {
+            let index = array.objects.index(number);
+            let object = match size {
+                Some(size) => array.open_listed(&Listed { index: index.clone(), stamp: size.map(Stamp::of_size) })?,
+                None => array.store.open(&array.key(&index), None).map_err(|error| error.at(array.key(&index)))?,
+            };
+            let mut chunks = object.map_or(Ok(Vec::new()), |object| array.chunks_in(&index, object))?;
+            chunks.sort_by_key(|chunk| chunk.number);
+            Ok(chunks.into())
+        };
+        if array.is_sharded() { self.shards.get_or_load(number, load) } else { load() }
+    }
+}
+
+impl AsRef<ZarrArray> for ZarrArray {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl ZarrArray {
+    fn decode<'a>(
+        &self,
+        chunk: u64,
+        span: &Span,
+        encoded: &'a mut Buffer,
+        scratch: &'a mut Scratch,
+        meter: &Meter,
+    ) -> Result<Decoded<'a>> {
+        let (shape, region, cells) = self.chunk_layout(chunk);
+        self.chain.check_length(span.len(), &shape)?;
+        SpanReader::new(span, 0, encoded).all()?;
+        let bytes = self.chain.decode(encoded, &shape, scratch)?;
+        meter.bytes_decoded.add(bytes.len() as u64);
+        Ok(Decoded { bytes, region, cells })
+    }
+}

@@ -1,18 +1,72 @@
-//! Finds the data in large chunked arrays.
-#![allow(dead_code, unused_imports)]
+//! Finds the data in large chunked arrays, drops what is empty, and re-tiles the rest, without changing a bit.
+//!
+//! A [`Scanner`] does everything, on the GPU or on the CPU, with the same results from both.
+//!
+//! | To | Use |
+//! |---|---|
+//! | find empty chunks, the domain or statistics | [`Scanner::scan`], [`Scanner::scan_array`], [`Scanner::scan_view`] |
+//! | remove chunks that hold nothing | [`Scanner::prune`] |
+//! | change the chunks of a store | [`Scanner::plan`], [`Scanner::rechunk`], [`Scanner::consolidate`] |
+//! | cut chunks into padded blocks | [`Scanner::repack`], [`BlockProxy`], [`Scanner::export`] |
+//! | keep an array on the device | [`Scanner::on_device`], [`Scanner::wrap_buffer`], [`Scanner::upload`] |
+//!
+//! ```
+//! use chunkscan::{Backend, ChunkSet, Depth, Grid, ScanOptions, Scanner, ndarray::{Array3, s}};
+//!
+//! let mut cube = Array3::from_elem((4, 500, 500), f32::NAN);
+//! cube.slice_mut(s![1, 100..180, 300..310]).fill(21.5);
+//!
+//! let scanner = Scanner::new(Backend::Auto)?;
+//! let report = scanner.scan_view(cube.view(), &Grid::regular([1, 250, 250]), &ScanOptions::with_depth(Depth::Stats))?;
+//! let array = &report.arrays[0];
+//! assert_eq!((array.empty, array.valid), (15, Some(800)));
+//! assert_eq!(array.indices(ChunkSet::Data).collect::<Vec<_>>(), [[1, 0, 1]]);
+//! # Ok::<(), chunkscan::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! All are on by default. `remote` adds S3, GCS, Azure and HTTP, `map` adds occupancy pictures, and `cli` builds the command.
+
+#![warn(missing_docs)]
+// Without the command, what only it and the Python package call is unused.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("chunkscan needs a little-endian 64-bit target");
 
 mod backend;
 mod blosc;
 mod buffer;
 mod cache;
+#[cfg(feature = "cli")]
+mod cli;
 mod cpu;
 mod element;
 mod error;
 mod geometry;
 mod gpu;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod internal;
 mod limits;
+mod ops;
 mod store;
 mod work;
 mod zarr;
 
-pub use error::Error;
+pub use backend::Backend;
+pub use element::{DataType, Depth, Element, EmptyRule, Scalar};
+pub use error::{Error, ErrorKind, Result};
+pub use geometry::{BlockLayout, Grid, Region, ShardFit};
+pub use gpu::{Adapter, AdapterKind, adapters};
+pub use ops::{
+    ArrayPlan, ArrayPruned, ArrayReport, ArrayWritten, BlockProxy, Blocks, ChunkSet, ChunkSpec, ConsolidateOptions,
+    ConsolidateReport, CoordinateRange, ExportOptions, ExportReport, Fragment, Hooks, Kept, KeptReason, NewFill, Plan,
+    PlanOptions, PlanReport, Progress, PruneOptions, PruneReport, RechunkOptions, RechunkReport, RepackOptions,
+    Resident, ResidentBlocks, Run, ScanOptions, ScanReport, Scanner, Skipped,
+};
+pub use store::Location;
+pub use work::Work;
+pub use zarr::ZarrFormat;
+pub use {half, ndarray, num_complex, wgpu, zarrs};

@@ -1,0 +1,85 @@
+//! The command line: parse, call, print.
+
+mod args;
+mod progress;
+mod request;
+mod table;
+mod text;
+mod values;
+
+use std::ffi::OsString;
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub use args::Request;
+pub use request::Outcome;
+pub use table::printable;
+
+use crate::{ErrorKind, Hooks};
+
+const FAILED: u8 = 1;
+const INTERRUPTED: u8 = 130;
+
+/// Runs a command line, program name first, and returns its exit code.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let request = match Request::from_arguments(arguments) {
+        Ok(request) => request,
+        Err(usage) => {
+            _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    let bar = progress::Bar::on_terminal();
+    let hooks = bar
+        .iter()
+        .fold(if request.writes() { stop_on_signal() } else { Hooks::default() }, |hooks, bar| bar.watch(hooks));
+    let outcome = request.run(hooks);
+    drop(bar);
+
+    let outcome = match outcome {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            complain("error", &error);
+            return if error.kind() == ErrorKind::Cancelled { INTERRUPTED } else { FAILED };
+        }
+    };
+    // Whoever closes the pipe has read all that they want.
+    let unwritten = print(&request, &outcome).err().filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe);
+    outcome.warnings().iter().for_each(|warning| complain("warning", warning));
+    outcome.errors().iter().for_each(|error| complain("error", error));
+    unwritten.iter().for_each(|cause| complain("error", &format_args!("cannot print the report: {cause}")));
+    if outcome.errors().is_empty() && unwritten.is_none() { 0 } else { FAILED }
+}
+
+fn print(request: &Request, outcome: &Outcome) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    if request.json {
+        serde_json::to_writer(&mut out, outcome)?;
+        writeln!(out)?;
+        return out.flush();
+    }
+    write!(out, "{outcome}")?;
+    if let (args::Command::Scan(args::Scan { list: Some(set), .. }), Outcome::Scan(report)) =
+        (&request.command, outcome)
+    {
+        text::list(&mut out, report, *set)?;
+    }
+    out.flush()
+}
+
+fn complain(severity: &str, message: &dyn std::fmt::Display) {
+    _ = writeln!(io::stderr(), "chunkscan: {severity}: {}", printable(&message.to_string()));
+}
+
+/// The first Ctrl-C stops the job cleanly, and the second at once.
+fn stop_on_signal() -> Hooks {
+    let stop = Arc::new(AtomicBool::new(false));
+    let signalled = stop.clone();
+    _ = ctrlc::set_handler(move || {
+        if signalled.swap(true, Relaxed) {
+            std::process::exit(INTERRUPTED.into());
+        }
+    });
+    Hooks::default().cancel_when(move || stop.load(Relaxed))
+}

@@ -1,0 +1,253 @@
+//! Merging fragments into one array, oldest first.
+
+use std::str::FromStr;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::job::{Hooks, Job};
+use super::retile::{DEFAULT_MAX_MEM, Layer, Retile, ZarrOutput};
+use super::scan::scan_zarr;
+use super::{ArrayWritten, ChunkSpec, Plan, PlanOptions, Run, ScanOptions, Scanner};
+use crate::element::{Depth, EmptyRule, Scalar};
+use crate::error::{Error, Result, bail, error};
+use crate::geometry::{Region, hull};
+use crate::store::Location;
+use crate::zarr::{DOMAIN_ATTRIBUTE, PACKING_ATTRIBUTES, Target, ZarrArray, json};
+
+/// One Zarr array to merge. It parses from `PATH` (sparse) or `PATH@i,j,...` (dense).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fragment {
+    /// Where it is.
+    pub location: Location,
+    /// Where a dense write starts in the output. A sparse copy has none.
+    pub offset: Option<Vec<u64>>,
+}
+
+impl Fragment {
+    /// A write at `offset`. All its cells overwrite older ones, NaN too. If it records a `non_empty_domain`, only that box was written.
+    pub fn dense(location: impl Into<Location>, offset: impl IntoIterator<Item = u64>) -> Self {
+        Self { location: location.into(), offset: Some(offset.into_iter().collect()) }
+    }
+
+    /// A copy of the whole array, as separate workers leave. Only its valid cells overwrite older ones.
+    pub fn sparse(location: impl Into<Location>) -> Self {
+        Self { location: location.into(), offset: None }
+    }
+}
+
+impl FromStr for Fragment {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_offset = |offset: &str| offset.chars().all(|letter| letter.is_ascii_digit() || ",- ".contains(letter));
+        let Some((path, offset)) = text.rsplit_once('@').filter(|(_, offset)| is_offset(offset)) else {
+            return Ok(Self::sparse(text));
+        };
+        let positions = offset.split(',').filter(|_| !offset.is_empty()).map(|position| position.trim().parse::<u64>());
+        let positions: Vec<_> = positions
+            .try_collect()
+            .map_err(|_| error!(InvalidArgument, "the offset {offset:?} is not a list of positions from zero up"))?;
+        Ok(Self::dense(path, positions))
+    }
+}
+
+/// How to consolidate.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ConsolidateOptions {
+    /// The shape of the output. Without one it is that of the sparse copies, or else the least that fits.
+    pub shape: Option<Vec<u64>>,
+    /// The chunks of the output. Without any they are the first fragment's.
+    pub chunks: Option<ChunkSpec>,
+    /// What counts as unwritten in a sparse copy.
+    pub empty: EmptyRule,
+    /// Bounds the buffers of all threads together, in bytes. The default is 1 GiB.
+    pub max_mem: u64,
+    /// Replaces a Zarr store at the output, once the new one is complete.
+    pub overwrite: bool,
+    /// Progress and cancellation.
+    pub hooks: Hooks,
+}
+
+impl Default for ConsolidateOptions {
+    fn default() -> Self {
+        Self {
+            shape: None,
+            chunks: None,
+            empty: EmptyRule::Auto,
+            max_mem: DEFAULT_MAX_MEM,
+            overwrite: false,
+            hooks: Hooks::default(),
+        }
+    }
+}
+
+/// The result of a consolidation. It serialises to the JSON of `chunkscan consolidate --json`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ConsolidateReport {
+    /// The merged array.
+    #[serde(flatten)]
+    pub array: ArrayWritten,
+    /// The hull of what was written, as the output's attribute of this name records it.
+    pub non_empty_domain: Option<Region>,
+    /// The backend, the warnings and the cost.
+    #[serde(flatten)]
+    pub run: Run,
+}
+
+impl Scanner {
+    /// Merges arrays into one, oldest first. This is TileDB's consolidation, not `zarr.consolidate_metadata`.
+    ///
+    /// The type, fill value, codecs and attributes are the first fragment's. The fragments are never changed.
+    ///
+    /// # Errors
+    /// If the fragments disagree on what their cells mean, one lies outside the shape, the rule calls a sparse copy's fill valid,
+    /// the output is refused, or a chunk cannot be read. A local output then does not appear, and an old one stays whole.
+    pub fn consolidate(
+        &self,
+        fragments: &[Fragment],
+        output: impl Into<Location>,
+        options: &ConsolidateOptions,
+    ) -> Result<ConsolidateReport> {
+        let job = Job::new(self, &options.hooks);
+        let arrays: Vec<ZarrArray> =
+            fragments.iter().map(|fragment| job.open_array(&fragment.location)).try_collect()?;
+        let Some(first) = arrays.first() else { bail!(InvalidArgument, "there is no fragment to consolidate") };
+        let mut layers = Vec::new();
+        for (fragment, array) in fragments.iter().zip(&arrays) {
+            let layer = require_agreement(first, array).and_then(|()| layer(fragment, array, options.empty));
+            layers.push(layer.map_err(|error| error.during(&fragment.location))?);
+        }
+        let shape = output_shape(fragments, &layers, options)?;
+
+        let chunks = options.chunks.clone().unwrap_or_else(|| ChunkSpec::shape(first.chunks.longest_edges()));
+        chunks.require_match([&first.node].into_iter())?;
+        let plan = Plan::like(first, &shape, &PlanOptions { chunks, ..PlanOptions::default() })?;
+        let mut node =
+            Target { shape: &shape, chunks: &plan.chunk_shape, shards: None, format: first.node.format, fill: None }
+                .node(first)?;
+        let target = ZarrArray::open(&first.store, &node)?;
+        let mut retile = Retile::to_zarr(layers, &target, false, options.max_mem);
+        retile.check()?;
+        let inputs: Vec<_> = fragments.iter().map(|fragment| (&fragment.location, Vec::new())).collect();
+        let output = ZarrOutput::begin(&job, &output.into(), &inputs, options.overwrite)?;
+
+        let mut written = None;
+        for (layer, fragment) in retile.layers.iter_mut().zip(fragments) {
+            written =
+                hull(written, narrow(&job, layer, options.empty).map_err(|error| error.during(&fragment.location))?);
+        }
+        let stored = output.write(&job, &retile, &node)?;
+        node.attributes.insert(DOMAIN_ATTRIBUTE.into(), serde_json::json!(written));
+        output.publish(&job, vec![node], &[])?;
+        Ok(ConsolidateReport {
+            array: ArrayWritten { path: String::new(), plan, stored },
+            non_empty_domain: written,
+            run: job.finish(),
+        })
+    }
+}
+
+/// What gives an array's cells their meaning, as text to compare and to show.
+fn meaning(array: &ZarrArray) -> Result<Vec<(&'static str, String)>> {
+    let show = |bits| format!("{} ({bits:#x})", Scalar::from_bits(bits, array.data_type));
+    let attribute = |name: &'static str| {
+        let value = array.node.attributes.get(name);
+        let number = value.and_then(json::number).map(|number| number.as_f64().to_string());
+        (name, number.or(value.map(ToString::to_string)).unwrap_or_else(|| "none".into()))
+    };
+    let names =
+        array.node.dimension_names().map(|names| names.iter().map(|name| name.as_deref().unwrap_or("null")).join(", "));
+    let mut facts = vec![
+        ("type", array.numpy_type()),
+        ("rank", array.shape().len().to_string()),
+        ("fill value", array.fill.map_or_else(|| "null".into(), show)),
+        (
+            "markers (_FillValue, missing_value)",
+            format!("[{}]", array.judge(EmptyRule::Auto)?.markers.into_iter().sorted().map(show).join(", ")),
+        ),
+        ("dimension names", names.unwrap_or_else(|| "none".into())),
+    ];
+    facts.extend(PACKING_ATTRIBUTES.into_iter().chain(["units", "calendar"]).map(attribute));
+    Ok(facts)
+}
+
+fn require_agreement(first: &ZarrArray, other: &ZarrArray) -> Result<()> {
+    match meaning(first)?.into_iter().zip(meaning(other)?).find(|(a, b)| a != b) {
+        Some(((what, expected), (_, found))) => {
+            bail!(Refused, "the fragments disagree on the {what}: this has {found}, and the first has {expected}")
+        }
+        None => Ok(()),
+    }
+}
+
+fn layer<'a>(fragment: &Fragment, array: &'a ZarrArray, rule: EmptyRule) -> Result<Layer<'a>> {
+    let recorded = array.node.recorded_domain(array.shape())?;
+    let Some(offset) = fragment.offset.clone() else {
+        let judge = array.judge(rule)?;
+        if judge.is_valid(judge.background()) {
+            let (fill, remedy) = (
+                Scalar::from_bits(judge.background(), array.data_type),
+                if array.fill.is_some() { "fill" } else { "0" },
+            );
+            bail!(
+                Refused,
+                "its unwritten cells read as {fill}, which the rule calls valid, so they would erase older data; use --empty {remedy}, or give it an offset"
+            );
+        }
+        return Ok(Layer { only_valid: Some(judge), ..Layer::whole(array) });
+    };
+    if offset.len() != array.shape().len() {
+        bail!(InvalidArgument, "the offset has rank {}, but the array has rank {}", offset.len(), array.shape().len());
+    }
+    offset.iter().try_for_each(|&position| crate::limits::CELLS.check(position).map(drop))?;
+    let written =
+        recorded.map_or_else(|| Region::whole(array.shape()), |domain| domain.unwrap_or_else(|| nothing(array)));
+    Ok(Layer { array, window: written.shifted(&offset), offset, only_valid: None })
+}
+
+fn nothing(array: &ZarrArray) -> Region {
+    Region::new(array.shape().iter().map(|_| 0..0))
+}
+
+fn output_shape(fragments: &[Fragment], layers: &[Layer<'_>], options: &ConsolidateOptions) -> Result<Vec<u64>> {
+    let sparse: Vec<_> =
+        layers.iter().filter(|layer| layer.only_valid.is_some()).map(|layer| layer.array.shape()).unique().collect();
+    let reach = layers
+        .iter()
+        .fold(None, |reach, layer| hull(reach, Some(Region::whole(layer.array.shape()).shifted(&layer.offset))));
+    let shape = match (&options.shape, &sparse[..]) {
+        (Some(shape), _) => shape.clone(),
+        (None, [shape]) => shape.to_vec(),
+        (None, []) => reach.iter().flat_map(Region::ranges).map(|range| range.end).collect(),
+        (None, shapes) => bail!(Refused, "the sparse copies disagree on the shape, {shapes:?}; give one with --shape"),
+    };
+    for (fragment, Layer { window, .. }) in fragments.iter().zip(layers) {
+        if window.ranges().len() != shape.len() {
+            bail!(
+                InvalidArgument,
+                "the shape has rank {}, but the fragments have rank {}",
+                shape.len(),
+                window.ranges().len()
+            );
+        }
+        if !window.is_empty() && !Region::whole(&shape).contains(window) {
+            bail!(InvalidArgument, "{} covers {window}, which is outside the shape {shape:?}", fragment.location);
+        }
+    }
+    Ok(shape)
+}
+
+/// Returns the box that a layer has written, after cutting a sparse copy down to its valid cells.
+fn narrow(job: &Job<'_>, layer: &mut Layer<'_>, empty: EmptyRule) -> Result<Option<Region>> {
+    let array = layer.array;
+    if layer.only_valid.is_none() {
+        return Ok(Some(layer.window.clone()).filter(|window| !window.is_empty()));
+    }
+    let domain = scan_zarr(job, array, &ScanOptions { empty, ..ScanOptions::with_depth(Depth::Domain) })?.domain;
+    layer.window = domain.clone().unwrap_or_else(|| nothing(array));
+    Ok(hull(domain, array.node.recorded_domain(array.shape())?.flatten()))
+}

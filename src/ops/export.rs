@@ -1,0 +1,141 @@
+//! Writing a Zarr array as a Blosc2 `.b2nd` file.
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::job::{Hooks, Job};
+use super::retile::{Layer, Retile, Sink};
+use super::share::Part;
+use super::{Run, Scanner};
+use crate::blosc::{FrameChunk, FrameWriter};
+use crate::buffer::Lender;
+use crate::error::Result;
+use crate::geometry::{BlockLayout, cache_sized_block};
+use crate::store::{Location, OutputFile, OutputKind};
+use crate::zarr::codec::Scratch;
+use crate::zarr::{MARKER_ATTRIBUTES, PACKING_ATTRIBUTES};
+
+/// The memory that an export takes for each thread, unless one chunk needs more.
+const BYTES_PER_THREAD: u64 = 96 << 20;
+
+/// How to export.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// The shape of the file's chunks. Without one it is the source's.
+    pub chunks: Option<Vec<u64>>,
+    /// The shape of their blocks. Without one they are at most 256 KiB.
+    pub blocks: Option<Vec<u64>>,
+    /// Replaces a `.b2nd` file at the output, once the new one is complete.
+    pub overwrite: bool,
+    /// Progress and cancellation.
+    pub hooks: Hooks,
+}
+
+/// The result of an export. It serialises to the JSON of `chunkscan export --json`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ExportReport {
+    /// The shape of the array.
+    pub shape: Vec<u64>,
+    /// The shape of a chunk in the file.
+    pub chunk_shape: Vec<u64>,
+    /// The shape of a block.
+    pub block_shape: Vec<u64>,
+    /// The chunks in the file.
+    pub chunks: u64,
+    /// Those with a payload. The others hold nothing but the fill value.
+    pub stored: u64,
+    /// The size of the file.
+    pub file_bytes: u64,
+    /// The backend, the warnings and the cost.
+    #[serde(flatten)]
+    pub run: Run,
+}
+
+struct FrameSink<'a, 'w> {
+    sizes: FrameChunk,
+    encoded: &'a Lender<Vec<u8>>,
+    writer: &'a Mutex<FrameWriter<'w>>,
+}
+
+impl Sink for FrameSink<'_, '_> {
+    fn put(&mut self, chunk: u64, blocks: &[u8], scratch: &mut Scratch) -> Result<()> {
+        self.encoded.lend(|encoded| {
+            self.sizes.encode(blocks, encoded, &mut scratch.planes, &mut scratch.spare)?;
+            self.writer.lock().append(chunk, encoded)
+        })
+    }
+}
+
+impl Scanner {
+    /// Writes a Zarr array to a local `.b2nd` file, as padded blocks compressed with zstd and the byte shuffle.
+    ///
+    /// # Errors
+    /// If the shapes do not fit one another or the format, the output is refused, or a chunk cannot be read.
+    /// The file then does not appear, and an old one stays whole.
+    pub fn export(
+        &self,
+        array: impl Into<Location>,
+        output: impl Into<Location>,
+        options: &ExportOptions,
+    ) -> Result<ExportReport> {
+        let (job, location) = (Job::new(self, &options.hooks), array.into());
+        let array = job.open_array(&location)?;
+        let chunk_shape = options.chunks.clone().unwrap_or_else(|| array.chunks.longest_edges());
+        let block_shape =
+            options.blocks.clone().unwrap_or_else(|| cache_sized_block(&chunk_shape, array.data_type.size()));
+        let layout = BlockLayout::new(array.shape(), &chunk_shape, &block_shape)?;
+        let (sizes, numpy_type) = (FrameChunk::new(&layout, array.data_type)?, array.numpy_type());
+
+        let mut lost: Vec<&str> = PACKING_ATTRIBUTES
+            .into_iter()
+            .chain(MARKER_ATTRIBUTES)
+            .filter(|name| array.node.attributes.contains_key(*name))
+            .collect();
+        if array.node.masks_by_fill() && array.fill.is_some_and(|fill| !array.data_type.is_nan(fill)) {
+            lost.push("the fill value as a mask");
+        }
+        if !lost.is_empty() {
+            job.meter.warn(format!("the file holds the cells as stored, and does not carry {}", lost.join(", ")));
+        }
+
+        let fill = array.fill.unwrap_or(0);
+        let mut retile = Retile {
+            layers: vec![Layer::whole(&array)],
+            chunks: layout.grid(),
+            objects: layout.grid(),
+            placement: layout.placement(),
+            pad: 0,
+            fill: Some(fill),
+            keep_empty: false,
+            sink_bytes: 2 * (layout.blocks_per_chunk() + 1) * layout.cells_per_block() * array.data_type.size() as u64,
+            max_mem: 0,
+        };
+        retile.max_mem = retile.least_memory().max(BYTES_PER_THREAD * self.threads as u64);
+        let (output, file) = OutputFile::begin(
+            OutputKind::B2nd,
+            &output.into(),
+            &[(&location, Vec::new())],
+            options.overwrite,
+            &job.meter,
+        )?;
+        let (writer, encoded) = (Mutex::new(FrameWriter::new(file, &layout, sizes, &numpy_type)?), Lender::default());
+        let new_sink = || FrameSink { sizes, encoded: &encoded, writer: &writer };
+        let stored =
+            retile.run(&job, job.workers_for(&*array.store, 0), Part::ALL, &output.scratch_folder(), new_sink)?;
+        let file_bytes = writer.into_inner().finish(array.data_type, fill)?;
+        job.meter.bytes_written.add(file_bytes);
+        job.proceed()?;
+        job.on_threads(|| output.publish())?;
+        Ok(ExportReport {
+            shape: array.shape().to_vec(),
+            chunk_shape,
+            block_shape,
+            chunks: layout.chunks(),
+            stored,
+            file_bytes,
+            run: job.finish(),
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! Cells in the caller's memory, with their Rust type and their strides out of the way.
+
+use ndarray::{ArrayView, ArrayViewD, ArrayViewMutD, Dimension, Slice};
+
+use crate::element::{DataType, Element};
+use crate::error::{Result, bail};
+use crate::geometry::{Region, Strided};
+
+/// Copies a region's cells out in C order.
+type Gather<'a> = Box<dyn Fn(&Region, &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> + Send + Sync + 'a>;
+
+enum Source<'a> {
+    /// One stretch of memory, in any order of axes and directions.
+    Contiguous(&'a [u8], Strided),
+    /// Gaps between the cells may be borrowed by someone else, so no slice can span them.
+    Scattered(Gather<'a>),
+}
+
+pub(crate) struct HostCells<'a> {
+    pub data_type: DataType,
+    pub shape: Vec<u64>,
+    source: Source<'a>,
+}
+
+impl<'a> HostCells<'a> {
+    pub fn new<T: Element, D: Dimension>(view: ArrayView<'a, T, D>) -> Self {
+        let view: ArrayViewD<'a, T> = view.into_dyn();
+        let shape: Vec<u64> = view.shape().iter().map(|&length| length as u64).collect();
+        if let Some(cells) = view.to_slice_memory_order() {
+            let strides = view.strides().to_vec();
+            let offset = view
+                .shape()
+                .iter()
+                .zip(&strides)
+                .map(|(length, stride)| length.saturating_sub(1) * stride.min(&0).unsigned_abs())
+                .sum();
+            return Self::contiguous(T::DATA_TYPE, bytemuck::cast_slice(cells), Strided { offset, shape, strides });
+        }
+        let gather = move |region: &Region, visit: &mut dyn FnMut(&[u8]) -> Result<()>| {
+            let part = view.slice_each_axis(|axis| {
+                let range = &region.ranges()[axis.axis.index()];
+                Slice::from(range.start as usize..range.end as usize)
+            });
+            let mut cells = crate::buffer::zeroed::<T>(part.len())?;
+            ArrayViewMutD::from_shape(part.raw_dim(), &mut cells).into_iter().for_each(|mut dense| dense.assign(&part));
+            visit(bytemuck::cast_slice(&cells))
+        };
+        Self { data_type: T::DATA_TYPE, shape, source: Source::Scattered(Box::new(gather)) }
+    }
+
+    pub fn contiguous(data_type: DataType, bytes: &'a [u8], cells: Strided) -> Self {
+        Self { data_type, shape: cells.shape.clone(), source: Source::Contiguous(bytes, cells) }
+    }
+
+    /// The same bytes as cells of another type.
+    pub fn read_as(self, data_type: DataType) -> Result<Self> {
+        if data_type.size() != self.data_type.size() {
+            bail!(InvalidArgument, "{} cells cannot be read as {data_type}", self.data_type);
+        }
+        Ok(Self { data_type, ..self })
+    }
+
+    /// Shows the cells of `region` to `visit`: in place if they are contiguous, and otherwise as a copy.
+    pub fn with_region(&self, region: &Region, mut visit: impl FnMut(&[u8], &Strided) -> Result<()>) -> Result<()> {
+        match &self.source {
+            Source::Contiguous(bytes, cells) => visit(bytes, &cells.window(region)),
+            Source::Scattered(gather) => gather(region, &mut |bytes| visit(bytes, &Strided::dense(&region.shape()))),
+        }
+    }
+}

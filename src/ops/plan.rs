@@ -1,0 +1,335 @@
+//! Turning a request for chunks and shards into shapes.
+
+use std::str::FromStr;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::job::{Hooks, Job};
+use super::report::{PerArray, serialize_errors};
+use super::{Scanner, Skipped};
+use crate::element::DataType;
+use crate::error::{Error, Result, bail, error};
+use crate::geometry::{ChunkGrid, ShardFit, automatic_shard_request, chunk_shape_for, shard_shape_for};
+use crate::limits;
+use crate::store::Location;
+use crate::zarr::{Node, ZarrArray};
+
+/// A request for the shape of chunks or shards: by position, by dimension name, or automatic (the default).
+///
+/// It parses from `4,32,32`, `time=-1,lat=32` or `auto`, where -1 is the whole axis.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ChunkSpec(Request);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+enum Request {
+    #[default]
+    Auto,
+    Positions(Vec<u64>),
+    Names(Vec<(String, u64)>),
+}
+
+impl ChunkSpec {
+    /// An edge that stands for the whole axis.
+    pub const WHOLE_AXIS: u64 = u64::MAX;
+
+    /// One edge per axis. In a group it applies to the arrays of that rank.
+    pub fn shape(edges: impl IntoIterator<Item = u64>) -> Self {
+        Self(Request::Positions(edges.into_iter().collect()))
+    }
+
+    /// Edges by dimension name. A dimension that is not named keeps its chunk edge.
+    pub fn named<S: Into<String>>(edges: impl IntoIterator<Item = (S, u64)>) -> Self {
+        Self(Request::Names(edges.into_iter().map(|(name, edge)| (name.into(), edge)).collect()))
+    }
+
+    /// The same request with its positions read as x, y, z.
+    pub(crate) fn reversed(mut self) -> Self {
+        if let Request::Positions(edges) = &mut self.0 {
+            edges.reverse();
+        }
+        self
+    }
+
+    fn touches(&self, node: &Node) -> bool {
+        let rank = node.document["shape"].as_array().map_or(0, Vec::len);
+        match &self.0 {
+            Request::Auto => rank > 0,
+            Request::Positions(edges) => edges.len() == rank,
+            Request::Names(edges) => edges.iter().any(|(name, _)| has_dimension(node, name)),
+        }
+    }
+
+    /// Fails if the request names a dimension or has a rank that none of `nodes` has.
+    pub(super) fn require_match<'a>(&self, nodes: impl Iterator<Item = &'a Node> + Clone) -> Result<()> {
+        match &self.0 {
+            Request::Names(edges) => {
+                match edges.iter().find(|(name, _)| !nodes.clone().any(|node| has_dimension(node, name))) {
+                    Some((name, _)) => {
+                        let known = nodes.filter_map(Node::dimension_names).flatten().flatten().unique().join(", ");
+                        bail!(InvalidArgument, "there is no dimension {name:?}; the dimensions are [{known}]")
+                    }
+                    None => Ok(()),
+                }
+            }
+            Request::Positions(edges) if !nodes.clone().any(|node| self.touches(node)) => {
+                let ranks = nodes
+                    .filter_map(|node| node.document["shape"].as_array().map(Vec::len))
+                    .sorted()
+                    .dedup()
+                    .join(" or ");
+                bail!(InvalidArgument, "the request has rank {}, but the arrays have rank {ranks}", edges.len())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The edges asked for, with `unnamed` for the axes that are not. `None` for `auto`.
+    fn edges(&self, names: &[Option<String>], unnamed: &[u64]) -> Result<Option<Vec<u64>>> {
+        let edges = match &self.0 {
+            Request::Auto => return Ok(None),
+            Request::Positions(edges) if edges.len() != unnamed.len() => {
+                bail!(InvalidArgument, "the request has rank {}, but the shape has rank {}", edges.len(), unnamed.len())
+            }
+            Request::Positions(edges) => edges.clone(),
+            Request::Names(edges) => {
+                let asked = |axis: usize| {
+                    edges.iter().find(|(name, _)| names.get(axis).is_some_and(|own| own.as_ref() == Some(name)))
+                };
+                (0..unnamed.len()).map(|axis| asked(axis).map_or(unnamed[axis], |&(_, edge)| edge)).collect()
+            }
+        };
+        if edges.contains(&0) {
+            bail!(InvalidArgument, "an edge is zero");
+        }
+        Ok(Some(edges))
+    }
+}
+
+fn has_dimension(node: &Node, name: &str) -> bool {
+    node.dimension_names().is_some_and(|names| names.iter().flatten().any(|own| own == name))
+}
+
+impl FromStr for ChunkSpec {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let edge = |text: &str| match text.trim() {
+            "-1" => Ok(Self::WHOLE_AXIS),
+            number => number.parse().ok().filter(|&edge| edge > 0).ok_or_else(|| {
+                error!(InvalidArgument, "{number:?} is no edge: one is above zero, or -1 for the whole axis")
+            }),
+        };
+        let items = text.split(',').filter(|_| !text.is_empty());
+        if text == "auto" {
+            return Ok(Self::default());
+        }
+        if !text.contains('=') {
+            return items.map(edge).collect::<Result<Vec<_>>>().map(Self::shape);
+        }
+        let named = |item: &str| match item.rsplit_once('=') {
+            Some((name, length)) => Ok((name.trim().to_owned(), edge(length)?)),
+            None => bail!(InvalidArgument, "{item:?} has no name: give all edges by name or all by position"),
+        };
+        let edges: Vec<_> = items.map(named).try_collect()?;
+        if let Some(name) = edges.iter().map(|(name, _)| name).duplicates().next() {
+            bail!(InvalidArgument, "the dimension {name:?} is named twice");
+        }
+        Ok(Self::named(edges))
+    }
+}
+
+/// What to plan.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PlanOptions {
+    /// The chunks. Automatic ones follow libSplash's rule: 64 KiB to 4 MiB, by the size of the array.
+    pub chunks: ChunkSpec,
+    /// The shards, if any. They are adjusted to whole chunks. Automatic ones hold about 256 MiB before compression.
+    pub shards: Option<ChunkSpec>,
+    /// How a shard meets an axis that is shorter than the request.
+    pub shard_fit: ShardFit,
+}
+
+/// Chunks and shards for one shape.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The shape of the array.
+    pub shape: Vec<u64>,
+    /// The shape of a chunk.
+    pub chunk_shape: Vec<u64>,
+    /// The shape of a shard, which is always a multiple of the chunk's.
+    pub shard_shape: Option<Vec<u64>>,
+    /// The decoded size of a chunk.
+    pub chunk_bytes: u64,
+    /// The chunks in the grid.
+    pub chunks: u64,
+    /// The files or keys that they take if all are stored.
+    pub objects: u64,
+    /// Where the plan differs from the request, in words.
+    pub adjustments: Vec<String>,
+}
+
+impl Plan {
+    /// Plans for an array of this shape and type.
+    ///
+    /// ```
+    /// use chunkscan::{ChunkSpec, DataType, Plan, PlanOptions};
+    ///
+    /// let mut options = PlanOptions::default();
+    /// options.chunks = ChunkSpec::shape([64]);
+    /// options.shards = Some(ChunkSpec::shape([1024]));
+    /// assert_eq!(Plan::new(&[341], DataType::Float32, &options)?.shard_shape, Some(vec![320]));
+    /// # Ok::<(), chunkscan::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a request is by name or has another rank, an edge is zero, or the result is past a limit.
+    pub fn new(shape: &[u64], data_type: DataType, options: &PlanOptions) -> Result<Self> {
+        if options.specs().any(|spec| matches!(spec.0, Request::Names(_))) {
+            bail!(InvalidArgument, "a bare shape has no dimension names, so give the edges by position");
+        }
+        Self::resolve(shape, data_type, &[], shape, options)
+    }
+
+    /// For an array of `shape` whose names and present chunks are those of `array`.
+    pub(super) fn like(array: &ZarrArray, shape: &[u64], options: &PlanOptions) -> Result<Self> {
+        Self::resolve(
+            shape,
+            array.data_type,
+            &array.node.dimension_names().unwrap_or_default(),
+            &array.chunks.longest_edges(),
+            options,
+        )
+    }
+
+    fn resolve(
+        shape: &[u64],
+        data_type: DataType,
+        names: &[Option<String>],
+        present: &[u64],
+        options: &PlanOptions,
+    ) -> Result<Self> {
+        let whole_axes = |edges: Vec<u64>| {
+            edges
+                .into_iter()
+                .zip(shape)
+                .map(|(edge, &length)| if edge == ChunkSpec::WHOLE_AXIS { length.max(1) } else { edge })
+                .collect()
+        };
+        let chunk_shape =
+            options.chunks.edges(names, present)?.map_or_else(|| chunk_shape_for(shape, data_type.size()), whole_axes);
+        let grid = ChunkGrid::regular(shape, &chunk_shape)?;
+        let chunk_bytes =
+            limits::CHUNK_BYTES.check_product(chunk_shape.iter().copied().chain([data_type.size() as u64]))?;
+        let mut plan = Self {
+            shape: shape.to_vec(),
+            chunk_shape,
+            shard_shape: None,
+            chunk_bytes,
+            chunks: grid.len(),
+            objects: grid.len(),
+            adjustments: Vec::new(),
+        };
+        let Some(shards) = &options.shards else { return Ok(plan) };
+
+        let asked = shards.edges(names, &plan.chunk_shape)?;
+        let request = asked.clone().unwrap_or_else(|| automatic_shard_request(shape, &plan.chunk_shape, chunk_bytes));
+        let shard_shape = shard_shape_for(shape, &plan.chunk_shape, &request, options.shard_fit);
+        limits::SHARD_ENTRIES
+            .check_product(shard_shape.iter().zip(&plan.chunk_shape).map(|(shard, chunk)| shard / chunk))?;
+        if let Some(asked) = asked.map(whole_axes).filter(|asked| *asked != shard_shape) {
+            plan.adjustments.push(format!(
+                "the shards are {shard_shape:?} instead of {asked:?}, to hold whole chunks of {:?} and fit the shape",
+                plan.chunk_shape
+            ));
+        }
+        Ok(Self { objects: grid.with_edges(&shard_shape).len(), shard_shape: Some(shard_shape), ..plan })
+    }
+}
+
+impl PlanOptions {
+    fn specs(&self) -> impl Iterator<Item = &ChunkSpec> {
+        [&self.chunks].into_iter().chain(&self.shards)
+    }
+
+    pub(super) fn require_match(&self, arrays: &[Node]) -> Result<()> {
+        self.specs().try_for_each(|spec| spec.require_match(arrays.iter()))
+    }
+
+    /// Why the request leaves an array of a group as it is, if it does. An array that was named alone is always meant.
+    pub(super) fn reason_to_leave(&self, node: &Node) -> Option<&'static str> {
+        let misfits = |spec: &ChunkSpec| matches!(spec.0, Request::Positions(_)) && !spec.touches(node);
+        let touches = self.chunks.touches(node)
+            || self.shards.as_ref().is_some_and(|shards| shards.0 != Request::Auto && shards.touches(node));
+        match () {
+            () if node.path.is_empty() => None,
+            () if node.is_coordinate() => Some("a coordinate keeps its chunks"),
+            () if self.specs().any(misfits) || !touches => Some("the request does not touch it"),
+            () => None,
+        }
+    }
+}
+
+/// The plan for one array of a store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ArrayPlan {
+    /// Its path in the store.
+    pub path: String,
+    /// The shape of its chunks now.
+    pub present_chunk_shape: Vec<u64>,
+    /// What a rechunk with the same options would give it.
+    #[serde(flatten)]
+    pub plan: Plan,
+}
+
+/// The plans for a store. It serialises to the JSON of `chunkscan plan STORE --json`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PlanReport {
+    /// The arrays that a rechunk would change.
+    pub arrays: Vec<ArrayPlan>,
+    /// The arrays that it would copy as they are.
+    pub skipped: Vec<Skipped>,
+    /// One for each array that could not be planned.
+    #[serde(serialize_with = "serialize_errors")]
+    pub errors: Vec<Error>,
+    /// What the caller should know, though nothing failed.
+    pub warnings: Vec<String>,
+}
+
+impl Scanner {
+    /// Plans chunks and shards for each array of a store, from its metadata alone.
+    ///
+    /// # Errors
+    /// If there is no such store, or the request has a dimension or a rank that no array has.
+    pub fn plan(&self, store: impl Into<Location>, options: &PlanOptions) -> Result<PlanReport> {
+        let job = Job::new(self, &Hooks::default());
+        let (store, mut hierarchy) = job.open(&store.into(), &[])?;
+        if hierarchy.errors.is_empty() {
+            options.require_match(&hierarchy.arrays)?;
+        }
+        let mut left = Vec::new();
+        hierarchy.arrays.retain(|node| {
+            options
+                .reason_to_leave(node)
+                .map(|reason| left.push(Skipped { path: node.path.clone(), reason: reason.into() }))
+                .is_none()
+        });
+        let outcome = PerArray::collect(&store, &hierarchy, |array| {
+            Ok(ArrayPlan {
+                path: array.node.path.clone(),
+                present_chunk_shape: array.chunks.longest_edges(),
+                plan: Plan::like(array, array.shape(), options)?,
+            })
+        })?;
+        Ok(PlanReport {
+            arrays: outcome.arrays,
+            skipped: [outcome.skipped, left].concat(),
+            errors: outcome.errors,
+            warnings: job.meter.warnings(),
+        })
+    }
+}

@@ -1,0 +1,227 @@
+//! Copying regions between layouts and dropping what is empty: the engine of rechunk, consolidate and export.
+//!
+//! The output is made one tile of chunks at a time. A source whose chunks cut across many tiles
+//! is first sorted into them through temporary files.
+
+mod assemble;
+mod feed;
+mod tiling;
+mod to_zarr;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use assemble::{Memory, Part, Sheet};
+use feed::Feed;
+use rayon::prelude::*;
+use tiling::Budget;
+pub use to_zarr::ArrayWritten;
+pub(super) use to_zarr::{Written, ZarrOutput};
+
+use super::job::Job;
+use super::share;
+use crate::buffer::Lender;
+use crate::element::{Bits, Judge};
+use crate::error::Result;
+use crate::geometry::{ChunkGrid, Placement, Region};
+use crate::limits;
+use crate::zarr::ZarrArray;
+use crate::zarr::codec::Scratch;
+
+pub(super) const DEFAULT_MAX_MEM: u64 = 1 << 30;
+
+/// A source array at its place in the output.
+pub(super) struct Layer<'a> {
+    pub array: &'a ZarrArray,
+    pub offset: Vec<u64>,
+    /// The cells of the output that it writes.
+    pub window: Region,
+    /// With a judge, only its valid cells are written.
+    pub only_valid: Option<Judge>,
+}
+
+impl<'a> Layer<'a> {
+    pub fn whole(array: &'a ZarrArray) -> Self {
+        Self { array, offset: vec![0; array.shape().len()], window: Region::whole(array.shape()), only_valid: None }
+    }
+}
+
+/// Takes finished chunks on one thread. The chunks of an object come one after another.
+pub(super) trait Sink {
+    fn put(&mut self, chunk: u64, cells: &[u8], scratch: &mut Scratch) -> Result<()>;
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) struct Retile<'a> {
+    /// Oldest first. They share their type and fill value, and there is at least one.
+    pub layers: Vec<Layer<'a>>,
+    pub chunks: &'a ChunkGrid,
+    pub objects: &'a ChunkGrid,
+    /// Where the cells of a chunk go, and what lies beyond them.
+    pub placement: Placement,
+    pub pad: Bits,
+    /// A chunk of nothing but this is left out. With none, every chunk that overlaps a stored one is written.
+    pub fill: Option<Bits>,
+    /// Writes every chunk of the grid.
+    pub keep_empty: bool,
+    /// What a sink needs to encode one chunk.
+    pub sink_bytes: u64,
+    pub max_mem: u64,
+}
+
+impl Retile<'_> {
+    fn first(&self) -> &ZarrArray {
+        self.layers[0].array
+    }
+
+    /// What cells read as where no source stores any.
+    fn background(&self) -> Bits {
+        self.first().fill.unwrap_or(0)
+    }
+
+    /// Whether even chunks that no source touches are written.
+    fn writes_everywhere(&self) -> bool {
+        self.keep_empty || self.fill.is_some_and(|fill| fill != self.background())
+    }
+
+    /// The smallest `max_mem` that would do.
+    pub fn least_memory(&self) -> u64 {
+        Budget::least(self)
+    }
+
+    /// Fails if [`Self::run`] would refuse the job, so that it can be known before anything is written.
+    pub fn check(&self) -> Result<()> {
+        if self.writes_everywhere() {
+            limits::WRITTEN_CHUNKS.check(self.chunks.len())?;
+        }
+        Budget::new(self, 1).map(drop)
+    }
+
+    /// Makes `part` of the output on at most `workers` threads, and returns the number of chunks that went to sinks.
+    pub fn run<S: Sink>(
+        &self,
+        job: &Job<'_>,
+        workers: usize,
+        part: share::Part,
+        scratch_folder: &Path,
+        new_sink: impl Fn() -> S + Sync,
+    ) -> Result<u64> {
+        if self.chunks.len() == 0 {
+            return Ok(0);
+        }
+        let budget = Budget::new(self, workers)?;
+        let (tile_shape, routes) = budget.tiling(self);
+        let tiles = self.chunks.with_edges(&tile_shape);
+        // A task is a tile of whole objects, or one shard that takes several tiles.
+        let task_shape: Vec<u64> =
+            tile_shape.iter().zip(self.objects.longest_edges()).map(|(&tile, object)| tile.max(object)).collect();
+        let tasks = self.chunks.with_edges(&task_shape);
+        let memory = Lender::default();
+
+        job.on_workers(budget.workers, || {
+            let mut feeds: Vec<Feed<'_>> =
+                self.layers.iter().map(|layer| Feed::list(job, layer)).collect::<Result<_>>()?;
+            let mut chosen: Option<Vec<u64>> = None;
+            if part.count > 1 && !self.writes_everywhere() {
+                let touched =
+                    Vec::from_iter(feeds.iter().flat_map(|feed| feed.touched(&tasks)).collect::<BTreeSet<_>>());
+                let range = part.of(touched.len() as u64);
+                chosen = Some(touched[range.start as usize..range.end as usize].to_vec());
+            }
+            let range = if chosen.is_some() { 0..tasks.len() } else { part.of(tasks.len()) };
+            let is_mine = |task: u64| {
+                range.contains(&task) && chosen.as_ref().is_none_or(|chosen| chosen.binary_search(&task).is_ok())
+            };
+            let is_wanted = |region: &Region| {
+                part.count == 1 || tasks.touching(region).indices().any(|task| is_mine(tasks.number(&task)))
+            };
+            for (feed, route) in feeds.iter_mut().zip(&routes).filter(|(_, route)| !route.is_empty()) {
+                feed.stage(job, route, &tiles, &is_wanted, self.fill.is_some(), scratch_folder, &memory)?;
+            }
+
+            let numbers: Box<dyn Iterator<Item = u64> + Send> = match self.writes_everywhere() {
+                true => Box::new(range.clone()),
+                false => Box::new(
+                    feeds
+                        .iter()
+                        .flat_map(|feed| feed.touched(&tasks))
+                        .filter(|&task| is_mine(task))
+                        .collect::<BTreeSet<_>>()
+                        .into_iter(),
+                ),
+            };
+            let ticker = job.ticker(&self.first().node.path, numbers.size_hint().0 as u64);
+            let task = |number: u64| {
+                let (mut sink, mut written) = (new_sink(), 0);
+                for tile in tiles.touching(&tasks.region_of(number)).indices() {
+                    written += memory.lend(|memory| {
+                        self.tile(job, &feeds, tiles.number(&tile), &tiles.region(&tile), memory, &mut sink)
+                    })?;
+                }
+                sink.finish()?;
+                ticker.advance(1).map(|()| written)
+            };
+            numbers.par_bridge().map(task).try_reduce(|| 0, |a, b| Ok(a + b))
+        })
+    }
+
+    fn tile(
+        &self,
+        job: &Job<'_>,
+        feeds: &[Feed<'_>],
+        number: u64,
+        region: &Region,
+        memory: &mut Memory,
+        sink: &mut impl Sink,
+    ) -> Result<u64> {
+        let inputs: Vec<_> = feeds.iter().map(|feed| feed.inputs(number, region)).collect::<Result<_>>()?;
+        // Under a null fill it matters exactly which chunks are stored, and staged pieces are coarser than that.
+        let touching: Vec<Region> = match (self.writes_everywhere(), self.fill) {
+            (true, _) => vec![region.clone()],
+            (false, Some(_)) => inputs.iter().flatten().map(|input| input.wanted.clone()).collect(),
+            (false, None) => feeds
+                .iter()
+                .map(|feed| feed.stored(region))
+                .collect::<Result<Vec<_>>>()?
+                .into_iter()
+                .flatten()
+                .map(|input| input.wanted)
+                .collect(),
+        };
+        let mut chunks: HashMap<u64, Region> = HashMap::new();
+        for index in touching.iter().flat_map(|wanted| self.chunks.touching(wanted).indices()) {
+            chunks.entry(self.chunks.number(&index)).or_insert_with(|| self.chunks.region(&index));
+        }
+        let mut parts: Vec<_> = chunks
+            .into_iter()
+            .map(|(number, region)| Part { number, region, placement: self.placement.clone() })
+            .collect();
+        parts.sort_by_cached_key(|part| (self.objects.touching(&part.region).start(), part.number));
+
+        let sheet = Sheet {
+            grid: self.chunks,
+            parts,
+            pad: self.pad,
+            background: self.background(),
+            data_type: self.first().data_type,
+        };
+        let dropped = self.fill.filter(|_| !self.keep_empty);
+        let kept = sheet.assemble(
+            job,
+            feeds.iter().zip(&inputs).map(|(feed, inputs)| (feed, &inputs[..], feed.layer.only_valid.as_ref())),
+            dropped,
+            memory,
+        )?;
+        if job.engine().copier().is_some() {
+            job.meter.chunks_repacked_on_gpu.add(sheet.parts.len() as u64);
+        }
+        for (part, bytes) in &kept {
+            job.proceed()?;
+            sink.put(part.number, &memory.sheet[bytes.clone()], &mut memory.scratch)?;
+        }
+        Ok(kept.len() as u64)
+    }
+}

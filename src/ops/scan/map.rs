@@ -1,0 +1,217 @@
+//! A picture of which chunks hold data.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::path::Path;
+
+use embedded_graphics::mono_font::MonoTextStyle;
+use embedded_graphics::mono_font::iso_8859_1::{FONT_7X13, FONT_7X13_BOLD};
+use embedded_graphics::pixelcolor::Rgb888;
+use embedded_graphics::prelude::*;
+use embedded_graphics::primitives::Rectangle;
+use embedded_graphics::text::{Baseline, Text};
+use itertools::Itertools;
+
+use super::{ArrayReport, ScanOptions, ScanReport};
+use crate::error::{Result, error};
+use crate::ops::Scanner;
+use crate::store::{Location, OutputFile, OutputKind};
+use crate::work::Meter;
+
+const DATA: Rgb888 = Rgb888::new(0x1f, 0x6f, 0xb2);
+const STORED_EMPTY: Rgb888 = Rgb888::new(0xf2, 0xa5, 0x41);
+const ABSENT: Rgb888 = Rgb888::new(0xe2, 0xe5, 0xe9);
+const INK: Rgb888 = Rgb888::new(0x22, 0x26, 0x2b);
+
+const MARGIN: u32 = 16;
+const LINE: u32 = 16;
+const LETTER: u32 = 7;
+const PANEL_WIDTH: u32 = 420;
+const PANEL_HEIGHT: u32 = 280;
+const COLUMNS: usize = 2;
+const MOST_PANELS: usize = 64;
+/// A larger grid is binned, so that a square always has room to show shares.
+const SMALLEST_SQUARE: u32 = 4;
+const LARGEST_SQUARE: u32 = 40;
+
+impl ScanReport {
+    /// Draws the occupancy of each array's chunks as a PNG image: data, stored but empty, or absent.
+    ///
+    /// A panel shows the last two axes. The others are folded, so each square is filled by the shares of its chunks.
+    ///
+    /// # Errors
+    /// If the image cannot be encoded.
+    pub fn map_png(&self) -> Result<Vec<u8>> {
+        let arrays = self.arrays.iter().sorted_by_key(|array| (array.is_coordinate, array.shape.len() < 2));
+        let panels: Vec<_> = arrays.take(MOST_PANELS).map(Panel::new).collect();
+        let row_height = |row: &[Panel<'_>]| {
+            row.iter().map(|panel| 2 * LINE + 4 + panel.rows * panel.square + MARGIN).max().unwrap_or(0)
+        };
+        let top = MARGIN + 3 * LINE;
+        let width = MARGIN + (PANEL_WIDTH + MARGIN) * panels.len().clamp(1, COLUMNS) as u32;
+        let mut image = Image::new(width, top + panels.chunks(COLUMNS).map(row_height).sum::<u32>());
+
+        let mut x = MARGIN;
+        for (colour, meaning) in [(DATA, "data"), (STORED_EMPTY, "stored, empty"), (ABSENT, "absent")] {
+            image.rectangle(x, MARGIN, 12, 12, colour);
+            image.text(x + 18, MARGIN, meaning, false);
+            x += 36 + LETTER * meaning.len() as u32;
+        }
+        let left_out = self.arrays.len() - panels.len();
+        let note = if left_out > 0 {
+            format!("{left_out} more arrays are not drawn.")
+        } else {
+            "A square is filled by the shares of its chunks.".into()
+        };
+        image.text(MARGIN, MARGIN + LINE + 2, &note, false);
+        let mut y = top;
+        for row in panels.chunks(COLUMNS) {
+            (0..)
+                .zip(row)
+                .for_each(|(column, panel)| panel.draw(&mut image, MARGIN + column * (PANEL_WIDTH + MARGIN), y));
+            y += row_height(row);
+        }
+        image.png().map_err(|cause| error!(Io, "cannot encode the picture: {cause}"))
+    }
+}
+
+impl Scanner {
+    /// Scans a store and draws it. An existing file is replaced only if it is a picture, which is checked first.
+    pub(crate) fn scan_and_draw(&self, store: Location, options: &ScanOptions, picture: &Path) -> Result<ScanReport> {
+        let meter = Meter::default();
+        let (output, mut file) =
+            OutputFile::begin(OutputKind::Png, &picture.into(), &[(&store, Vec::new())], true, &meter)?;
+        let mut report = self.scan(store, options)?;
+        file.write_all(&report.map_png()?)?;
+        output.publish()?;
+        report.run.warnings.extend(meter.warnings());
+        Ok(report)
+    }
+}
+
+struct Panel<'a> {
+    array: &'a ArrayReport,
+    /// Chunks along the last two axes, and along each side of a square.
+    grid: [u64; 2],
+    bin: [u64; 2],
+    rows: u32,
+    columns: u32,
+    square: u32,
+}
+
+impl<'a> Panel<'a> {
+    fn new(array: &'a ArrayReport) -> Self {
+        let from_end = |axis| array.counts.iter().rev().nth(axis).copied().unwrap_or(1).max(1);
+        let grid = [from_end(1), from_end(0)];
+        let bin = [(grid[0], PANEL_HEIGHT), (grid[1], PANEL_WIDTH)]
+            .map(|(count, pixels)| count.div_ceil((pixels / SMALLEST_SQUARE).into()));
+        let [rows, columns] = [0, 1].map(|axis| grid[axis].div_ceil(bin[axis]) as u32);
+        let largest = if array.shape.len() < 2 { LINE } else { LARGEST_SQUARE };
+        Self { array, grid, bin, rows, columns, square: (PANEL_HEIGHT / rows).min(PANEL_WIDTH / columns).min(largest) }
+    }
+
+    fn draw(&self, image: &mut Image, left: u32, top: u32) {
+        let array = self.array;
+        let name = if array.path.is_empty() { "array" } else { &array.path };
+        let counts = if array.counts.is_empty() { "1".into() } else { array.counts.iter().join(" x ") };
+        image.text(left, top, &format!("{name}: {} of {counts} chunks empty", array.empty), true);
+        image.text(left, top + LINE, &self.axes(), false);
+
+        let mut squares = vec![[0u64; 2]; (self.rows * self.columns) as usize];
+        for (kind, numbers) in [(0, &array.numbers.data), (1, &array.numbers.prunable), (1, &array.numbers.kept)] {
+            for number in numbers {
+                let (row, column) =
+                    (number / self.grid[1] % self.grid[0] / self.bin[0], number % self.grid[1] / self.bin[1]);
+                squares[(row * u64::from(self.columns) + column) as usize][kind] += 1;
+            }
+        }
+        let (folded, side) =
+            (array.chunks / (self.grid[0] * self.grid[1]), self.square - u32::from(self.square > SMALLEST_SQUARE));
+        for ((row, column), [data, empty]) in
+            (0..self.rows).cartesian_product(0..self.columns).zip(squares).filter(|_| folded > 0)
+        {
+            let span =
+                |axis: usize, position: u32| self.bin[axis].min(self.grid[axis] - u64::from(position) * self.bin[axis]);
+            let chunks = (folded * span(0, row) * span(1, column)) as f64;
+            // Any share at all gets a line of pixels, so that a lone chunk in a huge grid shows.
+            let height = |count: u64| {
+                if count == 0 { 0 } else { ((count as f64 / chunks * f64::from(side)).round() as u32).max(1) }
+            };
+            let data_height = height(data).min(side - u32::from(empty > 0));
+            let stored_height = height(data + empty).max(data_height + u32::from(empty > 0));
+            let (x, bottom) = (left + column * self.square, top + 2 * LINE + 4 + row * self.square + side);
+            for (height, colour) in [(side, ABSENT), (stored_height, STORED_EMPTY), (data_height, DATA)] {
+                image.rectangle(x, bottom - height, side, height, colour);
+            }
+        }
+    }
+
+    fn axes(&self) -> String {
+        let rank = self.array.shape.len();
+        let name = |axis: usize| {
+            self.array
+                .dimension_names
+                .as_ref()
+                .and_then(|names| names[axis].clone())
+                .unwrap_or_else(|| format!("axis {axis}"))
+        };
+        let shown =
+            (0..rank).rev().zip(["across", "down"]).map(|(axis, direction)| format!("{} {direction}", name(axis)));
+        let folded = (rank > 2).then(|| format!("{} folded", (0..rank - 2).map(name).join(" and ")));
+        let binned = (self.bin != [1, 1]).then(|| format!("{} x {} a square", self.bin[0], self.bin[1]));
+        shown.chain(folded).chain(binned).join(", ")
+    }
+}
+
+struct Image {
+    size: Size,
+    pixels: Vec<[u8; 3]>,
+}
+
+impl Image {
+    fn new(width: u32, height: u32) -> Self {
+        Self { size: Size::new(width, height), pixels: vec![[0xff; 3]; (width * height) as usize] }
+    }
+
+    fn rectangle(&mut self, x: u32, y: u32, width: u32, height: u32, colour: Rgb888) {
+        let Ok(()) = self.fill_solid(&Rectangle::new(Point::new(x as i32, y as i32), Size::new(width, height)), colour);
+    }
+
+    /// One line, cut to the width of a panel.
+    fn text(&mut self, x: u32, y: u32, text: &str, bold: bool) {
+        let line: String =
+            text.chars().filter(|letter| !letter.is_control()).take((PANEL_WIDTH / LETTER) as usize).collect();
+        let style = MonoTextStyle::new(if bold { &FONT_7X13_BOLD } else { &FONT_7X13 }, INK);
+        let Ok(_) = Text::with_baseline(&line, Point::new(x as i32, y as i32), style, Baseline::Top).draw(self);
+    }
+
+    fn png(&self) -> Result<Vec<u8>, png::EncodingError> {
+        let mut bytes = Vec::new();
+        let mut encoder = png::Encoder::new(&mut bytes, self.size.width, self.size.height);
+        encoder.set_color(png::ColorType::Rgb);
+        let mut writer = encoder.write_header()?;
+        writer.write_image_data(self.pixels.as_flattened())?;
+        writer.finish()?;
+        Ok(bytes)
+    }
+}
+
+impl OriginDimensions for Image {
+    fn size(&self) -> Size {
+        self.size
+    }
+}
+
+impl DrawTarget for Image {
+    type Color = Rgb888;
+    type Error = Infallible;
+
+    fn draw_iter<I: IntoIterator<Item = Pixel<Rgb888>>>(&mut self, pixels: I) -> Result<(), Infallible> {
+        let area = self.bounding_box();
+        for Pixel(point, colour) in pixels.into_iter().filter(|pixel| area.contains(pixel.0)) {
+            self.pixels[point.y as usize * self.size.width as usize + point.x as usize] =
+                [colour.r(), colour.g(), colour.b()];
+        }
+        Ok(())
+    }
+}

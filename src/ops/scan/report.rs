@@ -1,0 +1,185 @@
+//! What a scan found.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use itertools::{Either, Itertools};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use super::tally::Stored;
+use crate::element::{DataType, Depth, Scalar};
+use crate::error::{Error, Result, bail};
+use crate::geometry::{Region, unravel};
+use crate::ops::job::Job;
+use crate::ops::report::serialize_errors;
+use crate::ops::{Run, Skipped};
+
+/// The result of a scan. It serialises to the JSON of `chunkscan scan --json`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ScanReport {
+    /// The arrays that were read, in the order of their paths. A scan of one array has exactly one.
+    pub arrays: Vec<ArrayReport>,
+    /// The arrays whose type is not numeric.
+    pub skipped: Vec<Skipped>,
+    /// One for each array that could not be read. Nothing is known of those.
+    #[serde(serialize_with = "serialize_errors")]
+    pub errors: Vec<Error>,
+    /// The backend, the warnings and the cost.
+    #[serde(flatten)]
+    pub run: Run,
+}
+
+impl ScanReport {
+    pub(in crate::ops) fn of_one(array: ArrayReport, job: &Job<'_>) -> Self {
+        Self { arrays: vec![array], skipped: Vec::new(), errors: Vec::new(), run: job.finish() }
+    }
+}
+
+/// A kind of chunk to list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChunkSet {
+    /// Chunks with no valid cell, stored or absent.
+    Empty,
+    /// Chunks with a valid cell.
+    Data,
+    /// Stored, empty chunks in which every cell has the fill value's bits.
+    Prunable,
+}
+
+impl FromStr for ChunkSet {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "empty" => Ok(Self::Empty),
+            "data" => Ok(Self::Data),
+            "prunable" => Ok(Self::Prunable),
+            _ => bail!(InvalidArgument, "expected empty, data or prunable"),
+        }
+    }
+}
+
+/// The values that a coordinate array gives the two ends of the domain on one axis.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct CoordinateRange {
+    /// The name of the dimension.
+    pub dimension: String,
+    /// The coordinate of the first cell of the domain, unpacked.
+    pub first: Scalar,
+    /// The coordinate of the last cell, which is within the domain.
+    pub last: Scalar,
+    /// The CF units of both, such as `days since 2000-01-01`.
+    pub units: Option<String>,
+    /// The CF calendar, for a time that names one.
+    pub calendar: Option<String>,
+}
+
+/// What a scan found in one array.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ArrayReport {
+    /// Its path in the store. It is empty when the store is the array, and for an array in memory.
+    pub path: String,
+    /// Its length on each axis.
+    pub shape: Vec<u64>,
+    /// The shape of its chunks: the longest edges, if they are irregular.
+    pub chunk_shape: Vec<u64>,
+    /// The shape of its outermost shards, if it has any.
+    pub shard_shape: Option<Vec<u64>>,
+    /// The type of its cells.
+    pub data_type: DataType,
+    /// The name of each axis, where it names them.
+    pub dimension_names: Option<Vec<Option<String>>>,
+    /// Whether it is 1-D and named after its dimension.
+    pub is_coordinate: bool,
+    /// The values that the rule took as missing.
+    pub missing: Vec<Scalar>,
+    /// The chunks in its grid.
+    pub chunks: u64,
+    /// The chunks that the store holds. In memory, all are.
+    pub stored: u64,
+    /// The chunks with no valid cell, stored or absent.
+    pub empty: u64,
+    /// The chunks that a prune would remove.
+    pub prunable: u64,
+    /// Their encoded size.
+    pub prunable_bytes: u64,
+    /// The files or keys that hold its chunks.
+    pub objects: u64,
+    /// Those that a prune would remove whole.
+    pub prunable_objects: u64,
+    /// The size of all its objects.
+    pub stored_bytes: u64,
+    /// How much was asked for, and so which of the fields below mean anything.
+    pub depth: Depth,
+    /// The smallest region that holds every valid cell, or `None` if no cell is valid.
+    pub domain: Option<Region>,
+    /// The domain in coordinate values, for the axes that have a coordinate array in the same group.
+    pub domain_coordinates: Vec<CoordinateRange>,
+    /// The number of valid cells.
+    pub valid: Option<u64>,
+    /// The least valid value, as stored, with -0.0 below 0.0. Complex numbers have none.
+    pub min: Option<Scalar>,
+    /// The greatest valid value.
+    pub max: Option<Scalar>,
+    pub(super) counts: Vec<u64>,
+    pub(super) numbers: Arc<Stored>,
+    pub(super) absent_is_data: bool,
+    pub(super) list: Option<ChunkSet>,
+}
+
+impl ArrayReport {
+    /// The indices of some chunks, in C order. They are made one by one, so a grid of any size is fine.
+    pub fn indices(&self, set: ChunkSet) -> impl Iterator<Item = Vec<u64>> + Send + Sync + use<> {
+        let list = |pick: fn(&Stored) -> &[u64]| {
+            let stored = self.numbers.clone();
+            (0..pick(&stored).len()).map(move |position| pick(&stored)[position])
+        };
+        let (named, inverted) = match (set, self.absent_is_data) {
+            (ChunkSet::Prunable, _) => (list(|stored| &stored.prunable).merge(list(|_| &[])), false),
+            (_, true) => (list(|stored| &stored.prunable).merge(list(|stored| &stored.kept)), set == ChunkSet::Data),
+            (_, false) => (list(|stored| &stored.data).merge(list(|_| &[])), set == ChunkSet::Empty),
+        };
+        let (mut named, counts) = (named.peekable(), self.counts.clone());
+        let numbers = if inverted {
+            Either::Left((0..self.chunks).filter(move |number| named.next_if_eq(number).is_none()))
+        } else {
+            Either::Right(named)
+        };
+        numbers.map(move |number| unravel(number, &counts))
+    }
+}
+
+struct Listed<'a>(&'a ArrayReport, ChunkSet);
+
+impl Serialize for Listed<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.indices(self.1))
+    }
+}
+
+/// Fields beyond the depth of the scan are left out, so that null can mean "no valid cell".
+impl Serialize for ArrayReport {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        macro_rules! fields {
+            ($($field:ident),*) => {{ $(map.serialize_entry(stringify!($field), &self.$field)?;)* }};
+        }
+        fields!(path, shape, chunk_shape, shard_shape, data_type, dimension_names, missing);
+        fields!(chunks, stored, empty, prunable, prunable_bytes, objects, prunable_objects, stored_bytes);
+        if let Some(set) = self.list {
+            map.serialize_entry("listed", &Listed(self, set))?;
+        }
+        if self.depth >= Depth::Domain {
+            fields!(domain, domain_coordinates);
+        }
+        if self.depth >= Depth::Stats {
+            fields!(valid, min, max);
+        }
+        map.end()
+    }
+}

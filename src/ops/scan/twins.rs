@@ -1,0 +1,84 @@
+//! Recognising an empty chunk by its exact bytes, after one like it was decoded in full.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use crate::element::Summary;
+use crate::error::Result;
+use crate::store::SpanReader;
+use crate::work::Counter;
+
+/// An array has one kind of empty chunk for each combination of edges, and seldom more.
+const MOST_TWINS: usize = 64;
+const MOST_BYTES: usize = 64 << 20;
+
+struct Twin {
+    encoded: Vec<u8>,
+    stored_shape: Vec<u64>,
+    /// How far the cells that were judged reach.
+    extent: Vec<u64>,
+    summary: Summary,
+    hits: Counter,
+}
+
+impl Twin {
+    /// Fewer cells are empty too. But they may be all fill where more were not, so then only the same extent will do.
+    fn speaks_for(&self, length: u64, stored_shape: &[u64], extent: &[u64]) -> bool {
+        let covers = || extent.iter().zip(&self.extent).all(|(theirs, ours)| theirs <= ours);
+        self.encoded.len() as u64 == length
+            && self.stored_shape == stored_shape
+            && (self.extent == extent || self.summary.all_fill && covers())
+    }
+}
+
+/// The empty chunks seen so far in one array.
+#[derive(Default)]
+pub(super) struct Twins(RwLock<Vec<Arc<Twin>>>);
+
+impl Twins {
+    /// Reads only as far as the chunk agrees with some twin.
+    pub fn recognise(
+        &self,
+        reader: &mut SpanReader<'_>,
+        stored_shape: &[u64],
+        extent: &[u64],
+    ) -> Result<Option<Summary>> {
+        let mut candidates: Vec<_> =
+            self.0.read().iter().filter(|twin| twin.speaks_for(reader.len(), stored_shape, extent)).cloned().collect();
+        let mut position = 0;
+        while position < reader.len() && !candidates.is_empty() {
+            let bytes = reader.onward(position, 1)?;
+            candidates.retain(|twin| twin.encoded[position as usize..][..bytes.len()] == *bytes);
+            position += bytes.len() as u64;
+        }
+        Ok(candidates.first().inspect(|twin| _ = twin.hits.add(1)).map(|twin| twin.summary.clone()))
+    }
+
+    /// Keeps the chunk if it is empty. When memory is short, the twin that has served least makes room.
+    pub fn learn(&self, encoded: &[u8], stored_shape: Vec<u64>, extent: Vec<u64>, summary: &Summary) {
+        if summary.has_data || encoded.len() > MOST_BYTES {
+            return;
+        }
+        let mut twins = self.0.write();
+        if twins
+            .iter()
+            .any(|twin| twin.speaks_for(encoded.len() as u64, &stored_shape, &extent) && twin.encoded == encoded)
+        {
+            return;
+        }
+        twins.sort_by_cached_key(|twin| std::cmp::Reverse(twin.hits.get()));
+        while twins.len() >= MOST_TWINS
+            || twins.iter().map(|twin| twin.encoded.len()).sum::<usize>() + encoded.len() > MOST_BYTES
+        {
+            twins.pop();
+        }
+        twins.push(Arc::new(Twin {
+            encoded: encoded.to_vec(),
+            stored_shape,
+            extent,
+            summary: summary.clone(),
+            hits: Counter::default(),
+        }));
+    }
+}

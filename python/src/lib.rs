@@ -1,0 +1,177 @@
+//! The native half of the Python package. Options arrive as command-line arguments, so there is one parser.
+
+mod arrays;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use chunkscan::internal::{self, Outcome, Part, Request};
+use chunkscan::{Error, ErrorKind, Hooks};
+use pyo3::exceptions::{PyFileNotFoundError, PyIndexError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+/// How often a waiting call looks for Ctrl-C.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The one place where errors become exceptions.
+fn exception(error: Error) -> PyErr {
+    let message = internal::printable(&error.to_string());
+    match error.kind() {
+        ErrorKind::NotFound => PyFileNotFoundError::new_err(message),
+        ErrorKind::Io | ErrorKind::Damaged => PyOSError::new_err(message),
+        ErrorKind::Gpu | ErrorKind::Cancelled => PyRuntimeError::new_err(message),
+        _ => PyValueError::new_err(message),
+    }
+}
+
+fn parse(arguments: Vec<OsString>) -> PyResult<Request> {
+    Request::from_arguments(["chunkscan".into()].into_iter().chain(arguments)).map_err(|usage| {
+        let text = usage.to_string();
+        PyValueError::new_err(text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect::<Vec<_>>().join(" ").replacen("error: ", "", 1))
+    })
+}
+
+/// From the thread that works to the one that Python called on, which alone sees signals.
+enum Message {
+    Dispatch(Option<PathBuf>, mpsc::Sender<Vec<String>>),
+    Done,
+}
+
+/// Runs `work` without the interpreter lock. Ctrl-C cancels it, and is raised once it has cleared up.
+fn interruptible<T: Send>(
+    py: Python<'_>,
+    dispatch: Option<&Py<PyAny>>,
+    work: impl FnOnce(Hooks, mpsc::Sender<Message>) -> chunkscan::Result<T> + Send,
+) -> PyResult<T> {
+    let stop = Arc::new(AtomicBool::new(false));
+    let hooks = Hooks::default().cancel_when({
+        let stop = stop.clone();
+        move || stop.load(Relaxed)
+    });
+    py.detach(|| {
+        std::thread::scope(|scope| {
+            let (sender, messages) = mpsc::channel();
+            let worker = scope.spawn(move || {
+                let result = work(hooks, sender.clone());
+                _ = sender.send(Message::Done);
+                result
+            });
+            let mut raised = None;
+            loop {
+                let step = match (messages.recv_timeout(SIGNAL_INTERVAL), dispatch) {
+                    (Ok(Message::Done) | Err(mpsc::RecvTimeoutError::Disconnected), _) => break,
+                    _ if raised.is_some() => continue,
+                    (Ok(Message::Dispatch(staging, reply)), Some(dispatch)) => {
+                        Python::attach(|py| dispatch.call1(py, (staging.map(PathBuf::into_os_string),))?.extract(py)).map(|records| _ = reply.send(records))
+                    }
+                    _ => Python::attach(|py| py.check_signals()),
+                };
+                raised = step.err();
+                stop.store(raised.is_some(), Relaxed);
+            }
+            let result = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            raised.map_or_else(|| result.map_err(exception), Err)
+        })
+    })
+}
+
+/// The report of any operation.
+#[pyclass(frozen, module = "chunkscan._native")]
+struct Report(Outcome);
+
+#[pymethods]
+impl Report {
+    fn json(&self, py: Python<'_>) -> PyResult<String> {
+        py.detach(|| serde_json::to_string(&self.0)).map_err(|cause| PyValueError::new_err(cause.to_string()))
+    }
+
+    fn text(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings().iter().map(|warning| internal::printable(warning)).collect()
+    }
+
+    fn exceptions(&self) -> Vec<PyErr> {
+        self.0.errors().iter().cloned().map(exception).collect()
+    }
+
+    fn map_png(&self) -> PyResult<Vec<u8>> {
+        self.scan()?.map_png().map_err(exception)
+    }
+
+    fn indices(&self, array: usize, kind: &str) -> PyResult<Indices> {
+        let array = self.scan()?.arrays.get(array).ok_or_else(|| PyIndexError::new_err("no such array"))?;
+        Ok(Indices(Box::new(array.indices(kind.parse().map_err(exception)?))))
+    }
+}
+
+impl Report {
+    fn scan(&self) -> PyResult<&chunkscan::ScanReport> {
+        match &self.0 {
+            Outcome::Scan(report) => Ok(report),
+            _ => Err(PyValueError::new_err("only a scan knows its chunks")),
+        }
+    }
+}
+
+/// Chunk indices, made one by one.
+#[pyclass(module = "chunkscan._native")]
+struct Indices(Box<dyn Iterator<Item = Vec<u64>> + Send + Sync>);
+
+#[pymethods]
+impl Indices {
+    fn __iter__(this: PyRef<'_, Self>) -> PyRef<'_, Self> {
+        this
+    }
+
+    fn __next__(&mut self) -> Option<Vec<u64>> {
+        self.0.next()
+    }
+}
+
+/// Runs a command. With `dispatch`, this process coordinates the workers that it starts.
+#[pyfunction]
+#[pyo3(signature = (arguments, dispatch=None))]
+fn run(py: Python<'_>, arguments: Vec<OsString>, dispatch: Option<Py<PyAny>>) -> PyResult<Report> {
+    let (request, coordinates) = (parse(arguments)?, dispatch.is_some());
+    let outcome = interruptible(py, dispatch.as_ref(), |hooks, caller| {
+        let ask_caller = move |staging: Option<&Path>| {
+            let (reply, records) = mpsc::channel();
+            _ = caller.send(Message::Dispatch(staging.map(Path::to_owned), reply));
+            records.recv().map_err(|cause| cause.to_string())
+        };
+        if coordinates { internal::coordinate(&request, hooks, Box::new(ask_caller)) } else { request.run(hooks) }
+    });
+    outcome.map(Report)
+}
+
+/// Runs one part of a command on a worker, and returns its record.
+#[pyfunction]
+fn run_part(py: Python<'_>, arguments: Vec<OsString>, staging: Option<PathBuf>, index: u64, count: u64) -> PyResult<String> {
+    if index >= count {
+        return Err(PyValueError::new_err(format!("there is no part {index} of {count}")));
+    }
+    let request = parse(arguments)?;
+    interruptible(py, None, |hooks, _| internal::work(&request, hooks, Part { index, count }, staging))
+}
+
+/// The command line, program name first. Returns the exit code.
+#[pyfunction]
+#[pyo3(name = "main")]
+fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| internal::main(arguments))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{Indices, Report, arrays::Scanner, command_line, run, run_part};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,36 @@
+"""Fixtures for the tests that hold chunkscan to other implementations."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+class Command:
+    """Runs the built command line, which $CHUNKSCAN names."""
+
+    def __init__(self):
+        default = Path(__file__).parents[2] / "target/debug/chunkscan"
+        self.path = os.environ.get("CHUNKSCAN", str(default))
+
+    def __call__(self, *arguments, status=0, **options):
+        options = {"timeout": 300, "capture_output": True, "text": True} | options
+        done = subprocess.run([self.path, *map(str, arguments)], check=False, **options)
+        assert done.returncode == status, done.stderr
+        assert "panicked" not in done.stderr, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Command()
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def backend(request):
+    return request.param

@@ -1,0 +1,91 @@
+"""An array on a loopback S3 server that answers as late as a distant one, and Dask as its client."""
+
+import multiprocessing
+import os
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import peer_jobs
+import zarr
+from obstore.store import S3Store
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
+import servers
+
+LATENCY_SECONDS = 0.02
+# As many as chunkscan has requests in flight. With its default of one a core, Dask would mostly wait.
+DASK_THREADS = 32
+BUCKET, PREFIX = "ocean", "v"
+
+
+def files_of(array: Path) -> list[Path]:
+    return [file for file in array.rglob("*") if file.is_file()]
+
+
+def connect(endpoint: str) -> S3Store:
+    """Replaces the environment of the process, so that the client finds dummy credentials and no real ones."""
+    environment = servers.client_environment(endpoint)
+    os.environ.clear()
+    os.environ.update(environment)
+    return S3Store(BUCKET, endpoint=endpoint, client_options={"allow_http": True})
+
+
+def upload(array: Path, endpoint: str) -> None:
+    """For a file that was merely put in its folder, s3s-fs would compute an MD5 at each request."""
+    store = connect(endpoint)
+    for file in files_of(array):
+        store.put(f"{PREFIX}/{file.relative_to(array).as_posix()}", file.read_bytes(), use_multipart=False)
+
+
+def count_empty(endpoint: str) -> peer_jobs.Answer:
+    array = zarr.open_array(zarr.storage.ObjectStore(connect(endpoint), read_only=True), path=PREFIX, mode="r")
+    return peer_jobs.count_empty_with_dask(array, DASK_THREADS)
+
+
+def remembering(serve: servers.Serve) -> servers.Serve:
+    """Repeats the answers of the untimed run. s3s-fs takes more CPU to send a store than Dask does to scan it."""
+    answers: dict[tuple[str, str | None], servers.Response] = {}
+
+    def remembered(request: servers.Request) -> servers.Response:
+        question = request.target, request.headers.get("range")
+        if question not in answers:
+            answers[question] = serve(request)
+        return answers[question]
+
+    return remembered
+
+
+@dataclass
+class Bucket:
+    proxy: servers.Server
+    client: ProcessPoolExecutor  # a process of its own, so that Dask and the proxy do not share a GIL
+    stored_bytes: int
+    url: str = f"s3://{BUCKET}/{PREFIX}"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return servers.client_environment(self.proxy.url)
+
+    def count_empty_with_dask(self) -> peer_jobs.Answer:
+        return self.client.submit(count_empty, self.proxy.url).result()
+
+    def take_traffic(self) -> str:
+        """What has passed the proxy since the last call."""
+        log, self.proxy.log = self.proxy.log, []
+        return f"{len(log)} requests, {sum(each.bytes_sent for each in log) / self.stored_bytes:.1%} of the bytes"
+
+
+@contextmanager
+def serving(array: Path, scratch: Path) -> Iterator[Bucket]:
+    (scratch / BUCKET).mkdir()
+    with (
+        servers.s3_server(scratch) as port,
+        servers.Server(remembering(servers.forward_to(port)), LATENCY_SECONDS) as proxy,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as client,
+    ):
+        client.submit(upload, array, f"http://{servers.LOOPBACK}:{port}").result()
+        yield Bucket(proxy, client, sum(file.stat().st_size for file in files_of(array)))

@@ -1,0 +1,101 @@
+"""chunkscan's jobs, done with other tools. Each returns its answer under the names of chunkscan's report."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import blosc2
+import dask.array
+import numpy as np
+import tensorstore
+import zarr
+from numpy.typing import NDArray
+
+Answer = dict[str, Any]
+Region = tuple[slice, ...]
+Cells = NDArray[np.float32]
+T = TypeVar("T")
+
+EXPORT_BLOCKS = (1, 100, 100)
+SERIES_EDGE = 32
+
+
+def tiles(shape: Sequence[int], edges: Sequence[int]) -> Iterator[Region]:
+    per_axis = [
+        [slice(start, min(start + edge, length)) for start in range(0, length, edge)]
+        for length, edge in zip(shape, edges, strict=True)
+    ]
+    return itertools.product(*per_axis)
+
+
+def open_tensorstore(array: Path) -> tensorstore.TensorStore:
+    driver = "zarr" if (array / ".zarray").exists() else "zarr3"
+    return tensorstore.open({"driver": driver, "kvstore": {"driver": "file", "path": str(array)}}, read=True).result()
+
+
+def for_each_chunk(array: Path, reduce: Callable[[Region, Cells], T]) -> list[T]:
+    """On one thread per core: tensorstore and NumPy both release the GIL."""
+    source = open_tensorstore(array)
+    regions = tiles(source.shape, source.chunk_layout.read_chunk.shape)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(lambda region: reduce(region, source[region].read().result()), regions))
+
+
+def count_empty(array: Path) -> Answer:
+    return {"empty": sum(for_each_chunk(array, lambda _, cells: bool(np.isnan(cells).all())))}
+
+
+def find_domain(array: Path) -> Answer:
+    def bounds(region: Region, cells: Cells) -> list[tuple[int, int]] | None:
+        missing = np.isnan(cells)
+        land = missing.all(axis=0)
+        if land.all():
+            return None
+        held = [np.flatnonzero(~gaps) for gaps in (missing.all(axis=(1, 2)), land.all(axis=1), land.all(axis=0))]
+        return [(axis.start + at[0], axis.start + at[-1] + 1) for axis, at in zip(region, held, strict=True)]
+
+    boxes = np.array([box for box in for_each_chunk(array, bounds) if box])
+    return {"domain": np.column_stack([boxes[..., 0].min(axis=0), boxes[..., 1].max(axis=0)]).tolist()}
+
+
+def find_statistics(array: Path) -> Answer:
+    """Less than `--stats`, which also finds the domain."""
+
+    def summarise(_: Region, cells: Cells) -> tuple[int, np.float32, np.float32]:
+        flat = cells.ravel()
+        return flat.size - int(np.count_nonzero(np.isnan(flat))), np.fmin.reduce(flat), np.fmax.reduce(flat)
+
+    counts, lows, highs = zip(*for_each_chunk(array, summarise), strict=True)
+    return {"valid": sum(counts), "min": np.nanmin(lows), "max": np.nanmax(highs)}
+
+
+def export(array: Path, output: Path) -> None:
+    """With python-blosc2's default compression."""
+    source = zarr.open_array(array, mode="r")
+    layout = {"chunks": source.chunks, "blocks": EXPORT_BLOCKS}
+    frame = blosc2.uninit(source.shape, source.dtype, urlpath=str(output), **layout)
+    for region in tiles(source.shape, source.chunks):
+        frame[region] = source[region]
+
+
+def rechunk(array: Path, output: Path) -> None:
+    """Through memory in one piece, which is tensorstore's fastest way. Like chunkscan, it does not sync new files."""
+    source = open_tensorstore(array)
+    metadata = source.spec().to_json()["metadata"]
+    metadata["chunk_grid"]["configuration"]["chunk_shape"] = [source.shape[0], SERIES_EDGE, SERIES_EDGE]
+    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(output)}, "metadata": metadata}
+    series = tensorstore.open(spec, create=True, context=tensorstore.Context({"file_io_sync": False})).result()
+    series.write(source.read().result()).result()
+
+
+def count_empty_in_memory(cells: Cells, chunks: Sequence[int]) -> Answer:
+    return {"empty": sum(bool(np.isnan(cells[region]).all()) for region in tiles(cells.shape, chunks))}
+
+
+def count_empty_with_dask(array: zarr.Array, threads: int) -> Answer:
+    blocks = dask.array.from_zarr(array)
+    is_empty = blocks.map_blocks(lambda cells: np.full((1, 1, 1), np.isnan(cells).all()), chunks=(1, 1, 1), dtype=bool)
+    return {"empty": int(is_empty.compute(scheduler="threads", num_workers=threads).sum())}

@@ -1,0 +1,114 @@
+"""Real signals in the middle of a job lose nothing."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import blosc2
+import numpy as np
+import pytest
+import stores
+from stores import NAN, TEMPORARY, assert_same_bits, read_with_tensorstore, snapshot, write
+
+
+def interrupt(cli, arguments, is_time, with_signal):
+    """Runs a command in short steps, so that it stands still while `is_time` looks, and signals it there."""
+    command = [cli.path, *map(str, arguments), "--threads", "1", "--backend", "cpu"]
+    # A shell starts its background jobs with SIGINT ignored.
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        try:
+            while True:
+                os.kill(process.pid, signal.SIGSTOP)
+                state = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+                assert state.si_code == os.CLD_STOPPED, "the job ended before it could be interrupted"
+                if is_time():
+                    break
+                os.kill(process.pid, signal.SIGCONT)
+                time.sleep(0.0005)
+            os.kill(process.pid, with_signal)
+            process.send_signal(signal.SIGCONT)
+            return process.wait(120)
+        finally:
+            process.kill()
+
+
+def repeated(path, cells, count, **options):
+    """A store of one object many times over, which is much quicker than writing each."""
+    write(path, cells, **options)
+    first = (path / "c/0").read_bytes()
+    for number in range(1, count):
+        (path / f"c/{number}").write_bytes(first)
+    stores.edit_metadata(path, shape=[count * len(cells)])
+    return np.tile(cells, count)
+
+
+def sizes(store):
+    return [entry.stat().st_size for entry in os.scandir(store / "c") if entry.name.isdigit()]
+
+
+@pytest.mark.parametrize(("with_signal", "rewritten"), [("SIGKILL", 0), ("SIGKILL", 1), ("SIGKILL", 40), ("SIGINT", 1)])
+def test_prune_while_rewriting_shards(cli, tmp_path, with_signal, rewritten):
+    cells = repeated(tmp_path, np.repeat([NAN, 1, NAN, 2], 64), 300, chunks=(64,), shards=(256,), compressors=None)
+    full_size = sizes(tmp_path)[0]
+
+    def is_mid_write():
+        return any(tmp_path.glob(f"c/{TEMPORARY}")) and sum(size < full_size for size in sizes(tmp_path)) >= rewritten
+
+    status = interrupt(cli, ["prune", tmp_path], is_mid_write, signal.Signals[with_signal])
+    assert (status, any(tmp_path.rglob(TEMPORARY))) == ((130, False) if with_signal == "SIGINT" else (-9, True))
+    assert_same_bits(read_with_tensorstore(tmp_path), cells)
+
+    left = sizes(tmp_path).count(full_size)
+    assert cli.json("prune", tmp_path)["arrays"][0]["removed"] == 2 * left > 0
+    assert_same_bits(read_with_tensorstore(tmp_path), cells)
+    assert full_size not in sizes(tmp_path)
+    assert not any(tmp_path.rglob(TEMPORARY))
+
+
+def test_prune_killed_while_removing_chunks(cli, tmp_path):
+    count = 4000
+    cells = repeated(tmp_path, np.array([NAN]), count, chunks=(1,), compressors=None)
+    cells[7] = 1
+    (tmp_path / "c/7").write_bytes(cells[7].tobytes())
+    interrupt(cli, ["prune", tmp_path], lambda: len(os.listdir(tmp_path / "c")) < count, signal.SIGKILL)
+    assert_same_bits(read_with_tensorstore(tmp_path), cells)
+    assert cli.json("prune", tmp_path)["arrays"][0]["removed"] > 0
+    assert stores.chunk_files(tmp_path) == ["c/7"]
+
+
+@pytest.fixture(scope="module")
+def long_store(tmp_path_factory):
+    store = tmp_path_factory.mktemp("long") / "in.zarr"
+    yield store, repeated(store, np.random.default_rng(11).random(512), 1500, chunks=(512,), compressors=None)
+    shutil.rmtree(store)
+
+
+@pytest.mark.parametrize("command", ["rechunk", "consolidate", "export"])
+@pytest.mark.parametrize("with_signal", ["SIGINT", "SIGKILL"])
+def test_an_output_appears_whole_or_not_at_all(cli, long_store, tmp_path, command, with_signal):
+    store, cells = long_store
+    output = tmp_path / ("out.b2nd" if command == "export" else "out.zarr")
+    before_output = ["--output"] if command == "consolidate" else []
+    request = [command, store, *before_output, output, "--chunks", "2048", "--overwrite"]
+
+    def is_mid_write():
+        return any(file.is_file() and file.stat().st_size > 4096 for file in tmp_path.glob(f"{TEMPORARY}/**/*"))
+
+    def visible():
+        return {name: data for name, data in snapshot(tmp_path).items() if not name.startswith(".")}
+
+    # First with nothing at the output, then with the finished one there.
+    for _ in range(2):
+        before = visible()
+        status = interrupt(cli, request, is_mid_write, signal.Signals[with_signal])
+        assert (status, any(tmp_path.glob(TEMPORARY))) == ((130, False) if with_signal == "SIGINT" else (-9, True))
+        assert visible() == before
+        cli(*request)
+        assert list(tmp_path.iterdir()) == [output]
+    written = blosc2.open(str(output), mode="r")[...] if command == "export" else read_with_tensorstore(output)
+    assert_same_bits(written, cells)
+    assert_same_bits(read_with_tensorstore(store), cells)

@@ -69,6 +69,21 @@ def test_prune_while_rewriting_shards(cli, tmp_path, with_signal, rewritten):
     assert not any(tmp_path.rglob(TEMPORARY))
 
 
+def test_prune_stops_when_the_metadata_changes(cli, tmp_path):
+    repeated(tmp_path, np.array([NAN, 1]), 300, chunks=(1,), shards=(2,), compressors=None)
+    full_size, untouched = sizes(tmp_path)[0], []
+
+    def append_once_under_way():
+        if min(sizes(tmp_path)) < full_size:
+            stores.edit_metadata(tmp_path, shape=[700])
+            untouched.append(sizes(tmp_path).count(full_size))
+        return untouched
+
+    assert interrupt(cli, ["prune", tmp_path], append_once_under_way, signal.SIGCONT) == 1
+    # One shard may have been past its check already.
+    assert sizes(tmp_path).count(full_size) >= untouched[0] - 1 > 0
+
+
 def test_prune_killed_while_removing_chunks(cli, tmp_path):
     count = 4000
     cells = repeated(tmp_path, np.array([NAN]), count, chunks=(1,), compressors=None)

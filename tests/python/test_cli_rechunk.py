@@ -136,6 +136,21 @@ def test_an_array_that_cannot_be_decoded_is_copied(cli, store, output, target):
     assert_same_bits(read(output / "lzma"), patches())
 
 
+@pytest.mark.parametrize(
+    ("cells", "filters"),
+    [
+        (np.array(["a", "b"]), [numcodecs.Categorize(["a", "b"], "U1")]),
+        (np.array([1, 2], "i4"), [numcodecs.Shuffle(4), numcodecs.Delta("u1")]),
+    ],
+    ids=["categorize", "delta of bytes"],
+)
+def test_codecs_without_a_v3_form_are_refused(cli, store, output, cells, filters):
+    write(store / "plain", [1.0, 2], (1,), zarr_format=2)
+    write(store / "odd", cells, (1,), None, zarr_format=2, filters=filters)
+    assert filters[-1].codec_id in cli("rechunk", store, output, "--chunks", 2, "--zarr-format", 3, status=1).stderr
+    assert not output.exists()
+
+
 def test_an_array_without_cells(cli, store, output):
     cli("rechunk", write(store, np.zeros((0, 5)), (1, 2)), output, "--chunks=-1,-1")
     assert read(output).shape == (0, 5)

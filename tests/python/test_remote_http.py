@@ -217,7 +217,7 @@ def listing_mock(folder):
 
 @pytest.mark.parametrize("scheme", ["gs", "az"])
 def test_anonymous_scan_of_other_clouds(cli, site, tmp_path, scheme):
-    """Reads only: the GCS client looks for credentials at a metadata address before it writes."""
+    """Reads only: the mock knows nothing of these services' credentials, writes or deletes."""
     store = write_array(site.folder / "archive/in.zarr", field(), **LAYOUTS["sharded"])
     site.server.serve = listing_mock(site.folder)
     options = ["--stats", "--anonymous", "--endpoint", site.server.url]

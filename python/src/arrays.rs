@@ -55,7 +55,12 @@ pub struct Scanner(chunkscan::Scanner);
 impl Scanner {
     #[new]
     fn new(py: Python<'_>, backend: &str, adapter: Option<&str>, threads: usize) -> PyResult<Self> {
-        let open = || adapter.map_or_else(|| chunkscan::Scanner::new(backend.parse()?), |adapter| chunkscan::Scanner::on_adapter(backend.parse()?, adapter));
+        let open = || {
+            adapter.map_or_else(
+                || chunkscan::Scanner::new(backend.parse()?),
+                |adapter| chunkscan::Scanner::on_adapter(backend.parse()?, adapter),
+            )
+        };
         py.detach(open).map(|scanner| Self(scanner.with_threads(threads))).map_err(exception)
     }
 
@@ -74,7 +79,13 @@ impl Scanner {
         no_shortcuts: bool,
         list: Option<&str>,
     ) -> PyResult<Report> {
-        let mut options = ScanOptions::with_depth(if stats { Depth::Stats } else if domain { Depth::Domain } else { Depth::Emptiness });
+        let mut options = ScanOptions::with_depth(if stats {
+            Depth::Stats
+        } else if domain {
+            Depth::Domain
+        } else {
+            Depth::Emptiness
+        });
         options.empty = empty.parse().map_err(exception)?;
         (options.fill_value, options.list, options.no_shortcuts) = (parsed(fill_value)?, parsed(list)?, no_shortcuts);
         let grid = match chunks {
@@ -98,15 +109,32 @@ impl Scanner {
     /// Fills `target`, and returns one byte per block, 1 where it is empty, if there is a rule.
     #[pyo3(signature = (words, dtype, shapes, target, *, pad, empty))]
     #[expect(clippy::too_many_arguments)]
-    fn repack(&self, py: Python<'_>, words: Words<'_>, dtype: &str, shapes: Shapes, mut target: PyReadwriteArray1<'_, u8>, pad: Option<&str>, empty: Option<&str>) -> PyResult<Option<Vec<u8>>> {
+    fn repack(
+        &self,
+        py: Python<'_>,
+        words: Words<'_>,
+        dtype: &str,
+        shapes: Shapes,
+        mut target: PyReadwriteArray1<'_, u8>,
+        pad: Option<&str>,
+        empty: Option<&str>,
+    ) -> PyResult<Option<Vec<u8>>> {
         let mut options = RepackOptions::default();
         (options.pad, options.empty) = (parsed(pad)?, parsed(empty)?);
-        let (cells, layout, target) = (words.as_cells(dtype).map_err(exception)?, layout(&shapes)?, target.as_slice_mut()?);
+        let (cells, layout, target) =
+            (words.as_cells(dtype).map_err(exception)?, layout(&shapes)?, target.as_slice_mut()?);
         let flags = py.detach(|| cells.repack_into(&self.0, &layout, &options, target)).map_err(exception)?;
         Ok(flags.map(|flags| flags.into_iter().map(u8::from).collect()))
     }
 
-    fn unpack(&self, py: Python<'_>, blocks: PyReadonlyArray1<'_, u8>, dtype: &str, shapes: Shapes, mut target: PyReadwriteArray1<'_, u8>) -> PyResult<()> {
+    fn unpack(
+        &self,
+        py: Python<'_>,
+        blocks: PyReadonlyArray1<'_, u8>,
+        dtype: &str,
+        shapes: Shapes,
+        mut target: PyReadwriteArray1<'_, u8>,
+    ) -> PyResult<()> {
         let (data_type, layout) = (dtype.parse::<DataType>().map_err(exception)?, layout(&shapes)?);
         let (blocks, target) = (blocks.as_slice()?, target.as_slice_mut()?);
         py.detach(|| internal::unpack_into(&self.0, data_type, blocks, &layout, target)).map_err(exception)

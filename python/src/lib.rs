@@ -30,7 +30,14 @@ fn exception(error: Error) -> PyErr {
 fn parse(arguments: Vec<OsString>) -> PyResult<Request> {
     Request::from_arguments(["chunkscan".into()].into_iter().chain(arguments)).map_err(|usage| {
         let text = usage.to_string();
-        PyValueError::new_err(text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect::<Vec<_>>().join(" ").replacen("error: ", "", 1))
+        PyValueError::new_err(
+            text.lines()
+                .take_while(|line| !line.is_empty())
+                .map(str::trim)
+                .collect::<Vec<_>>()
+                .join(" ")
+                .replacen("error: ", "", 1),
+        )
     })
 }
 
@@ -65,7 +72,8 @@ fn interruptible<T: Send>(
                     (Ok(Message::Done) | Err(mpsc::RecvTimeoutError::Disconnected), _) => break,
                     _ if raised.is_some() => continue,
                     (Ok(Message::Dispatch(staging, reply)), Some(dispatch)) => {
-                        Python::attach(|py| dispatch.call1(py, (staging.map(PathBuf::into_os_string),))?.extract(py)).map(|records| _ = reply.send(records))
+                        Python::attach(|py| dispatch.call1(py, (staging.map(PathBuf::into_os_string),))?.extract(py))
+                            .map(|records| _ = reply.send(records))
                     }
                     _ => Python::attach(|py| py.check_signals()),
                 };
@@ -152,7 +160,13 @@ fn run(py: Python<'_>, arguments: Vec<OsString>, dispatch: Option<Py<PyAny>>) ->
 
 /// Runs one part of a command on a worker, and returns its record.
 #[pyfunction]
-fn run_part(py: Python<'_>, arguments: Vec<OsString>, staging: Option<PathBuf>, index: u64, count: u64) -> PyResult<String> {
+fn run_part(
+    py: Python<'_>,
+    arguments: Vec<OsString>,
+    staging: Option<PathBuf>,
+    index: u64,
+    count: u64,
+) -> PyResult<String> {
     if index >= count {
         return Err(PyValueError::new_err(format!("there is no part {index} of {count}")));
     }

@@ -66,10 +66,12 @@ impl Outcome {
 
 impl Request {
     /// Parses a command line, program name first. Whatever the arguments alone show to be wrong is an error here.
-    pub fn from_arguments(
-        arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
-    ) -> Result<Self, clap::Error> {
-        let request = Self::try_parse_from(arguments)?;
+    pub fn from_arguments(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, clap::Error> {
+        let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+        let request = Self::try_parse_from(&arguments).map_err(|usage| {
+            // Errors quote their argument, so the one that is shown comes from URLs without their secrets.
+            Self::try_parse_from(arguments.iter().map(without_secrets)).err().unwrap_or(usage)
+        })?;
         request.check().map_err(|error| Self::command().error(ValueValidation, error))?;
         Ok(request)
     }
@@ -206,6 +208,14 @@ impl Request {
             Command::Bench(bench) => Outcome::Bench(bench.resources.scanner(Backend::Gpu)?.bench(bench.quick)?),
         })
     }
+}
+
+fn without_secrets(argument: &OsString) -> OsString {
+    let Some((text, scheme_end)) = argument.to_str().and_then(|text| Some((text, text.find("://")?))) else {
+        return argument.clone();
+    };
+    let (flag, url) = text.split_at(text[..scheme_end].rfind('=').map_or(0, |equals| equals + 1));
+    format!("{flag}{}", crate::Location::from(url)).into()
 }
 
 impl args::Plan {

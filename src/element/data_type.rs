@@ -93,7 +93,7 @@ impl DataType {
     }
 
     #[cfg(test)]
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
+    pub(crate) fn all() -> impl Iterator<Item = Self> + Clone {
         TYPES.iter().map(|row| row.0)
     }
 

@@ -113,7 +113,9 @@ impl FromStr for Scalar {
             _ if text == "NaT" => Ok(Self::NaT),
             _ => {
                 let complex = text.trim_matches(['(', ')']).parse::<num_complex::Complex64>();
-                complex.map(|number| Self::Complex(number.re, number.im)).map_err(|_| error!(InvalidArgument, "{text:?} is not a number"))
+                complex
+                    .map(|number| Self::Complex(number.re, number.im))
+                    .map_err(|_| error!(InvalidArgument, "{text:?} is not a number"))
             }
         }
     }

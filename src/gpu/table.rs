@@ -14,7 +14,8 @@ use crate::limits;
 
 /// With every marker tested for every cell, this stays under the software driver's cap on loop passes.
 const MOST_PASSES: u64 = 64;
-const FEWEST_PASSES: u64 = 4;
+/// Keeps a workgroup's record well under a hundredth of the bytes that it read.
+const FEWEST_ITEMS_IN_GROUP: u64 = 1024;
 /// Fills the largest cards. Smaller jobs take fewer passes per invocation to get near it.
 const ENOUGH_GROUPS: u64 = 2048;
 /// Keeps the records of a dispatch within WebGPU's smallest binding.
@@ -190,7 +191,8 @@ impl<N> Tables<N> {
             .into_iter()
             .flat_map(|(windows, tables)| tables.into_iter().map(move |table| (windows, table)));
         tables.map(move |(windows, mut table)| {
-            let passes = (table.items / (ENOUGH_GROUPS * self.workgroup_size)).clamp(FEWEST_PASSES, MOST_PASSES);
+            let passes =
+                ((table.items / ENOUGH_GROUPS).max(FEWEST_ITEMS_IN_GROUP) / self.workgroup_size).clamp(1, MOST_PASSES);
             let mut groups = 0;
             for piece in &mut table.pieces {
                 piece.first_group = groups;

@@ -123,7 +123,7 @@ impl Scanner {
         let (writer, encoded) = (Mutex::new(FrameWriter::new(file, &layout, sizes, &numpy_type)?), Lender::default());
         let new_sink = || FrameSink { sizes, encoded: &encoded, writer: &writer };
         let stored =
-            retile.run(&job, job.workers_for(&*array.store, 0), Part::ALL, &output.scratch_folder(), new_sink)?;
+            retile.run(&job, job.workers_for([&array.store], 0), Part::ALL, &output.scratch_folder(), new_sink)?;
         let file_bytes = writer.into_inner().finish(array.data_type, fill)?;
         job.meter.bytes_written.add(file_bytes);
         job.proceed()?;

@@ -90,7 +90,7 @@ impl<'a> Job<'a> {
     pub fn open(&self, location: &Location, paths: &[String]) -> Result<(Arc<dyn Store>, Hierarchy)> {
         let store = location.open(&self.meter)?;
         let hierarchy =
-            self.on_workers(self.workers_for(&*store, 0), || Hierarchy::read(&*store, location, paths, &self.meter))?;
+            self.on_workers(self.workers_for([&store], 0), || Hierarchy::read(&*store, location, paths, &self.meter))?;
         Ok((store, hierarchy))
     }
 
@@ -112,14 +112,16 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// A remote store gets a worker per request in flight, as far as their chunks fit in memory.
-    pub fn workers_for(&self, store: &dyn Store, bytes_per_worker: u64) -> usize {
+    /// A worker per request in flight if any of `stores` is remote, as far as their chunks fit in memory.
+    pub fn workers_for<'s>(
+        &self,
+        stores: impl IntoIterator<Item = &'s Arc<dyn Store>>,
+        bytes_per_worker: u64,
+    ) -> usize {
         const WAITING_BYTES: u64 = 2 << 30;
-        let fitting = (WAITING_BYTES / bytes_per_worker.max(1)) as usize;
-        store
-            .access()
-            .concurrency
-            .map_or(self.scanner.threads, |requests| requests.min(fitting.max(self.scanner.threads)))
+        let fitting = ((WAITING_BYTES / bytes_per_worker.max(1)) as usize).max(self.scanner.threads);
+        let requests = stores.into_iter().filter_map(|store| store.access().concurrency).min();
+        requests.map_or(self.scanner.threads, |requests| requests.min(fitting))
     }
 
     /// Runs `work` so that its parallel parts use this many threads.

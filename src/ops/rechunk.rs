@@ -152,7 +152,7 @@ impl Scanner {
             });
         }
         for (node, _) in &copies {
-            copy_array(&job, &*store, node, &output).map_err(|error| error.in_array(&node.path))?;
+            copy_array(&job, &store, node, &output).map_err(|error| error.in_array(&node.path))?;
         }
         if !job.is_worker() {
             hierarchy.other_files.iter().try_for_each(|key| copy_object(&*store, key, None, &*output.store))?;
@@ -272,18 +272,18 @@ fn warn_of_null_fills(job: &Job<'_>, arrays: &[Node], options: &RechunkOptions) 
     }
 }
 
-fn copy_array(job: &Job<'_>, source: &dyn Store, node: &Node, output: &ZarrOutput) -> Result<()> {
-    let workers = job.workers_for(source, 0).max(job.workers_for(&*output.store, 0));
+fn copy_array(job: &Job<'_>, source: &Arc<dyn Store>, node: &Node, output: &ZarrOutput) -> Result<()> {
+    let workers = job.workers_for([source, &output.store], 0);
     let copy = |part: super::share::Part| {
         let visit = |key: &str, stamp| {
             job.proceed()?;
             if part.holds(crc32c::crc32c(key.as_bytes()).into()) {
-                copy_object(source, key, stamp, &*output.store)
+                copy_object(&**source, key, stamp, &*output.store)
             } else {
                 Ok(())
             }
         };
-        job.on_workers(workers, || list_keys(source, node, &visit)).map(|()| Written(0))
+        job.on_workers(workers, || list_keys(&**source, node, &visit)).map(|()| Written(0))
     };
     job.shared(&node.path, output.staging.as_deref(), copy).map(drop)
 }

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 use tempfile::TempDir;
 
@@ -215,7 +216,13 @@ impl OutputStore {
                 "--overwrite is refused for {output}: a bucket cannot swap in a finished store, so write to an empty prefix"
             );
         }
-        let as_folder = |url: &url::Url| PathBuf::from(format!("{}/{}", url.authority(), url.path()));
+        let as_folder = |url: &url::Url| {
+            PathBuf::from(format!(
+                "{}/{}",
+                url.host_str().unwrap_or_default(),
+                percent_decode_str(url.path()).decode_utf8_lossy()
+            ))
+        };
         for (input, _) in inputs {
             if let Place::Remote(other) = input.root()?
                 && other.scheme() == url.scheme()

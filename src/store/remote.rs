@@ -3,16 +3,14 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::buffered::BufWriter;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore};
+use object_store::{GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use tokio::io::AsyncWriteExt;
 use tokio::runtime::{Handle, Runtime};
 use url::Url;
 
@@ -94,7 +92,7 @@ impl Remote {
                 self.0.client.get_opts(path, GetOptions { range: range.map(Into::into), ..GetOptions::default() }),
             )
         };
-        // The client has no error kinds for these two, only messages.
+        // The client has no error kinds for these, only messages.
         let says =
             |cause: &object_store::Error, texts: &[&str]| texts.iter().any(|text| cause.to_string().contains(text));
         let response = match get(Some(range).filter(|_| !self.0.ignores_ranges.load(Relaxed))) {
@@ -107,7 +105,10 @@ impl Remote {
             response => response,
         };
         let response = match response {
-            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            // The HTTP client also calls a refused method "not found".
+            Err(cause @ object_store::Error::NotFound { .. }) if !says(&cause, &["405 Method Not Allowed"]) => {
+                return Ok(None);
+            }
             response => response.map_err(|cause| self.failed(cause))?,
         };
         let (meta, range) = (response.meta.clone(), response.range.clone());
@@ -168,7 +169,8 @@ impl Store for Remote {
                 None => return Ok(None),
             },
         };
-        Ok(Some(Arc::new(RemoteObject { store: self.clone(), path, stamp, held: Mutex::new(held) })))
+        let etag = stamp.etag.clone().map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Some(Arc::new(RemoteObject { store: self.clone(), path, stamp, etag, held: Mutex::new(held) })))
     }
 
     fn folder(&self, path: &str) -> Result<Folder> {
@@ -205,6 +207,8 @@ struct RemoteObject {
     store: Remote,
     path: Path,
     stamp: Stamp,
+    /// From the listing or the first response. Every read must see the same version.
+    etag: OnceLock<String>,
     /// The first bytes if opening fetched them, or all of them if the server sent more than was asked for.
     held: Mutex<Option<Arc<Fetched>>>,
 }
@@ -223,7 +227,8 @@ impl Object for RemoteObject {
             Some(held) => held,
             None => {
                 let same = |now: Stamp| {
-                    now.size == self.stamp.size && now.etag.zip(self.stamp.etag.as_ref()).is_none_or(|(a, b)| a == *b)
+                    now.size == self.stamp.size
+                        && now.etag.is_none_or(|etag| *self.etag.get_or_init(|| etag.clone()) == etag)
                 };
                 let fetched = self
                     .store
@@ -244,13 +249,8 @@ impl Object for RemoteObject {
 
 impl Writable for Remote {
     fn draft(&self, key: &str, replaces: Option<&Stamp>) -> Result<Box<dyn Draft>> {
-        let writer =
-            BufWriter::with_capacity(self.0.client.clone(), self.path(key)?, PART_BYTES).with_max_concurrency(1);
-        Ok(Box::new(Upload {
-            store: self.clone(),
-            writer: Some(writer),
-            replaces: replaces.map(|stamp| (key.to_owned(), stamp.clone())),
-        }))
+        let replaces = replaces.map(|stamp| (key.to_owned(), stamp.clone()));
+        Ok(Box::new(Upload { store: self.clone(), path: self.path(key)?, unsent: Vec::new(), parts: None, replaces }))
     }
 
     fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<bool>> {
@@ -269,21 +269,33 @@ impl Writable for Remote {
 
 struct Upload {
     store: Remote,
-    /// Gone once the upload is being completed, after which it cannot be aborted.
-    writer: Option<BufWriter>,
+    path: Path,
+    unsent: Vec<u8>,
+    /// An upload in parts that has begun. A bucket keeps and bills it until it is completed or aborted.
+    parts: Option<Box<dyn MultipartUpload>>,
     replaces: Option<(String, Stamp)>,
+}
+
+impl Upload {
+    fn send_part(&mut self) -> Result<&mut Box<dyn MultipartUpload>> {
+        let parts = match &mut self.parts {
+            Some(parts) => parts,
+            none => none.insert(self.store.wait(self.store.0.client.put_multipart(&self.path))?),
+        };
+        self.store.wait(parts.put_part(std::mem::take(&mut self.unsent).into()))?;
+        Ok(parts)
+    }
 }
 
 impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let writer = self.writer.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
-        if let Err(error) = self.store.wait(writer.write_all(bytes)) {
-            // Aborting after a failed start would poll a finished future.
-            self.writer = None;
-            return Err(io::Error::other(error));
+        if self.unsent.len() == PART_BYTES {
+            self.send_part().map_err(io::Error::other)?;
         }
-        self.store.0.meter.bytes_written.add(bytes.len() as u64);
-        Ok(bytes.len())
+        let taken = bytes.len().min(PART_BYTES - self.unsent.len());
+        self.unsent.extend_from_slice(&bytes[..taken]);
+        self.store.0.meter.bytes_written.add(taken as u64);
+        Ok(taken)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -293,20 +305,26 @@ impl Write for Upload {
 
 impl Draft for Upload {
     fn commit(mut self: Box<Self>) -> Result<bool> {
+        let store = self.store.clone();
         if let Some((key, judged)) = &self.replaces
-            && self.store.unchanged(&[(key, judged)])? != [true]
+            && store.unchanged(&[(key, judged)])? != [true]
         {
             return Ok(false);
         }
-        let mut writer = self.writer.take().ok_or_else(|| error!(Io, "the upload failed"))?;
-        self.store.wait(writer.shutdown()).map(|()| true)
+        if self.parts.is_some() {
+            store.wait(self.send_part()?.complete())?;
+            self.parts = None;
+        } else {
+            store.wait(store.0.client.put(&self.path, std::mem::take(&mut self.unsent).into()))?;
+        }
+        Ok(true)
     }
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        if let Some(mut writer) = self.writer.take() {
-            _ = self.store.wait(writer.abort());
+        if let Some(parts) = &mut self.parts {
+            _ = self.store.wait(parts.abort());
         }
     }
 }

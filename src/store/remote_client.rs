@@ -3,20 +3,34 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use itertools::Itertools;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
 };
-use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::http::HttpBuilder;
-use object_store::{ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
+use object_store::signer::HeaderName;
+use object_store::{ClientConfigKey, ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::Location;
 use crate::error::{Error, Result, bail, error};
 use crate::work::Meter;
+
+/// The client's default limits a whole request to 30 s, which fails a large object on a slow link. Silence is the better sign.
+const TIMEOUTS: [(ClientConfigKey, &str); 2] =
+    [(ClientConfigKey::Timeout, "1h"), (ClientConfigKey::ReadTimeout, "60s")];
+
+/// The user and password of a URL, as HTTP's basic authentication sends them.
+fn basic_credentials(url: &Url) -> Option<String> {
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    (pair != ":").then(|| BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>()))
+}
 
 pub(super) fn is_http(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
@@ -32,19 +46,23 @@ pub(super) fn connect(
     let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(120), ..RetryConfig::default() };
     let connector = Counting(meter.clone());
     let endpoint = location.endpoint.as_deref();
-    // Whoever writes an http:// endpoint has chosen plain text.
-    let plain = |endpoint: Option<&str>| endpoint.is_some_and(|url| url.starts_with("http://"));
     let mut bucket = url.clone();
     bucket.set_path("");
 
     macro_rules! cloud {
-        ($builder:ty, $key:ident, $endpoint_key:ident) => {{
+        ($builder:ty, $key:ident, $($endpoint_key:ident),+) => {{
             let mut builder = <$builder>::from_env().with_url(bucket).with_retry(retry).with_http_connector(connector);
-            if let Some(endpoint) = endpoint {
-                builder = builder.with_config($key::$endpoint_key, endpoint);
+            for key in [$($key::$endpoint_key),+] {
+                builder = endpoint.into_iter().fold(builder, |builder, url| builder.with_config(key, url));
+                // Whoever writes an http:// endpoint has chosen plain text.
+                if builder.get_config_value(&key).is_some_and(|url| url.starts_with("http://")) {
+                    builder = builder.with_config($key::Client(ClientConfigKey::AllowHttp), "true");
+                }
             }
-            if plain(endpoint) || plain(builder.get_config_value(&$key::$endpoint_key).as_deref()) {
-                builder = builder.with_config($key::Client(ClientConfigKey::AllowHttp), "true");
+            for (key, value) in TIMEOUTS {
+                if builder.get_config_value(&$key::Client(key)) == ClientOptions::new().get_config_value(&key) {
+                    builder = builder.with_config($key::Client(key), value);
+                }
             }
             if location.anonymous { builder.with_skip_signature(true) } else { builder }
         }};
@@ -53,19 +71,25 @@ pub(super) fn connect(
         Arc::new(store)
     }
     let built = match url.scheme() {
-        "s3" | "s3a" => {
-            let builder = cloud!(AmazonS3Builder, AmazonS3ConfigKey, Endpoint);
-            // The variable for S3 alone outranks the general one, and must not outrank the caller.
-            endpoint
-                .into_iter()
-                .fold(builder, |builder, url| builder.with_config(AmazonS3ConfigKey::S3Endpoint, url))
-                .build()
-                .map(shared)
+        "s3" => cloud!(AmazonS3Builder, AmazonS3ConfigKey, Endpoint, S3Endpoint).build().map(shared),
+        "gs" => {
+            // Unsigned writes still ask for a token, and without one given they would ask the metadata service.
+            let nobody = location
+                .anonymous
+                .then(|| Arc::new(StaticCredentialProvider::new(GcpCredential { bearer: String::new() })));
+            let builder = cloud!(GoogleCloudStorageBuilder, GoogleConfigKey, BaseUrl);
+            nobody.into_iter().fold(builder, |builder, nobody| builder.with_credentials(nobody)).build().map(shared)
         }
-        "gs" => cloud!(GoogleCloudStorageBuilder, GoogleConfigKey, BaseUrl).build().map(shared),
-        "az" | "abfs" | "abfss" => cloud!(MicrosoftAzureBuilder, AzureConfigKey, Endpoint).build().map(shared),
+        "az" => cloud!(MicrosoftAzureBuilder, AzureConfigKey, Endpoint).build().map(shared),
         "http" | "https" => {
-            let options = ClientOptions::new().with_allow_http(url.scheme() == "http");
+            let authorization = basic_credentials(url).and_then(|encoded| format!("Basic {encoded}").parse().ok());
+            let headers = authorization.map(|value| (HeaderName::from_static("authorization"), value));
+            let options = TIMEOUTS
+                .into_iter()
+                .fold(ClientOptions::new(), |options, (key, value)| options.with_config(key, value));
+            let options =
+                options.with_allow_http(url.scheme() == "http").with_default_headers(headers.into_iter().collect());
+            _ = (bucket.set_username(""), bucket.set_password(None));
             HttpBuilder::new()
                 .with_url(bucket)
                 .with_retry(retry)
@@ -111,8 +135,9 @@ impl Secrets {
         let variables = std::env::vars_os().filter(|(name, _)| is_secret(&name.to_string_lossy()));
         let mut secrets: Vec<String> = variables.map(|(_, value)| value.to_string_lossy().into_owned()).collect();
         for url in [url.clone()].into_iter().chain(location.endpoint.as_deref().and_then(|url| Url::parse(url).ok())) {
-            let user = url.authority().rsplit_once('@').filter(|_| is_http(&url)).map(|(user, _)| user);
+            let user = url.authority().rsplit_once('@').map(|(user, _)| user);
             secrets.extend([url.query(), user, url.password()].into_iter().flatten().map(str::to_owned));
+            secrets.extend(basic_credentials(&url));
         }
         let escaped: Vec<String> =
             secrets.iter().map(|secret| url::form_urlencoded::byte_serialize(secret.as_bytes()).collect()).collect();

@@ -1,4 +1,4 @@
-//! JSON as Python writes it, with bare `NaN` and `Infinity` and integers of up to 128 bits.
+//! JSON as Python writes it, with bare `NaN` and `Infinity`.
 //!
 //! `serde_json::Value` cannot hold those, so each is kept as a marked string and written back as it came.
 
@@ -79,14 +79,6 @@ impl<'de> DeserializeSeed<'de> for Nested<'_> {
     }
 }
 
-macro_rules! numbers {
-    ($($method:ident($type:ty) => $convert:expr),*) => {$(
-        fn $method<E>(self, number: $type) -> Result<Value, E> {
-            Ok($convert(number).map_or_else(|| format!("{MARK}{}", number.to_string().replace("inf", "Infinity")).into(), Value::Number))
-        }
-    )*};
-}
-
 impl<'de> Visitor<'de> for Nested<'_> {
     type Value = Value;
 
@@ -94,13 +86,17 @@ impl<'de> Visitor<'de> for Nested<'_> {
         f.write_str("a JSON value")
     }
 
-    numbers!(
-        visit_i64(i64) => |n: i64| Some(n.into()),
-        visit_u64(u64) => |n: u64| Some(n.into()),
-        visit_i128(i128) => serde_json::Number::from_i128,
-        visit_u128(u128) => serde_json::Number::from_u128,
-        visit_f64(f64) => serde_json::Number::from_f64
-    );
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        Ok(if number.is_finite() { number.into() } else { format!("{MARK}{}", Scalar::Float(number)).into() })
+    }
 
     fn visit_unit<E>(self) -> Result<Value, E> {
         Ok(Value::Null)
@@ -129,8 +125,7 @@ mod tests {
 
     #[test]
     fn numbers_that_json_lacks_are_written_back_as_they_came() {
-        let text =
-            r#"{"z": [NaN, -Infinity, "NaN", 1e-300, -0.0, 18446744073709551615, 36893488147419103232], "a": null}"#;
+        let text = r#"{"z": [NaN, -Infinity, "NaN", 1e-300, -0.0, 18446744073709551615], "a": null}"#;
         let written = String::from_utf8(to_bytes(&parse(text.as_bytes()).unwrap())).unwrap();
         assert_eq!(written.split_whitespace().collect::<String>(), text.replace(' ', ""));
     }

@@ -44,16 +44,18 @@ pub(crate) fn check_kernels(gpu: &Gpu) -> Result<usize> {
     Ok(checks.len())
 }
 
-/// Plane 0 is the fill, plane 1 is missing in several ways, and the others have arbitrary bits among missing cells.
+/// Plane 0 is the fill, plane 1 is missing in several ways, and the others have arbitrary bits and infinities among missing cells.
 fn sample(data_type: DataType, markers: usize) -> Result<(Judge, Vec<u8>)> {
     let nan = Scalar::Float(f64::NAN).to_bits(data_type);
     let named: Vec<Bits> = (1..=markers as Bits).collect();
     let missing: Vec<Bits> =
         nan.into_iter().chain(named.iter().copied()).chain(nan.map(|_| data_type.all_bits())).collect();
     let missing = if missing.is_empty() { vec![0] } else { missing };
+    let infinity = data_type.nan_test().1;
     let cell = |position: u64| match (position / (SHAPE[1] * SHAPE[2]), noise(position)) {
         (0, _) => missing[0],
         (plane, bits) if plane == 1 || bits % (50 * plane) > 3 => missing[(bits >> 20) as usize % missing.len()],
+        (_, bits) if bits >> 60 == 0 => infinity | (data_type.sign_bit() * Bits::from(bits >> 59)),
         (_, bits) => (Bits::from(noise(bits)) << 64 | Bits::from(noise(!bits))) & data_type.all_bits(),
     };
     let bytes = (0..SHAPE.iter().product()).flat_map(|position| data_type.bytes_of(cell(position))).collect();

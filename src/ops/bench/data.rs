@@ -41,7 +41,7 @@ pub(super) fn blosc_lz4(type_size: usize, shuffle: i32, bytes: &[u8]) -> Result<
 }
 
 /// A Zarr v2 array in memory, from float32 cells that `chunk_shape` divides.
-pub(super) fn as_blosc_lz4(cells: &HostCells<'_>, chunk_shape: &[u64]) -> Result<Array<MemoryStore>> {
+pub(crate) fn as_blosc_lz4(cells: &HostCells<'_>, chunk_shape: &[u64]) -> Result<Array<MemoryStore>> {
     fn failed(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
         Error::from_caller(cause.into())
     }

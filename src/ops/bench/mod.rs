@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 pub(crate) use check::check_kernels;
+pub(crate) use data::as_blosc_lz4;
 pub use data::ocean;
 use ndarray::Array3;
 use rayon::prelude::*;
@@ -179,7 +180,7 @@ impl Scanner {
         let (copy_seconds, ()) = median_seconds(watch.patience, || gpu.duplicate(&resident.memory, &spare))?;
         drop((resident, spare, found));
 
-        let stored = job.on_threads(|| data::as_blosc_lz4(&cells, &CHUNK))?;
+        let stored = job.on_threads(|| as_blosc_lz4(&cells, &CHUNK))?;
         for (name, decodes) in [("statistics, host decoding", false), ("statistics, device decoding", true)] {
             let scanner = timed.tuned(|tuning| tuning.decodes = decodes)?;
             let on_gpu = || scanner.scan_array(&stored, &stats).map(answer);

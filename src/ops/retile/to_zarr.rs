@@ -92,7 +92,7 @@ impl ZarrOutput {
     pub fn write(&self, job: &Job<'_>, retile: &Retile<'_>, node: &Node) -> Result<u64> {
         let target = ZarrArray::open(&self.store, node)?;
         let stores = retile.layers.iter().map(|layer| &layer.array.store).chain([&self.store]);
-        let workers = stores.map(|store| job.workers_for(&**store, 0)).max().unwrap_or(1);
+        let workers = job.workers_for(stores, 0);
         let scratch_folder = self.staging.clone().unwrap_or_else(std::env::temp_dir);
         let run = |part| retile.run(job, workers, part, &scratch_folder, || ChunkWriter::new(&target)).map(Written);
         job.shared(&node.path, self.staging.as_deref(), run)
@@ -104,7 +104,7 @@ impl ZarrOutput {
     pub fn publish(self, job: &Job<'_>, nodes: Vec<Node>, consolidated: &[String]) -> Result<()> {
         let Some(owned) = self.owned else { return Ok(()) };
         job.proceed()?;
-        job.on_workers(job.workers_for(&*self.store, 0), || {
+        job.on_workers(job.workers_for([&self.store], 0), || {
             write_hierarchy(nodes, consolidated, self.store.writable()?)?;
             owned.publish()
         })

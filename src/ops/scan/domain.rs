@@ -63,7 +63,7 @@ pub(super) fn widen(
     };
     if !unmeasured.is_empty() {
         let workers = job
-            .workers_for(&*array.store, array.chain.working_bytes(&array.chunks.longest_edges()))
+            .workers_for([&array.store], array.chain.working_bytes(&array.chunks.longest_edges()))
             .min(job.scanner.threads.max(8));
         job.on_workers(workers, || unmeasured.into_iter().par_bridge().try_for_each(measure))?;
     }

@@ -87,12 +87,15 @@ impl Survey<'_> {
             memory: Lender::default(),
             ticker: job.ticker(&array.node.path, array.chunks.len()),
         };
-        job.on_workers(job.workers_for(&*array.store, array.chain.working_bytes(&array.chunks.longest_edges())), || {
-            array.list(&|listed| {
-                if part.holds(array.objects.number(&listed.index)) { pipeline.object(listed) } else { Ok(()) }
-            })?;
-            pipeline.deliver(pipeline.reducer.finish()?)
-        })
+        job.on_workers(
+            job.workers_for([&array.store], array.chain.working_bytes(&array.chunks.longest_edges())),
+            || {
+                array.list(&|listed| {
+                    if part.holds(array.objects.number(&listed.index)) { pipeline.object(listed) } else { Ok(()) }
+                })?;
+                pipeline.deliver(pipeline.reducer.finish()?)
+            },
+        )
     }
 }
 

@@ -1,0 +1,123 @@
+"""NumPy arrays in the form that the native side borrows, and the scanners that work on them."""
+
+import functools
+import operator
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._arguments import ChunkKind, Number, Rule, number_text, require_dtype_name
+
+Grid: TypeAlias = int | Sequence[int | Sequence[int]]
+
+_WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
+_MOST_AXES = 32
+_MOST_THREADS = 1024
+
+
+def scanner(backend: str = "auto", adapter: int | str | None = None, threads: int | None = None) -> _native.Scanner:
+    threads = operator.index(threads or 0)
+    if not 0 <= threads <= _MOST_THREADS:
+        raise ValueError(f"threads={threads} is not in 0..={_MOST_THREADS}")
+    return _scanner_of_process(os.getpid(), backend, None if adapter is None else str(adapter), threads)
+
+
+@functools.cache
+def _scanner_of_process(process: int, backend: str, adapter: str | None, threads: int) -> _native.Scanner:
+    # A forked child has none of its parent's threads, so it can neither use the parent's scanner nor drop it.
+    return _native.Scanner(backend, adapter, threads)
+
+
+def plain(array: NDArray[Any]) -> NDArray[Any]:
+    """The same cells in native byte order, with NaN or NaT for those that are masked."""
+    require_dtype_name(array.dtype)
+    if array.ndim > _MOST_AXES:
+        raise ValueError(f"{array.ndim} is past the limit of {_MOST_AXES} axes")
+    cells = np.asarray(array)
+    if not cells.dtype.isnative:
+        cells = cells.astype(cells.dtype.newbyteorder("="))
+    if isinstance(array, np.ma.MaskedArray) and np.ma.getmask(array).any():
+        if cells.dtype.kind in "biu":
+            raise TypeError(
+                f"{cells.dtype} has no NaN to stand for the mask: pass array.filled(marker) with empty=marker"
+            )
+        missing = np.array("NaT" if cells.dtype.kind in "Mm" else np.nan, cells.dtype)
+        cells = np.where(np.ma.getmask(array), missing, cells)
+    return cells
+
+
+def words(cells: NDArray[Any]) -> NDArray[Any]:
+    """A view by the width of the cells, or a copy where Rust could not point at each of them."""
+    view: NDArray[Any] = cells.view(_WORDS[cells.itemsize])
+    is_addressable = view.flags.aligned and all(stride % view.itemsize == 0 for stride in view.strides)
+    return view if is_addressable and view.size else view.copy()
+
+
+def regular_edges(edges: int | Iterable[int], lengths: Sequence[int]) -> tuple[int, ...]:
+    """One edge for every axis or one for each, with -1 for the whole length."""
+    return tuple(_edge(edge, length) for edge, length in zip(_per_axis(edges, lengths), lengths, strict=True))
+
+
+def _per_axis(edges: Any, lengths: Sequence[int]) -> list[Any]:
+    if isinstance(edges, str | dict):
+        raise TypeError(f"an array in memory takes its edges as a sequence of integers, not as {edges!r}")
+    axes = list(edges) if isinstance(edges, Iterable) else [edges] * len(lengths)
+    if len(axes) != len(lengths):
+        raise ValueError(f"{edges} has rank {len(axes)}, but the array has rank {len(lengths)}")
+    return axes
+
+
+def _edge(given: int, length: int) -> int:
+    edge = operator.index(given)
+    if edge in (-1, length):
+        return max(length, 1)
+    if not 0 < edge < 2**63:
+        raise ValueError(f"{edge} is no edge: one is above zero, or -1 for the whole axis")
+    return edge
+
+
+def _grid(chunks: Grid, shape: Sequence[int]) -> Sequence[int] | Sequence[Sequence[int]]:
+    axes = _per_axis(chunks, shape)
+    if not any(isinstance(axis, Iterable) for axis in axes):
+        return regular_edges(axes, shape)
+    return [_listed_edges(axis, length) for axis, length in zip(axes, shape, strict=True)]
+
+
+def _listed_edges(axis: int | Iterable[int], length: int) -> list[int]:
+    if not isinstance(axis, Iterable):
+        edge = _edge(axis, length)
+        return [edge] * max(-(-length // edge), 1)
+    edges = [operator.index(edge) for edge in axis]
+    if sum(edges) != length or min(edges, default=0) < 0:
+        raise ValueError(f"the edges {tuple(edges)} do not divide an axis of length {length}")
+    return edges
+
+
+def scan_cells(
+    using: _native.Scanner,
+    array: NDArray[Any],
+    chunks: Grid,
+    *,
+    empty: Rule,
+    fill_value: Number | None = None,
+    domain: bool = False,
+    stats: bool = False,
+    no_shortcuts: bool = False,
+    list: ChunkKind | None = None,
+) -> _native.Report:
+    cells = plain(array)
+    return using.scan(
+        words(cells),
+        require_dtype_name(cells.dtype),
+        _grid(chunks, cells.shape),
+        empty=number_text(empty, cells.dtype) or "auto",
+        fill_value=number_text(fill_value, cells.dtype),
+        domain=bool(domain),
+        stats=bool(stats),
+        no_shortcuts=bool(no_shortcuts),
+        list=list,
+    )

@@ -13,10 +13,9 @@ import numcodecs
 import numpy as np
 import tensorstore as ts
 import xarray as xr
+import zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec, ZstdCodec
 from zarr.codecs import numcodecs as v3_numcodecs
-
-import zarr
 
 zarr.config.set({"array.rectilinear_chunks": True})
 

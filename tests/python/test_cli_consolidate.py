@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import stores
 import xarray as xr
-from stores import NAN, assert_same_bits, chunk_files, metadata, read, write
-
 import zarr
+
+import stores
+from stores import NAN, assert_same_bits, chunk_files, metadata, read, write
 
 
 @pytest.fixture

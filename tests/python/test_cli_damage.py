@@ -6,6 +6,7 @@ import resource
 import numcodecs
 import numpy as np
 import pytest
+
 import stores
 from stores import LAYOUTS, NAN, snapshot, write
 

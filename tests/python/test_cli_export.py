@@ -3,6 +3,7 @@
 import blosc2
 import numpy as np
 import pytest
+
 import stores
 from stores import LAYOUTS, NAN, assert_same_bits, background, patches, write
 

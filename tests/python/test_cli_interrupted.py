@@ -9,6 +9,7 @@ import time
 import blosc2
 import numpy as np
 import pytest
+
 import stores
 from stores import NAN, TEMPORARY, assert_same_bits, read_with_tensorstore, snapshot, write
 

@@ -7,10 +7,10 @@ import signal
 import blosc2
 import numpy as np
 import pytest
+import zarr
+
 import stores
 from stores import snapshot, write
-
-import zarr
 
 
 class Writer:

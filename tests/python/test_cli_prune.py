@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import stores
 import xarray as xr
-from stores import LAYOUTS, NAN, assert_same_bits, by_path, chunk_files, patches, read, snapshot, write
-
 import zarr
+
+import stores
+from stores import LAYOUTS, NAN, assert_same_bits, by_path, chunk_files, patches, read, snapshot, write
 
 ABSENT = 2**64 - 1
 

@@ -5,11 +5,11 @@ import re
 import numcodecs
 import numpy as np
 import pytest
-import stores
 import xarray as xr
-from stores import LAYOUTS, NAN, assert_same_bits, chunk_files, metadata, patches, read, read_dataset, write
-
 import zarr
+
+import stores
+from stores import LAYOUTS, NAN, assert_same_bits, chunk_files, metadata, patches, read, read_dataset, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

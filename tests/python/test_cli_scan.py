@@ -3,10 +3,11 @@
 import numcodecs
 import numpy as np
 import pytest
-import stores
 import tensorstore as ts
-from stores import CHUNKS, LAYOUTS, NAN, assert_scans_as, background, patches, reference_scan, write
 from zarr.codecs import BytesCodec
+
+import stores
+from stores import CHUNKS, LAYOUTS, NAN, assert_scans_as, background, patches, reference_scan, write
 
 TYPES = stores.NUMBER_TYPES + stores.TIME_TYPES
 BLOSC = {

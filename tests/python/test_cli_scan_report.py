@@ -6,10 +6,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import zarr
+
 import stores
 from stores import NAN, by_path, patches, reference_scan, write, write_ocean
-
-import zarr
 
 
 def data_cells(cli, path, *flags):

@@ -11,6 +11,7 @@ from pathlib import Path
 import blosc2
 import numpy as np
 import pytest
+
 import stores
 from stores import COMMANDS, NAN, assert_same_bits, by_path, read, request, snapshot, write
 

@@ -1,6 +1,7 @@
 """Exit 2 is for what the arguments alone show to be wrong, and exit 1 for a job that fails."""
 
 import pytest
+
 import stores
 
 WRONG_USAGE = [

@@ -111,14 +111,16 @@ impl FromStr for Scalar {
             (Ok(integer), _) => Ok(Self::Int(integer)),
             (_, Ok(float)) => Ok(Self::Float(float)),
             _ if text == "NaT" => Ok(Self::NaT),
-            _ => {
-                let complex = text.trim_matches(['(', ')']).parse::<num_complex::Complex64>();
-                complex
-                    .map(|number| Self::Complex(number.re, number.im))
-                    .map_err(|_| error!(InvalidArgument, "{text:?} is not a number"))
-            }
+            _ => parse_complex(text).ok_or_else(|| error!(InvalidArgument, "{text:?} is not a number")),
         }
     }
+}
+
+/// As Python writes it. `num_complex` would lose the sign of an imaginary zero, and bits matter here.
+fn parse_complex(text: &str) -> Option<Scalar> {
+    let text = text.trim_matches(['(', ')']).strip_suffix('j')?;
+    let in_two = |(sign, _)| Some(Scalar::Complex(text[..sign].parse().ok()?, text[sign..].parse().ok()?));
+    text.rmatch_indices(['+', '-']).find_map(in_two).or_else(|| Some(Scalar::Complex(0.0, text.parse().ok()?)))
 }
 
 impl fmt::Display for Scalar {
@@ -143,6 +145,18 @@ impl Serialize for Scalar {
             Self::Float(value) if value.is_finite() => serializer.serialize_f64(value),
             Self::Complex(real, imaginary) => [Self::Float(real), Self::Float(imaginary)].serialize(serializer),
             Self::Float(_) | Self::NaT => serializer.collect_str(self),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn complex_numbers_parse_with_their_signs_and_exponents() {
+        for (text, shown) in [("-0.0-0.0j", "(-0-0j)"), ("(1e-1+2e+1j)", "(0.1+20j)"), ("-2e-1j", "(0-0.2j)")] {
+            assert_eq!(text.parse::<Scalar>().unwrap().to_string(), shown);
         }
     }
 }

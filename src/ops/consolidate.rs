@@ -132,7 +132,7 @@ impl Scanner {
         let target = ZarrArray::open(&first.store, &node)?;
         let mut retile = Retile::to_zarr(layers, &target, false, options.max_mem);
         retile.check()?;
-        let inputs: Vec<_> = fragments.iter().map(|fragment| (&fragment.location, Vec::new())).collect();
+        let inputs: Vec<_> = fragments.iter().map(|fragment| &fragment.location).collect();
         let output = ZarrOutput::begin(&job, &output.into(), &inputs, options.overwrite)?;
 
         let mut written = None;

@@ -113,13 +113,8 @@ impl Scanner {
             max_mem: 0,
         };
         retile.max_mem = retile.least_memory().max(BYTES_PER_THREAD * self.threads as u64);
-        let (output, file) = OutputFile::begin(
-            OutputKind::B2nd,
-            &output.into(),
-            &[(&location, Vec::new())],
-            options.overwrite,
-            &job.meter,
-        )?;
+        let (output, file) =
+            OutputFile::begin(OutputKind::B2nd, &output.into(), &[&location], options.overwrite, &job.meter)?;
         let (writer, encoded) = (Mutex::new(FrameWriter::new(file, &layout, sizes, &numpy_type)?), Lender::default());
         let new_sink = || FrameSink { sizes, encoded: &encoded, writer: &writer };
         let stored =

@@ -7,7 +7,7 @@ use crate::error::{Result, bail};
 use crate::geometry::{Region, Strided};
 
 /// Copies a region's cells out in C order.
-type Gather<'a> = Box<dyn Fn(&Region, &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> + Send + Sync + 'a>;
+type Gather<'a> = Box<dyn Fn(&Region) -> Result<Box<dyn AsRef<[u8]>>> + Send + Sync + 'a>;
 
 enum Source<'a> {
     /// One stretch of memory, in any order of axes and directions.
@@ -36,14 +36,14 @@ impl<'a> HostCells<'a> {
                 .sum();
             return Self::contiguous(T::DATA_TYPE, bytemuck::cast_slice(cells), Strided { offset, shape, strides });
         }
-        let gather = move |region: &Region, visit: &mut dyn FnMut(&[u8]) -> Result<()>| {
+        let gather = move |region: &Region| {
             let part = view.slice_each_axis(|axis| {
                 let range = &region.ranges()[axis.axis.index()];
                 Slice::from(range.start as usize..range.end as usize)
             });
             let mut cells = crate::buffer::zeroed::<T>(part.len())?;
             ArrayViewMutD::from_shape(part.raw_dim(), &mut cells).into_iter().for_each(|mut dense| dense.assign(&part));
-            visit(bytemuck::cast_slice(&cells))
+            Ok(Box::new(Gathered(cells)) as Box<dyn AsRef<[u8]>>)
         };
         Self { data_type: T::DATA_TYPE, shape, source: Source::Scattered(Box::new(gather)) }
     }
@@ -61,10 +61,18 @@ impl<'a> HostCells<'a> {
     }
 
     /// Shows the cells of `region` to `visit`: in place if they are contiguous, and otherwise as a copy.
-    pub fn with_region(&self, region: &Region, mut visit: impl FnMut(&[u8], &Strided) -> Result<()>) -> Result<()> {
+    pub fn with_region<R>(&self, region: &Region, visit: impl FnOnce(&[u8], &Strided) -> Result<R>) -> Result<R> {
         match &self.source {
             Source::Contiguous(bytes, cells) => visit(bytes, &cells.window(region)),
-            Source::Scattered(gather) => gather(region, &mut |bytes| visit(bytes, &Strided::dense(&region.shape()))),
+            Source::Scattered(gather) => visit((*gather(region)?).as_ref(), &Strided::dense(&region.shape())),
         }
+    }
+}
+
+struct Gathered<T>(Vec<T>);
+
+impl<T: Element> AsRef<[u8]> for Gathered<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
     }
 }

@@ -97,7 +97,7 @@ pub enum KeptReason {
     OtherNan,
     /// Its object changed after it was judged.
     Changed,
-    /// Its object is a symbolic link, or lies behind one that leaves the store.
+    /// Its object is a symbolic link, is the target of one, or lies behind one that leaves the store.
     Linked,
 }
 
@@ -115,7 +115,7 @@ impl Scanner {
         let writable = store.writable()?;
         let mut failures = Vec::new();
         let mut outcome = PerArray::collect(&store, &hierarchy, |array| {
-            let judge = array.judge(options.empty)?;
+            let judge = job.judge(array, options.empty)?;
             let prune = Prune {
                 array,
                 judge: &judge,
@@ -212,7 +212,10 @@ fn advice(reason: KeptReason, array: &ZarrArray) -> String {
         KeptReason::NullFill => format!("the fill value is null, so an absent chunk is undefined; {rechunk}"),
         KeptReason::OtherNan => "they hold a NaN with other bits than the fill value's; --any-nan removes them".into(),
         KeptReason::Changed => "they changed after they were judged; prune again when nobody is writing".into(),
-        KeptReason::Linked => "they are reached through a symbolic link; prune the store that it points into".into(),
+        KeptReason::Linked => {
+            "symbolic links share them with other places; prune those directly, or rechunk into a copy without links"
+                .into()
+        }
     }
 }
 

@@ -141,8 +141,7 @@ impl Scanner {
             retile.check().map_err(|error| error.in_array(&rewrite.source.node.path))?;
         }
 
-        let paths = hierarchy.arrays.iter().map(|node| node.path.as_str()).collect();
-        let output = ZarrOutput::begin(&job, &output.into(), &[(&source, paths)], options.overwrite)?;
+        let output = ZarrOutput::begin(&job, &output.into(), &[&source], options.overwrite)?;
         let mut arrays = Vec::new();
         for (retile, Rewrite { target, plan, .. }) in retiles.iter().zip(&rewrites) {
             arrays.push(ArrayWritten {

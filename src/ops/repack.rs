@@ -185,15 +185,11 @@ fn require_length(what: &str, bytes: usize, expected: usize) -> Result<()> {
 
 fn empty_blocks(source: &HostCells<'_>, layout: &BlockLayout, judge: &Judge) -> Result<Vec<bool>> {
     let per_chunk = layout.blocks_per_chunk();
-    let is_empty = |number: u64| {
-        let mut has_data = false;
-        if let Some(region) = layout.block_region(number / per_chunk, number % per_chunk)? {
-            source.with_region(&region, |bytes, cells| {
-                has_data = cpu::reduce(bytes, cells, judge, Depth::Emptiness).has_data;
-                Ok(())
-            })?;
+    let is_empty = |number: u64| match layout.block_region(number / per_chunk, number % per_chunk)? {
+        Some(region) => {
+            source.with_region(&region, |bytes, cells| Ok(!cpu::reduce(bytes, cells, judge, Depth::Emptiness).has_data))
         }
-        Ok(!has_data)
+        None => Ok(true),
     };
     (0..layout.chunks() * per_chunk).into_par_iter().map(is_empty).collect()
 }

@@ -1,15 +1,18 @@
 //! A store in a folder.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
-use super::{Access, Draft, Folder, Object, Stamp, Store, TEMPORARY, Walk, Writable, is_temporary, join};
+use super::{
+    Access, Draft, Folder, METADATA_FILES, Object, Stamp, Store, TEMPORARY, Walk, Writable, is_temporary, join,
+};
 use crate::error::{Error, Result, bail};
 use crate::work::Meter;
 
@@ -21,13 +24,15 @@ pub(super) struct Local {
     root: PathBuf,
     name: String,
     meter: Arc<Meter>,
+    /// The chunks and folders of chunks that links in the store point at.
+    shared: OnceLock<HashSet<PathBuf>>,
 }
 
 impl Local {
     pub fn new(path: &Path, meter: &Arc<Meter>) -> Result<Self> {
         let root = path.canonicalize().map_err(|cause| Error::from(cause).during(path.display()))?;
         let name = path.file_name().or(root.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { root, name, meter: meter.clone() })
+        Ok(Self { root, name, meter: meter.clone(), shared: OnceLock::new() })
     }
 
     /// The names in a folder, each with whether it is, or may stand for, a folder.
@@ -63,6 +68,14 @@ impl Local {
             Ok(_) => return Ok(()),
         };
         Err(Error::from(io::Error::other(problem)).at(key))
+    }
+
+    /// Never makes the root again: a late task must not bring back an output that was published or dropped.
+    fn make_folders(&self, key: &str) -> io::Result<()> {
+        key.match_indices('/').try_for_each(|(end, _)| match fs::create_dir(self.root.join(&key[..end])) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
+            outcome => outcome,
+        })
     }
 
     fn walk_below(&self, base: &str, folder: &str, walk: &Walk<'_>) -> Result<()> {
@@ -136,6 +149,12 @@ impl Store for Local {
     }
 }
 
+/// Where the links below a folder lead. What cannot be followed is for whoever reads it to report.
+pub(super) fn link_targets(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = walkdir::WalkDir::new(root).follow_links(true).into_iter().flatten();
+    entries.filter(walkdir::DirEntry::path_is_symlink).filter_map(|link| link.path().canonicalize().ok())
+}
+
 fn stamp(metadata: &fs::Metadata) -> Stamp {
     #[cfg(unix)]
     let inode = std::os::unix::fs::MetadataExt::ino(metadata);
@@ -201,10 +220,7 @@ impl Writable for Local {
         let folder = path.parent().unwrap_or(&self.root);
         let create = || temporary(TEMPORARY, 0o666).tempfile_in(folder);
         let file = match create() {
-            // The root is never made again: a late task must not bring back an output that was published or dropped.
-            Err(cause) if cause.kind() == ErrorKind::NotFound && self.root.is_dir() => {
-                fs::create_dir_all(folder).and_then(|()| create())?
-            }
+            Err(cause) if cause.kind() == ErrorKind::NotFound => self.make_folders(key).and_then(|()| create())?,
             created => created?,
         };
         if replaces.is_some() {
@@ -240,7 +256,12 @@ impl Writable for Local {
 
     fn is_linked(&self, key: &str) -> Result<bool> {
         let path = self.root.join(key);
-        Ok(path.is_symlink() || !path.canonicalize()?.starts_with(&self.root))
+        let real = path.canonicalize()?;
+        // A link to a whole array or group brings the metadata with it, so both names read alike after a prune.
+        let is_node = |target: &PathBuf| METADATA_FILES.iter().any(|name| target.join(name).exists());
+        let shared = self.shared.get_or_init(|| link_targets(&self.root).filter(|target| !is_node(target)).collect());
+        let is_shared = real.ancestors().take_while(|place| *place != self.root).any(|place| shared.contains(place));
+        Ok(path.is_symlink() || !real.starts_with(&self.root) || is_shared)
     }
 
     fn tidy(&self, path: &str, enters: &dyn Fn(&str) -> bool) -> Result<()> {

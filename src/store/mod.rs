@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub(crate) use foreign::Foreign;
 pub(crate) use local::read_at;
 pub use location::Location;
-pub(crate) use output::{Input, OutputFile, OutputKind, OutputStore};
+pub(crate) use output::{OutputFile, OutputKind, OutputStore};
 pub(crate) use span::{Span, SpanReader, coalesce};
 
 use crate::buffer::zeroed;
@@ -117,7 +117,7 @@ pub(crate) trait Writable: Send + Sync {
     /// Removes the objects that still have their stamp, and says which those were.
     fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<bool>>;
 
-    /// Whether a key is reached through a symbolic link that must not be written through.
+    /// Whether changing an object would reach beyond its array, because of a symbolic link to it or on the way to it.
     fn is_linked(&self, _key: &str) -> Result<bool> {
         Ok(false)
     }

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 use tempfile::TempDir;
 
-use super::local::temporary;
+use super::local::{link_targets, temporary};
 use super::location::Place;
 use super::{Location, METADATA_FILES, Store, TEMPORARY};
 use crate::error::{Error, Result, bail};
@@ -70,15 +70,22 @@ struct Staging {
 }
 
 impl Staging {
-    fn begin(target: &Path, kind: OutputKind, inputs: &[PathBuf], overwrite: bool) -> Result<Self> {
+    fn begin(target: &Path, kind: OutputKind, inputs: &[&Location], overwrite: bool) -> Result<Self> {
         let shown = target.display();
         let target = resolve(target)?;
+        let replaces = target.symlink_metadata().is_ok();
         for input in inputs {
-            if target.starts_with(input) || input.starts_with(&target) {
-                bail!(Refused, "the output {shown} is, holds or lies inside the input {}", input.display());
+            let Place::Local(root) = input.root()? else { continue };
+            // Replacing a store deletes all that is in it, and an input may reach into it through any link.
+            let linked = (replaces && target.is_dir()).then(|| link_targets(&root)).into_iter().flatten();
+            if [resolve(&root)?]
+                .into_iter()
+                .chain(linked)
+                .any(|part| target.starts_with(&part) || part.starts_with(&target))
+            {
+                bail!(Refused, "the output {shown} is, holds or lies inside the input {input}");
             }
         }
-        let replaces = target.symlink_metadata().is_ok();
         if replaces && !overwrite {
             bail!(Refused, "the output {shown} already exists; --overwrite replaces it");
         }
@@ -134,6 +141,13 @@ impl Staging {
     }
 }
 
+impl Drop for Staging {
+    /// Workers in other processes may still be writing. Taking their folder away stops them, so that it can be removed.
+    fn drop(&mut self) {
+        _ = fs::rename(self.path(), self.folder.path().join("dropped"));
+    }
+}
+
 fn sync(path: &Path) -> io::Result<()> {
     match path.is_dir() {
         true if cfg!(windows) => Ok(()),
@@ -178,21 +192,6 @@ fn resolve(path: &Path) -> Result<PathBuf> {
     }
 }
 
-/// A store that is read, with the paths of its arrays, which links may have put elsewhere.
-pub(crate) type Input<'a> = (&'a Location, Vec<&'a str>);
-
-fn local_inputs(inputs: &[Input<'_>]) -> Result<Vec<PathBuf>> {
-    let mut folders = Vec::new();
-    for (location, arrays) in inputs {
-        if let Place::Local(root) = location.root()? {
-            for path in [""].iter().chain(arrays) {
-                folders.push(resolve(&root.join(path))?);
-            }
-        }
-    }
-    Ok(folders)
-}
-
 /// A Zarr store being written. Dropping a local one removes it.
 pub(crate) struct OutputStore {
     pub store: Arc<dyn Store>,
@@ -200,12 +199,12 @@ pub(crate) struct OutputStore {
 }
 
 impl OutputStore {
-    pub fn begin(output: &Location, inputs: &[Input<'_>], overwrite: bool, meter: &Arc<Meter>) -> Result<Self> {
+    pub fn begin(output: &Location, inputs: &[&Location], overwrite: bool, meter: &Arc<Meter>) -> Result<Self> {
         OutputKind::Zarr.warn_about_name(output, meter);
         let url = match output.place()? {
             Place::Remote(url) => url,
             Place::Local(path) => {
-                let staging = Staging::begin(&path, OutputKind::Zarr, &local_inputs(inputs)?, overwrite)?;
+                let staging = Staging::begin(&path, OutputKind::Zarr, inputs, overwrite)?;
                 fs::create_dir(staging.path())?;
                 return Ok(Self { store: output.moved_to(&staging.path()).open(meter)?, staging: Some(staging) });
             }
@@ -223,7 +222,7 @@ impl OutputStore {
                 percent_decode_str(url.path()).decode_utf8_lossy()
             ))
         };
-        for (input, _) in inputs {
+        for input in inputs {
             if let Place::Remote(other) = input.root()?
                 && other.scheme() == url.scheme()
                 && (as_folder(&url).starts_with(as_folder(&other)) || as_folder(&other).starts_with(as_folder(&url)))
@@ -257,7 +256,7 @@ impl OutputFile {
     pub fn begin(
         kind: OutputKind,
         output: &Location,
-        inputs: &[Input<'_>],
+        inputs: &[&Location],
         overwrite: bool,
         meter: &Meter,
     ) -> Result<(Self, File)> {
@@ -265,7 +264,7 @@ impl OutputFile {
             bail!(Unsupported, "a {} file can only be written to a local path, not to {output}", kind.extension())
         };
         kind.warn_about_name(output, meter);
-        let staging = Staging::begin(&path, kind, &local_inputs(inputs)?, overwrite)?;
+        let staging = Staging::begin(&path, kind, inputs, overwrite)?;
         let file = File::create(staging.path())?;
         Ok((Self(staging), file))
     }

@@ -3,12 +3,29 @@
 use serde_json::{Map, Value, json};
 
 use super::attributes::{DIMENSIONS_ATTRIBUTE, fill_to_json, marker_to_json, parse_fill};
+use super::codec::codec_name;
 use super::{Node, ZarrFormat};
 use crate::element::{Class, DataType};
 use crate::error::{Result, bail, error};
 
 /// The numcodecs that work on typed arrays, and so come before v3's `bytes` codec.
 const ARRAY_FILTERS: [&str; 6] = ["delta", "fixedscaleoffset", "astype", "bitround", "quantize", "packbits"];
+/// The numcodecs that zarr-python takes after it.
+const BYTE_CODECS: [&str; 13] = [
+    "blosc",
+    "zstd",
+    "gzip",
+    "zlib",
+    "lz4",
+    "bz2",
+    "lzma",
+    "shuffle",
+    "crc32",
+    "crc32c",
+    "adler32",
+    "fletcher32",
+    "jenkins_lookup3",
+];
 
 /// The v3 document that reads the same objects as a v2 array's. A null fill stays null.
 pub(super) fn v3_document(v2: &Value) -> Result<Value> {
@@ -90,7 +107,13 @@ fn codecs(v2: &Value, dtype: &str) -> Result<Vec<Value>> {
                     bail!(Unsupported, "the codec {id} reads {current} cells as {decoded}");
                 }
                 typed = Some(named(["astype", "encode_dtype"]));
+                // zarr-python's v3 form of quantize keeps the type, so a narrowing becomes a step of its own.
+                let narrowed = (id == "quantize")
+                    .then(|| configuration.shift_remove("astype"))
+                    .flatten()
+                    .filter(|to| *to != decoded);
                 codecs.push(json!({"name": format!("numcodecs.{id}"), "configuration": configuration}));
+                codecs.extend(narrowed.map(|to| json!({"name": "numcodecs.astype", "configuration": {"encode_dtype": to, "decode_dtype": decoded}})));
             }
             Some(_) if id.starts_with("vlen-") => codecs.push(json!({"name": id, "configuration": {}})),
             current => {
@@ -133,6 +156,16 @@ fn bytes_codec(id: &str, configuration: Map<String, Value>, type_size: usize) ->
     }
 }
 
+/// One codec that zarr-python cannot build makes it refuse the whole group.
+fn require_portable(codecs: &Value) -> Result<()> {
+    let names = codecs.as_array().into_iter().flatten().map(|codec| codec_name(codec).0);
+    let mut after_serializer = names.skip_while(|name| *name == "transpose" || ARRAY_FILTERS.contains(name)).skip(1);
+    match after_serializer.find(|name| !BYTE_CODECS.contains(name)) {
+        Some(name) => bail!(Unsupported, "the codec {name} has no v3 form at its place in the chain"),
+        None => Ok(()),
+    }
+}
+
 /// The v3 node that xarray reads as it reads this one, over the same objects. A null fill becomes zero.
 pub(crate) fn to_v3(node: &Node) -> Result<Node> {
     let mut converted = Node { format: ZarrFormat::V3, ..node.clone() };
@@ -143,6 +176,7 @@ pub(crate) fn to_v3(node: &Node) -> Result<Node> {
         return Ok(Node { document: json!({"zarr_format": 3, "node_type": "group"}), ..converted });
     }
     converted.document = v3_document(&node.document)?;
+    require_portable(&converted.document["codecs"])?;
     let fill = &node.document["fill_value"];
     let (v3_fill, marker) = match node.data_type() {
         Some(data_type) => {

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::node::read_object;
 use super::{Node, ZarrFormat, json};
+use crate::element::Scalar;
 use crate::error::{Error, Result, bail, error};
 use crate::limits;
 use crate::store::{METADATA_FILES, Store, Writable, is_temporary, join, split};
@@ -105,8 +106,12 @@ impl Hierarchy {
 
     fn warn_if_stale(&self, consolidated: &Index, is_whole: bool, meter: &Meter) {
         let differs = |node: &&Node| {
-            let same =
-                |copy: &Value| ["shape", "chunks", "chunk_grid"].iter().all(|&key| copy[key] == node.document[key]);
+            // Writers spell one number in several ways.
+            let spelling = |value: &Value| {
+                json::number(value).map_or_else(|| value.clone(), |number| json!(Scalar::Float(number.as_f64())))
+            };
+            let fields = ["shape", "chunks", "chunk_grid", "dtype", "data_type", "fill_value"];
+            let same = |copy: &Value| fields.iter().all(|&key| spelling(&copy[key]) == spelling(&node.document[key]));
             !consolidated.get(&node.path).is_some_and(same)
         };
         let is_gone = |path: &&String| {

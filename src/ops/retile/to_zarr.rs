@@ -11,7 +11,7 @@ use crate::geometry::Placement;
 use crate::ops::Plan;
 use crate::ops::job::Job;
 use crate::ops::share::Partial;
-use crate::store::{Input, Location, OutputStore, Store};
+use crate::store::{Location, OutputStore, Store};
 use crate::zarr::codec::Scratch;
 use crate::zarr::{ChunkWriter, Node, ZarrArray, write_hierarchy};
 
@@ -77,7 +77,7 @@ pub(in crate::ops) struct ZarrOutput {
 }
 
 impl ZarrOutput {
-    pub fn begin(job: &Job<'_>, output: &Location, inputs: &[Input<'_>], overwrite: bool) -> Result<Self> {
+    pub fn begin(job: &Job<'_>, output: &Location, inputs: &[&Location], overwrite: bool) -> Result<Self> {
         if job.is_worker() {
             let staging = job.given_staging().map(PathBuf::from);
             let store =
@@ -105,6 +105,10 @@ impl ZarrOutput {
         let Some(owned) = self.owned else { return Ok(()) };
         job.proceed()?;
         job.on_workers(job.workers_for([&self.store], 0), || {
+            if job.scanner.role.is_some() {
+                // A worker that was killed has left its draft behind.
+                self.store.writable()?.tidy("", &|_| true)?;
+            }
             write_hierarchy(nodes, consolidated, self.store.writable()?)?;
             owned.publish()
         })

@@ -28,6 +28,10 @@ pub(super) fn widen(
     else {
         return Ok(None);
     };
+    // A scalar has no faces, and its one cell is known to be valid.
+    if array.shape().is_empty() {
+        return Ok(Some(reach));
+    }
     let open_faces = |chunk: u64, bounds: Option<&Region>| {
         let region = array.chunks.region_of(chunk);
         let faces = region.ranges().iter().zip(reach.ranges()).enumerate().map(|(axis, (own, reach))| {

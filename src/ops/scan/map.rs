@@ -79,8 +79,7 @@ impl Scanner {
     /// Scans a store and draws it. An existing file is replaced only if it is a picture, which is checked first.
     pub(crate) fn scan_and_draw(&self, store: Location, options: &ScanOptions, picture: &Path) -> Result<ScanReport> {
         let meter = Meter::default();
-        let (output, mut file) =
-            OutputFile::begin(OutputKind::Png, &picture.into(), &[(&store, Vec::new())], true, &meter)?;
+        let (output, mut file) = OutputFile::begin(OutputKind::Png, &picture.into(), &[&store], true, &meter)?;
         let mut report = self.scan(store, options)?;
         file.write_all(&report.map_png()?)?;
         output.publish()?;

@@ -75,11 +75,10 @@ fn tally(
             summary_of(chunk).merge(summary.reframed(|bounds| bounds.shifted(&slab.start())))
         };
         let deliver = |reduced: Vec<Reduced<Slab>>| {
-            reduced.into_iter().try_for_each(|((chunk, slab), summary)| match summary {
-                Some(summary) => Ok(record(chunk, &slab, summary)),
-                None => cells.with_region(&slab.shifted(&grid.region_of(chunk).start()), |bytes, view| {
-                    Ok(record(chunk, &slab, cpu::reduce(bytes, view, judge, depth)))
-                }),
+            reduced.into_iter().try_for_each(|((chunk, slab), summary)| {
+                let region = slab.shifted(&grid.region_of(chunk).start());
+                let on_host = || cells.with_region(&region, |bytes, view| Ok(cpu::reduce(bytes, view, judge, depth)));
+                summary.map_or_else(on_host, Ok).map(|summary| record(chunk, &slab, summary))
             })
         };
         numbers.clone().into_par_iter().try_for_each(|chunk| {

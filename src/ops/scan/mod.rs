@@ -128,7 +128,7 @@ where
 
 pub(super) fn scan_zarr(job: &Job<'_>, array: &ZarrArray, options: &ScanOptions) -> Result<ArrayReport> {
     let scan = || {
-        let judge = array.judge(options.empty)?;
+        let judge = job.judge(array, options.empty)?;
         let tally = job.shared(&array.node.path, None, |part| tally_objects(job, array, &judge, options, part))?;
         Result::<_>::Ok(ArrayReport {
             path: array.node.path.clone(),

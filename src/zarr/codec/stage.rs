@@ -68,7 +68,7 @@ impl Stage {
                 let metadata = serde_json::from_value::<zarrs::metadata::v3::MetadataV3>(codec.clone());
                 match metadata.map(|metadata| Codec::from_metadata(&metadata)) {
                     Ok(Ok(Codec::BytesToBytes(codec))) => Self::Zarrs(codec),
-                    _ => bail!(Unsupported, "the codec {name:?} is not supported"),
+                    _ => bail!(Unsupported, "the codec {name:?} with the settings {settings} is not supported"),
                 }
             }
         })

@@ -52,6 +52,8 @@ pub mod internal;
 mod limits;
 mod ops;
 mod store;
+#[cfg(all(test, feature = "cli"))]
+mod tests;
 mod work;
 mod zarr;
 

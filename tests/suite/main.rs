@@ -1,0 +1,16 @@
+//! The Rust tests of the public API and the command, in one binary because each binary links wgpu.
+//!
+//! Property tests are seeded. `CHUNKSCAN_CASES=n` runs n times as many cases, which is how to fuzz for longer.
+
+mod command;
+mod decode;
+mod fuzz;
+mod geometry;
+mod proxy;
+mod prune;
+mod reduce;
+mod repack;
+mod resident;
+mod retile;
+mod scan;
+mod support;

@@ -22,7 +22,7 @@ const REPACK_CHUNK: [u64; 3] = [4, 512, 512];
 const REPACKS: [(&str, [u64; 3]); 3] = [
     ("repack, rows of 256 B", [1, 64, 64]),
     ("repack, rows of 1 KiB", [2, 128, 256]),
-    ("repack, 400 B, padded", [1, 100, 100]),
+    ("repack, 416 B, padded", [1, 104, 104]),
 ];
 const ROUNDS: usize = 9;
 

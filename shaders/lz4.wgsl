@@ -1,4 +1,4 @@
-// Decodes LZ4 blocks. Its twin is `lz4_flex`, and src/gpu/decode.rs drives it.
+// Decodes LZ4 blocks. Its twin is liblz4, which accepts all that this does, and src/gpu/decode.rs drives it.
 //
 // A workgroup decodes one stream: every lane parses the same bytes, and each copies one word.
 // Some drivers silently end long loops, so this is a state machine with no inner loop. It stops after
@@ -19,6 +19,10 @@ const MATCH_LENGTH = 4u;
 const MATCH = 5u;
 const DONE = 6u;
 const DAMAGED = 7u;
+
+// The format's rules for the end of a block: how far before it the last match must start, and end.
+const LAST_MATCH_START = 12u;
+const LAST_MATCH_END = 5u;
 
 // Mirrors `State` in src/gpu/decode.rs.
 struct State {
@@ -139,7 +143,8 @@ fn main(
                 state.match_offset = encoded_byte(state.read) | (encoded_byte(state.read + 1u) << 8u);
                 state.match_start = state.written;
                 state.read += 2u;
-                let sound = state.read <= read_end && state.match_offset - 1u < state.written - piece.output;
+                let has_room = state.read <= read_end && state.written + LAST_MATCH_START <= write_end;
+                let sound = has_room && state.match_offset - 1u < state.written - piece.output;
                 state.phase = select(DAMAGED, select(MATCH, MATCH_LENGTH, state.match_length == 19u), sound);
             }
         }
@@ -150,7 +155,7 @@ fn main(
             state.phase = select(DAMAGED, select(MATCH, MATCH_LENGTH, more == 255u), sound);
             state.read += 1u;
         }
-        if state.phase == MATCH && state.match_length > write_end - state.written {
+        if state.phase == MATCH && state.match_length + LAST_MATCH_END > write_end - state.written {
             state.phase = DAMAGED;
         }
         storageBarrier();

@@ -170,10 +170,10 @@ pub(crate) fn decode_lz4_stream(stream: &[u8], decoded: &mut [u8]) -> Result<()>
         decoded.copy_from_slice(stream);
         return Ok(());
     }
-    match lz4_flex::block::decompress_into(stream, decoded) {
+    match lz4::block::decompress_to_buffer(stream, Some(decoded.len() as i32), decoded) {
         Ok(written) if written == decoded.len() => Ok(()),
         Ok(written) => bail!(Damaged, "an LZ4 stream gave {written} bytes, expected {}", decoded.len()),
-        Err(cause) => bail!(Damaged, "an LZ4 stream is damaged: {cause}"),
+        Err(_) => bail!(Damaged, "an LZ4 stream is damaged"),
     }
 }
 

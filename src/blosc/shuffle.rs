@@ -60,9 +60,11 @@ fn fixed<const WIDTH: usize, const TO_PLANES: bool>(source: &[u8], target: &mut 
     } else {
         let planes: [&[u8]; WIDTH] = std::array::from_fn(|plane| &source[plane * elements..][..elements]);
         for (element, cell) in target.as_chunks_mut::<WIDTH>().0[..elements].iter_mut().enumerate() {
-            for plane in 0..WIDTH {
-                cell[plane] = planes[plane][element];
+            let mut word = 0;
+            for (number, plane) in planes.iter().enumerate() {
+                word |= u64::from(plane[element]) << (8 * number);
             }
+            cell.copy_from_slice(&word.to_le_bytes()[..WIDTH]);
         }
     }
 }

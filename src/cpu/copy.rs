@@ -1,7 +1,12 @@
 //! Strided copies on the CPU. Their twins are `shaders/copy_vectors.wgsl` and `shaders/copy_cells.wgsl`.
 
+use std::cmp::Reverse;
+
 use crate::element::{DataType, Judge};
 use crate::geometry::{Offsets, Step, Transfer};
+
+/// Processors follow a stream of reads by themselves after about this much, but not a jump to another.
+const PREFETCH_BYTES: usize = 2048;
 
 /// Carries out `transfers`, in cells of `cell_bytes`.
 pub(crate) fn copy(cell_bytes: usize, source: &[u8], transfers: &[Transfer], target: &mut [u8]) {
@@ -32,7 +37,18 @@ fn copy_cells<const N: usize>(source: &[u8], transfer: &Transfer, only_valid: Op
     let length = row.length;
     match (row.from, row.to, only_valid) {
         (1, 1, None) => {
-            each_row(transfer, outer, |from, to| target[to..][..length].copy_from_slice(&source[from..][..length]))
+            // In the source's order: a load that misses the cache stalls the processor, and a store mostly does not.
+            let mut outer = outer.to_vec();
+            outer.sort_by_key(|step| Reverse(step.from.unsigned_abs()));
+            let ahead =
+                outer.iter().map(|step| step.from).rfind(|from| from.unsigned_abs() * N >= PREFETCH_BYTES).unwrap_or(0);
+            each_row(transfer, &outer, |from, to| {
+                prefetch(
+                    source.get(from.wrapping_add_signed(2 * ahead)..).unwrap_or_default().as_flattened(),
+                    length * N,
+                );
+                target[to..][..length].copy_from_slice(&source[from..][..length]);
+            });
         }
         (0, 1, None) => each_row(transfer, outer, |from, to| target[to..][..length].fill(source[from])),
         (_, _, None) => each_row(transfer, &transfer.steps, |from, to| target[to] = source[from]),
@@ -56,5 +72,16 @@ fn each_row(transfer: &Transfer, steps: &[Step], mut visit: impl FnMut(usize, us
             from = from.wrapping_add_signed(inner.from);
             to = to.wrapping_add_signed(inner.to);
         }
+    }
+}
+
+/// Asks for the start of a row that will be read soon.
+#[inline(always)]
+fn prefetch(_row: &[u8], _bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in _row.chunks(64).take(_bytes.min(PREFETCH_BYTES).div_ceil(64)) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
     }
 }

@@ -212,16 +212,23 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> Kernel<'_, W, M, COMPLEX> {
     fn tally(&self, cells: &[u8]) -> (u64, W, W) {
         let (mut valid, mut least, mut greatest) = (0, W::max_value(), W::min_value());
         for piece in cells.chunks(PIECE_BYTES) {
-            let mut count = 0u32;
+            // A count as wide as the cells needs no repacking of vectors. A piece's fits in 16 bits.
+            let (mut narrow_count, mut count) = (0u16, W::zero());
             for cell in piece.chunks_exact(W::BYTES) {
                 let cell: W = pod_read_unaligned(cell);
                 let key = cell ^ self.flip ^ (W::mask(cell < W::zero()) & self.flip_negative);
                 let is_valid = self.is_valid(cell);
-                count += u32::from(is_valid);
-                least = least.min(if is_valid { key } else { W::max_value() });
-                greatest = greatest.max(if is_valid { key } else { W::min_value() });
+                if W::BYTES == 1 {
+                    narrow_count += u16::from(is_valid)
+                } else {
+                    count = count - W::mask(is_valid)
+                }
+                // Clamping, where choosing between two values would keep the compiler from vectorising.
+                let missing = W::mask(!is_valid);
+                least = least.min(key.max(missing ^ W::min_value()));
+                greatest = greatest.max(key.min(missing ^ W::max_value()));
             }
-            valid += u64::from(count);
+            valid += u64::from(narrow_count) + count.as_() as u64;
         }
         (valid, least, greatest)
     }

@@ -38,7 +38,7 @@ impl Store for Foreign {
     fn access(&self) -> Access {
         // Where a range costs the whole object, it is read whole and once.
         let granule = if self.storage.supports_get_partial() { 64 << 10 } else { u32::MAX.into() };
-        Access { granule, concurrency: None, lists: self.listing.is_some() }
+        Access { granule, concurrency: None, lists: self.listing.is_some(), is_local: false }
     }
 
     fn open(&self, key: &str, _listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {

@@ -105,7 +105,7 @@ impl Store for Local {
     }
 
     fn access(&self) -> Access {
-        Access { granule: 16 << 10, concurrency: None, lists: true }
+        Access { granule: 16 << 10, concurrency: None, lists: true, is_local: true }
     }
 
     fn open(&self, key: &str, _listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {

@@ -80,6 +80,8 @@ pub(crate) struct Access {
     /// How many requests to keep in flight, where waiting and not decoding takes the time.
     pub concurrency: Option<usize>,
     pub lists: bool,
+    /// Whether reading bytes again costs no more than keeping them.
+    pub is_local: bool,
 }
 
 /// Keys are relative to the store, with `/` between names. Only "not found" is absence: all else is an error.

@@ -64,7 +64,12 @@ impl Remote {
         Ok(Self(Arc::new(Connection {
             client: connect(url, location, &secrets, meter)?,
             prefix: Path::from_url_path(url.path()).map_err(|cause| secrets.error(&cause))?.into(),
-            access: Access { granule: GRANULE, concurrency: Some(location.concurrency), lists: !is_http(url) },
+            access: Access {
+                granule: GRANULE,
+                concurrency: Some(location.concurrency),
+                lists: !is_http(url),
+                is_local: false,
+            },
             ignores_ranges: AtomicBool::new(false),
             secrets,
             meter: meter.clone(),

@@ -4,12 +4,14 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Object, Stamp};
+use super::{Access, Object, Stamp};
 use crate::buffer::{Buffer, zeroed};
 use crate::error::{Result, bail};
 
 /// The most that one read of neighbouring spans, or one step of a copy, holds in memory.
 const READ_BYTES: u64 = 4 << 20;
+/// A long read of a local file goes through a window that stays in the processor's cache.
+const WINDOW_BYTES: u64 = 128 << 10;
 
 struct InMemory {
     stamp: Stamp,
@@ -104,15 +106,15 @@ pub(crate) fn coalesce<T>(items: &[T], span: impl Fn(&T) -> &Span, largest: u64,
 /// Reads parts of a span on demand. Reading on from what it holds keeps that, so a probe's bytes serve the decode.
 pub(crate) struct SpanReader<'a> {
     span: &'a Span,
-    granule: u64,
+    access: Access,
     start: u64,
     held: &'a mut Buffer,
 }
 
 impl<'a> SpanReader<'a> {
-    pub fn new(span: &'a Span, granule: u64, held: &'a mut Buffer) -> Self {
+    pub fn new(span: &'a Span, access: Access, held: &'a mut Buffer) -> Self {
         held.truncate(0);
-        Self { span, granule, start: 0, held }
+        Self { span, access, start: 0, held }
     }
 
     pub fn len(&self) -> u64 {
@@ -126,7 +128,7 @@ impl<'a> SpanReader<'a> {
         }
         let (held, end) = (self.held.len(), self.start + self.held.len() as u64);
         if range.end > end {
-            let new_end = range.end.max(end + self.granule).min(self.len());
+            let new_end = range.end.max(end + self.access.granule).min(self.len());
             let fresh = &mut self.held.resize((new_end - self.start) as usize)?[held..];
             self.span.object.read(self.span.range.start + end, fresh).inspect_err(|_| self.held.truncate(held))?;
         }
@@ -138,16 +140,18 @@ impl<'a> SpanReader<'a> {
     /// Each fetch is half of what is held, so a long search takes few requests.
     pub fn onward(&mut self, position: u64, at_least: u64) -> Result<&[u8]> {
         let held_end = self.start + self.held.len() as u64;
-        let end = if position < self.start || position + at_least > held_end {
-            (position + at_least).max(position + position / 2)
-        } else {
-            held_end
+        let end = match position < self.start || position + at_least > held_end {
+            true if self.access.is_local && position == held_end && position >= WINDOW_BYTES => {
+                self.forget_before(position);
+                position + at_least.max(WINDOW_BYTES)
+            }
+            true => position + at_least.max(position / 2),
+            false => held_end,
         };
         self.get(position..end.min(self.len()))
     }
 
-    /// Starts afresh at `position`, which keeps a long read in the processor's cache.
-    pub fn forget_before(&mut self, position: u64) {
+    fn forget_before(&mut self, position: u64) {
         self.start = position;
         self.held.truncate(0);
     }

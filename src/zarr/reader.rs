@@ -150,7 +150,7 @@ impl ZarrArray {
     ) -> Result<Decoded<'a>> {
         let (shape, region, cells) = self.chunk_layout(chunk);
         self.chain.check_length(span.len(), &shape)?;
-        SpanReader::new(span, 0, encoded).all()?;
+        SpanReader::new(span, self.store.access(), encoded).all()?;
         let bytes = self.chain.decode(encoded, &shape, scratch)?;
         meter.bytes_decoded.add(bytes.len() as u64);
         Ok(Decoded { bytes, region, cells })

@@ -164,7 +164,7 @@ impl Pipeline<'_> {
         let (shape, _, cells) = array.chunk_layout(chunk);
         let decoded_bytes = shape.iter().product::<u64>() as usize * array.data_type.size();
         array.chain.check_length(span.len(), &shape)?;
-        let mut reader = SpanReader::new(span, array.store.access().granule, encoded);
+        let mut reader = SpanReader::new(span, array.store.access(), encoded);
 
         if let Some(twins) = &self.twins
             && let Some(summary) = twins.recognise(&mut reader, &shape, &cells.shape)?

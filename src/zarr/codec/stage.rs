@@ -90,12 +90,11 @@ impl Stage {
             Self::Bz2(_) => read_all(bzip2::bufread::MultiBzDecoder::new(encoded), decoded.reset(most)?)
                 .map_err(|cause| damaged("bz2", &cause))?,
             Self::Lz4 => {
-                let (promised, block) =
-                    encoded.split_first_chunk().ok_or_else(|| damaged("lz4", &"there is no header"))?;
-                let length = lz4_flex::block::decompress_into(block, decoded.reset(most)?)
+                let promised = encoded.first_chunk().map(|&header| u32::from_le_bytes(header) as usize);
+                let length = lz4::block::decompress_to_buffer(encoded, None, decoded.reset(most)?)
                     .map_err(|cause| damaged("lz4", &cause))?;
-                Some(length)
-                    .filter(|&length| length == u32::from_le_bytes(*promised) as usize)
+                promised
+                    .filter(|&promised| promised == length)
                     .ok_or_else(|| damaged("lz4", &"the length differs from the header's"))?
             }
             Self::Blosc(_) => return blosc::decode(encoded, most, decoded, planes),
@@ -129,14 +128,7 @@ impl Stage {
             Self::Gzip(level) => read_all(flate2::bufread::GzEncoder::new(bytes, *level), encoded.reset(most)?)?,
             Self::Zlib(level) => read_all(flate2::bufread::ZlibEncoder::new(bytes, *level), encoded.reset(most)?)?,
             Self::Bz2(level) => read_all(bzip2::bufread::BzEncoder::new(bytes, *level), encoded.reset(most)?)?,
-            Self::Lz4 => {
-                let length = i32::try_from(bytes.len())
-                    .map_err(|_| error!(Limit, "the chunk is past the limit of 2 GiB for lz4"))?;
-                let (header, block) = encoded.reset(most)?.split_at_mut(4);
-                header.copy_from_slice(&length.to_le_bytes());
-                4 + lz4_flex::block::compress_into(bytes, block)
-                    .map_err(|cause| error!(Io, "cannot encode lz4: {cause}"))?
-            }
+            Self::Lz4 => lz4::block::compress_to_buffer(bytes, None, true, encoded.reset(most)?)?,
             Self::Blosc(settings) => return settings.encode(bytes, encoded),
             Self::Checksum(_, checksum) => {
                 let (data, sum) = encoded.reset(bytes.len() + 4)?.split_at_mut(bytes.len());

@@ -1,9 +1,15 @@
 //! Proving from a few bytes that a chunk has data. A probe never says that a chunk is empty.
 
-use std::io::{self, BufRead, Read};
+mod entropy;
+mod readers;
+mod zstd_start;
+
+use std::io::Read;
 use std::iter::Peekable;
 
-use zstd::zstd_safe::{InBuffer, OutBuffer, ResetDirective};
+use readers::{Compressed, Zstd};
+use zstd::zstd_safe::ResetDirective;
+use zstd_start::{BlockStart, HEADERS_BYTES, first_block};
 
 use super::codec::{Chain, Scratch, Stage, swap_bytes, with_zstd_decoder};
 use crate::blosc::{self, HEADER_BYTES, Header};
@@ -15,6 +21,7 @@ use crate::geometry::{Offsets, Strided};
 use crate::store::SpanReader;
 use crate::work::Meter;
 
+/// A chunk up to this size is decoded as fast as it is probed.
 const FIRST_STEP_BYTES: usize = 4 << 10;
 const LARGEST_STEP_BYTES: usize = 128 << 10;
 
@@ -29,7 +36,7 @@ pub(crate) struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    /// A compressed chunk up to this size is one block to its codec, so a probe would decode all of it anyway.
+    /// A chunk up to this size is one block to zstd and to Blosc, so a probe needs all of its stored bytes.
     pub const ONE_BLOCK_BYTES: usize = 128 << 10;
 
     /// `None` for a chain of codecs that only a full decode can read.
@@ -65,30 +72,38 @@ impl<'a> Probe<'a> {
         decoded_bytes: usize,
         scratch: &mut Scratch,
     ) -> Result<bool> {
-        let (run_cells, runs) = cells.rows().0.runs();
-        let mut search = Search { probe: self, run_cells, runs: runs.peekable(), decoded_bytes };
+        let search = || {
+            let (run_cells, runs) = cells.rows().0.runs();
+            Search { probe: self, run_cells, runs: runs.peekable(), decoded_bytes }
+        };
+        let has_blocks = decoded_bytes > Self::ONE_BLOCK_BYTES;
         match self.codec {
-            None => search.stream(Compressed::new(reader), &mut scratch.result),
-            Some(_) if decoded_bytes <= Self::ONE_BLOCK_BYTES => Ok(false),
-            Some(Stage::Gzip(_)) => {
-                search.stream(flate2::bufread::MultiGzDecoder::new(Compressed::new(reader)), &mut scratch.result)
-            }
-            Some(Stage::Zlib(_)) => {
-                search.stream(flate2::bufread::ZlibDecoder::new(Compressed::new(reader)), &mut scratch.result)
-            }
-            Some(Stage::Blosc(_)) => search.blosc(reader, scratch),
-            Some(_) => {
-                let start = reader.get(0..reader.len().min(18))?;
-                if !zstd::zstd_safe::get_frame_content_size(start)
-                    .is_ok_and(|size| size.is_none_or(|size| size == decoded_bytes as u64))
-                {
+            None => search().stream(Compressed::new(reader), &mut scratch.result),
+            Some(Stage::Zstd { .. }) if decoded_bytes > FIRST_STEP_BYTES => {
+                let length = reader.len();
+                let headers = reader.get(0..length.min(HEADERS_BYTES))?;
+                let promised = zstd::zstd_safe::get_frame_content_size(headers);
+                if !promised.is_ok_and(|size| size.is_none_or(|size| size == decoded_bytes as u64)) {
                     return Ok(false);
+                }
+                if let Some(block) = first_block(headers, length)
+                    && search().zstd_start(reader.get(block)?, &mut scratch.result)?
+                {
+                    return Ok(true);
                 }
                 with_zstd_decoder(|decoder| {
                     _ = decoder.reset(ResetDirective::SessionOnly);
-                    search.stream(Zstd { decoder, reader, position: 0 }, &mut scratch.result)
+                    Ok(has_blocks && search().stream(Zstd { decoder, reader, position: 0 }, &mut scratch.result)?)
                 })
             }
+            Some(Stage::Gzip(_)) if decoded_bytes > FIRST_STEP_BYTES => {
+                search().stream(flate2::bufread::MultiGzDecoder::new(Compressed::new(reader)), &mut scratch.result)
+            }
+            Some(Stage::Zlib(_)) if decoded_bytes > FIRST_STEP_BYTES => {
+                search().stream(flate2::bufread::ZlibDecoder::new(Compressed::new(reader)), &mut scratch.result)
+            }
+            Some(Stage::Blosc(_)) if has_blocks => search().blosc(reader, scratch),
+            Some(_) => Ok(false),
         }
     }
 }
@@ -163,6 +178,23 @@ impl Search<'_> {
         Ok(false)
     }
 
+    fn zstd_start(&mut self, block: &[u8], buffer: &mut Buffer) -> Result<bool> {
+        let Some(mut start) = BlockStart::new(block) else { return Ok(false) };
+        let mut seen = 0;
+        for length in
+            [16, 128, 1 << 10, 8 << 10, 32 << 10, Probe::ONE_BLOCK_BYTES].map(|length| length.min(self.decoded_bytes))
+        {
+            buffer.set(&start.first(length)[seen..])?;
+            self.probe.meter.bytes_decoded.add(buffer.len() as u64);
+            let found = self.finds_in_stored(seen, buffer);
+            seen += buffer.len();
+            if found || seen < length {
+                return Ok(found);
+            }
+        }
+        Ok(false)
+    }
+
     fn blosc(&mut self, reader: &mut SpanReader<'_>, scratch: &mut Scratch) -> Result<bool> {
         let length = reader.len();
         let header = Header::parse(reader.get(0..length.min(HEADER_BYTES as u64))?, length, self.decoded_bytes)?;
@@ -216,60 +248,4 @@ fn nth_stream<'r>(reader: &'r mut SpanReader<'_>, block_start: u64, number: usiz
         stream = start..start + blosc::stream_length(reader.get(stream.end..start)?)? as u64;
     }
     reader.get(stream)
-}
-
-/// The stored bytes as a stream, fetched in steps that grow.
-struct Compressed<'r, 'a> {
-    reader: &'r mut SpanReader<'a>,
-    position: u64,
-}
-
-impl<'r, 'a> Compressed<'r, 'a> {
-    fn new(reader: &'r mut SpanReader<'a>) -> Self {
-        Self { reader, position: 0 }
-    }
-}
-
-impl BufRead for Compressed<'_, '_> {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        self.reader.onward(self.position, 1).map_err(io::Error::other)
-    }
-
-    fn consume(&mut self, amount: usize) {
-        self.position += amount as u64;
-    }
-}
-
-impl Read for Compressed<'_, '_> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let read = self.fill_buf()?.read(bytes)?;
-        self.consume(read);
-        Ok(read)
-    }
-}
-
-/// Unlike the zstd crate's reader, this fetches the whole next block at once, and never decodes one ahead.
-struct Zstd<'r, 'a> {
-    decoder: &'r mut zstd::zstd_safe::DCtx<'static>,
-    reader: &'r mut SpanReader<'a>,
-    position: u64,
-}
-
-impl Read for Zstd<'_, '_> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let mut output = OutBuffer::around(bytes);
-        // The first round gives no input, and so only drains what is decoded already.
-        let mut offered = 0;
-        loop {
-            let available = self.reader.onward(self.position, offered as u64).map_err(io::Error::other)?;
-            let mut input = InBuffer::around(&available[..available.len().min(offered)]);
-            let wanted =
-                self.decoder.decompress_stream(&mut output, &mut input).map_err(|_| io::ErrorKind::InvalidData)?;
-            self.position += input.pos() as u64;
-            if output.pos() > 0 || offered > 0 && input.pos() == 0 {
-                return Ok(output.pos());
-            }
-            offered = wanted.max(1);
-        }
-    }
 }

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import peer_jobs
 import zarr
 from obstore.store import S3Store
+
+import peer_jobs
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 import servers

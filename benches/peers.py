@@ -24,9 +24,10 @@ from typing import Any
 
 import blosc2
 import numpy as np
+import zarr
+
 import peer_jobs
 import peer_stores
-import zarr
 from peer_jobs import Answer
 
 COMMAND = os.environ.get("CHUNKSCAN", str(Path(__file__).parents[1] / "target/release/chunkscan"))

@@ -1,17 +1,22 @@
 //! A bounded cache that many threads share.
 
+use std::cell::OnceCell;
+use std::hash::Hash;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lru::LruCache;
-use once_cell::sync::OnceCell;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 
 use crate::error::Result;
 
-pub(crate) struct Cache<V>(Mutex<LruCache<u64, Arc<OnceCell<V>>>>);
+/// How long a rayon thread waits for another's load. That load may be waiting for a task further down this thread's stack.
+const PATIENCE_IN_POOL: Duration = Duration::from_secs(2);
 
-impl<V: Clone> Cache<V> {
+pub(crate) struct Cache<K, V>(Mutex<LruCache<K, Arc<ReentrantMutex<OnceCell<V>>>>>);
+
+impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     /// It always has room for one entry.
     pub fn new(entries: usize) -> Self {
         let mut cache = LruCache::unbounded();
@@ -19,9 +24,19 @@ impl<V: Clone> Cache<V> {
         Self(Mutex::new(cache))
     }
 
-    /// Threads that want the same key wait for one load. A failure is not kept.
-    pub fn get_or_load(&self, key: u64, load: impl FnOnce() -> Result<V>) -> Result<V> {
+    /// Threads that want the same key wait for one load, unless that could deadlock. A failure is not kept.
+    pub fn get_or_load(&self, key: K, load: impl FnOnce() -> Result<V>) -> Result<V> {
         let slot = self.0.lock().get_or_insert(key, Arc::default).clone();
-        slot.get_or_try_init(load).cloned()
+        // Reentrant, because a load that uses rayon can take up a task that asks for the same key.
+        let held = if rayon::current_thread_index().is_some() {
+            slot.try_lock_for(PATIENCE_IN_POOL)
+        } else {
+            Some(slot.lock())
+        };
+        let Some(held) = held else { return load() };
+        match held.get() {
+            Some(value) => Ok(value.clone()),
+            None => load().map(|value| held.get_or_init(|| value).clone()),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -36,13 +36,12 @@ pub enum ErrorKind {
 }
 
 /// A failure with its cause, and with the array and key where those are known.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     array: Option<String>,
     key: Option<String>,
     cause: String,
-    #[serde(skip)]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -112,6 +111,33 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// As an entry of a report's `errors`.
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (path, reason) = (self.array().unwrap_or_default(), self.to_string());
+        serde_json::json!({"path": path, "reason": reason, "kind": self.kind, "key": self.key}).serialize(serializer)
+    }
+}
+
+/// An error on its way from a worker to its coordinator.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Fields", into = "Fields")]
+pub(crate) struct Sent(pub Error);
+
+type Fields = (ErrorKind, Option<String>, Option<String>, String);
+
+impl From<Fields> for Sent {
+    fn from((kind, array, key, cause): Fields) -> Self {
+        Self(Error { kind, array, key, cause, source: None })
+    }
+}
+
+impl From<Sent> for Fields {
+    fn from(Sent(error): Sent) -> Self {
+        (error.kind, error.array, error.key, error.cause)
     }
 }
 

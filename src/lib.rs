@@ -57,6 +57,10 @@ mod tests;
 mod work;
 mod zarr;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 pub use backend::Backend;
 pub use element::{DataType, Depth, Element, EmptyRule, Scalar};
 pub use error::{Error, ErrorKind, Result};

@@ -3,8 +3,8 @@
 /// Opening a device and compiling the shaders.
 const START_SECONDS: f64 = 0.5;
 /// Decoded bytes per second, for Blosc-LZ4 and the reduction together.
-const RATE_PER_THREAD: f64 = 2e9;
-const DEVICE_RATE: f64 = 20e9;
+const RATE_PER_THREAD: f64 = 1.5e9;
+const DEVICE_RATE: f64 = 25e9;
 /// Smaller chunks have too few streams each, and the host's work per chunk takes over.
 const SMALLEST_CHUNK_BYTES: u64 = 256 << 10;
 
@@ -58,7 +58,7 @@ mod tests {
     fn weighs_codec_bytes_and_start_up() {
         let large = Workload { most_bytes: 100 << 30, chunk_bytes: 4 << 20, decodes_on_device: true, threads: 2 };
         assert_eq!(large.choose(0, false), Choice::NotYet);
-        assert_eq!(large.choose(1 << 30, false), Choice::NotYet);
+        assert_eq!(large.choose(1 << 29, false), Choice::NotYet);
         assert_eq!(large.choose(1 << 30, true), Choice::Device);
         assert_eq!(large.choose(3 << 30, false), Choice::Device);
         for hopeless in [

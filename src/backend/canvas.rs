@@ -9,8 +9,10 @@ use crate::gpu::{Gpu, Memory};
 
 /// Sources wait on the host until there is this much to send together.
 const PENDING_BYTES: usize = 4 << 20;
+/// Metal loses the device at some thousands of passes that are not yet submitted.
+const PENDING_PASSES: usize = 16;
 
-/// Later copies overwrite earlier ones. Bytes that no copy writes are unspecified.
+/// Later passes overwrite earlier ones. Bytes that no copy writes are unspecified.
 pub(crate) struct Canvas<'a> {
     cell_bytes: usize,
     host: &'a mut [u8],
@@ -34,7 +36,7 @@ impl<'a> Canvas<'a> {
         Ok(Self { cell_bytes, host, device })
     }
 
-    /// The targets of `transfers` do not overlap. With `only_valid`, missing cells are left out.
+    /// Within a pass no targets overlap, and `only_valid` is the same. With `only_valid`, missing cells are left out.
     pub fn copy(&mut self, source: &[u8], mut transfers: Vec<Transfer>, only_valid: Option<&'a Judge>) -> Result<()> {
         match (&mut self.device, only_valid) {
             _ if transfers.is_empty() => {}
@@ -48,11 +50,29 @@ impl<'a> Canvas<'a> {
                 transfers.iter_mut().for_each(|transfer| transfer.from += device.sources.len() / self.cell_bytes);
                 device.sources.extend_from_slice(source);
                 device.sources.resize(device.sources.len().next_multiple_of(16), 0);
-                device.copies.push((transfers, only_valid));
+                match device.copies.last_mut() {
+                    Some(pass) => {
+                        pass.0.append(&mut transfers);
+                        pass.1 = only_valid;
+                    }
+                    None => device.copies.push((transfers, only_valid)),
+                }
                 if device.sources.len() >= PENDING_BYTES {
                     device.flush(self.cell_bytes)?;
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Lets the copies from here on overwrite those so far.
+    pub fn next_pass(&mut self) -> Result<()> {
+        match &mut self.device {
+            Some(device) if device.copies.len() >= PENDING_PASSES => device.flush(self.cell_bytes)?,
+            Some(device) if device.copies.last().is_some_and(|pass| !pass.0.is_empty()) => {
+                device.copies.push((Vec::new(), None))
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::cpu;
 use crate::element::{Depth, Judge, Lz4Layout, Summary};
 use crate::error::Result;
 use crate::geometry::Strided;
-use crate::gpu::{Reduced, Uploads};
+use crate::gpu::{AdapterKind, Reduced, Uploads};
 use crate::work::{Counter, Meter};
 
 /// The caller's tag, and whether the device decodes the chunk.
@@ -113,7 +113,12 @@ impl<'a, T> Reducer<'a, T> {
     fn act_on(&self, choice: &Choice) -> Option<Uploads<'a, Tagged<T>>> {
         let device = match choice {
             Choice::Host(reason) => Err(reason.to_string()),
-            _ => self.engine.device().map_err(|error| error.to_string()),
+            _ => self.engine.device().map_err(|error| error.to_string()).and_then(|gpu| {
+                // The estimate of a device's rate is for a card with its own memory.
+                let is_fast =
+                    self.engine.backend == Backend::Gpu || self.is_eager() || gpu.adapter.kind == AdapterKind::Discrete;
+                if is_fast { Ok(gpu) } else { Err(format!("{} is not a discrete card", gpu.adapter.name)) }
+            }),
         };
         let mut recorded = self.meter.choice.lock();
         match device {

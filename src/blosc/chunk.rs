@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::native;
 use super::shuffle::unshuffle;
 use crate::buffer::Buffer;
-use crate::element::{Lz4Layout, Stream};
+use crate::element::{Lz4Layout, Stream, blocks};
 use crate::error::{Result, bail, error};
 
 pub(crate) const HEADER_BYTES: usize = 16;
@@ -86,8 +86,7 @@ impl Header {
 
     /// The decoded bytes of each block.
     pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (decoded, block) = (self.decoded_bytes, self.block_bytes);
-        (0..decoded).step_by(block).map(move |start| start..decoded.min(start + block))
+        blocks(self.decoded_bytes, self.block_bytes)
     }
 
     /// Where the offsets of the blocks are.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
 use crate::error::error;
@@ -31,8 +31,8 @@ const EXIT_CODES: &str =
 pub(super) enum Command {
     /// Report which chunks are empty, and where the data is
     ///
-    /// A plain scan stops reading a chunk at its first valid cell, so it does not notice damage after that cell.
-    /// --stats and --no-shortcuts do.
+    /// A plain scan or --domain stops reading a chunk at its first valid cell, and misses damage after that cell.
+    /// --stats and --no-shortcuts check every byte.
     Scan(Scan),
     /// Remove the chunks that hold nothing but the fill value. Nobody else may write to the store meanwhile
     ///
@@ -73,7 +73,7 @@ pub(super) struct Scan {
     /// List the indices of these chunks
     #[arg(long, value_name = "KIND", value_parser = one_of::<ChunkSet>(["empty", "data", "prunable"]))]
     pub list: Option<ChunkSet>,
-    /// Draw which chunks hold data
+    /// Draw which chunks hold data. An older picture of this name is replaced
     #[arg(long, value_name = "FILE.png")]
     pub map: Option<PathBuf>,
     /// Decode every stored chunk in full and send it through the backend
@@ -205,6 +205,7 @@ pub(super) struct Writing {
 pub(super) struct Consolidate {
     /// PATH@i,j,.. is a dense write at that offset: all its cells overwrite. PATH alone is a sparse copy: only its valid cells do
     #[arg(value_name = "FRAGMENT", required = true)]
+    #[arg(value_parser = OsStringValueParser::new().try_map(|argument| Fragment::from_argument(&argument)))]
     pub fragments: Vec<Fragment>,
     /// The new array
     #[arg(long, value_name = "OUT")]

@@ -11,6 +11,6 @@ pub use data_type::{DataType, Element};
 pub use rule::EmptyRule;
 pub(crate) use rule::{Judge, exact_bits};
 pub use scalar::Scalar;
-pub(crate) use streams::{Lz4Layout, Stream};
+pub(crate) use streams::{Lz4Layout, Stream, blocks};
 pub use summary::Depth;
 pub(crate) use summary::Summary;

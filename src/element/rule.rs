@@ -70,12 +70,6 @@ impl Judge {
         Self::new(data_type, markers, fill)
     }
 
-    /// For an array in memory, whose only metadata is what the caller says of its fill value.
-    pub fn in_memory(rule: EmptyRule, data_type: DataType, fill: Option<Scalar>) -> Result<Self> {
-        let fill = fill.map(|value| exact_bits(value, data_type)).transpose()?;
-        Self::for_rule(rule, data_type, fill, fill.as_slice())
-    }
-
     pub fn is_valid(&self, bits: Bits) -> bool {
         !self.data_type.is_nan(bits) && !self.markers.contains(&bits)
     }

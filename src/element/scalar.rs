@@ -91,17 +91,18 @@ fn round_to_odd(value: f64) -> f32 {
     f32::from_bits(toward_zero | 1)
 }
 
-impl From<i64> for Scalar {
-    fn from(value: i64) -> Self {
-        Self::Int(value.into())
-    }
+macro_rules! conversions {
+    ($variant:ident: $($number:ty),*) => {$(
+        impl From<$number> for Scalar {
+            fn from(value: $number) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
 }
 
-impl From<f64> for Scalar {
-    fn from(value: f64) -> Self {
-        Self::Float(value)
-    }
-}
+conversions!(Int: bool, i8, i16, i32, i64, u8, u16, u32, u64);
+conversions!(Float: f16, bf16, f32, f64);
 
 impl FromStr for Scalar {
     type Err = Error;

@@ -22,8 +22,11 @@ pub(crate) struct Lz4Layout {
 
 impl Lz4Layout {
     pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
-        (0..self.decoded_bytes)
-            .step_by(self.block_bytes)
-            .map(|start| start..self.decoded_bytes.min(start + self.block_bytes))
+        blocks(self.decoded_bytes, self.block_bytes)
     }
+}
+
+/// The bytes of each block. The last may be short.
+pub(crate) fn blocks(bytes: usize, block_bytes: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..bytes).step_by(block_bytes).map(move |start| start..bytes.min(start + block_bytes))
 }

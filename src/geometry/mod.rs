@@ -2,6 +2,7 @@
 
 mod blocks;
 mod grid;
+mod overlaps;
 mod plan;
 mod region;
 mod strided;
@@ -11,6 +12,7 @@ pub use blocks::BlockLayout;
 pub(crate) use blocks::Placement;
 pub(crate) use grid::ChunkGrid;
 pub use grid::Grid;
+pub(crate) use overlaps::Overlaps;
 pub use plan::ShardFit;
 pub(crate) use plan::{automatic_shard_request, cache_sized_block, chunk_shape_for, shard_shape_for};
 pub use region::Region;

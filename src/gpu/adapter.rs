@@ -21,11 +21,12 @@ pub struct Adapter {
     pub driver: String,
 }
 
-/// The sorts of [`Adapter`], in order of preference.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// The sorts of [`Adapter`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum AdapterKind {
+    // In order of preference.
     /// A card with its own memory.
     Discrete,
     /// A GPU that shares the host's memory.
@@ -69,7 +70,7 @@ fn discover() -> Vec<(Adapter, wgpu::Adapter)> {
     found
         .into_iter()
         .map(|handle| (Adapter::from(handle.get_info()), handle))
-        .sorted_by_key(|(adapter, _)| adapter.kind)
+        .sorted_by_key(|(adapter, _)| adapter.kind as u8)
         .collect()
 }
 

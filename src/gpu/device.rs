@@ -194,9 +194,14 @@ impl Gpu {
         self.device.create_buffer(&wgpu::BufferDescriptor { label: Some("chunkscan"), size, usage, mapped_at_creation })
     }
 
+    pub(super) fn free_spare_buffers(&self) {
+        self.spare.lock().clear();
+        _ = self.guarded(|| Ok(self.device.poll(wgpu::PollType::Poll).is_ok()));
+    }
+
     pub(super) fn give_back(&self, purpose: Purpose, buffer: wgpu::Buffer) {
         const SPARE_BUFFERS: usize = 256;
-        let budget = 24 * self.tuning.batch_bytes.max(1 << 20);
+        let budget = 12 * self.tuning.batch_bytes.max(1 << 20);
         let mut spare = self.spare.lock();
         spare.push((purpose, buffer));
         while spare.len() > SPARE_BUFFERS || spare.iter().map(|(_, buffer)| buffer.size()).sum::<u64>() > budget {

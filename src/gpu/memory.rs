@@ -85,10 +85,11 @@ const TRANSFER_BYTES: usize = 8 << 20;
 impl Gpu {
     /// New memory of zeros that lives until it is dropped.
     pub fn allocate(&self, bytes: usize) -> Result<Memory> {
-        self.guarded(|| {
-            Ok(Memory::assemble(self, bytes as u64, |length| {
-                self.create(Purpose::Storage, length.next_multiple_of(16))
-            }))
+        let create = |length: u64| self.create(Purpose::Storage, length.next_multiple_of(16));
+        let allocate = || self.guarded(|| Ok(Memory::assemble(self, bytes as u64, create)));
+        allocate().or_else(|_| {
+            self.free_spare_buffers();
+            allocate()
         })
     }
 

@@ -7,7 +7,7 @@ use super::table::{Job, Table, Tables, cut};
 use super::{Commands, Gpu, Memory};
 use crate::element::{Class, Depth, Judge, Summary};
 use crate::error::Result;
-use crate::geometry::{Region, Reorder, Step, Strided};
+use crate::geometry::{Region, Reorder, Step, Strided, Transfer};
 
 const HAS_DATA: u32 = 1;
 const NOT_ALL_FILL: u32 = 2;
@@ -52,7 +52,11 @@ impl Commands<'_> {
         let mut tables = Tables::new(self);
         let mut reorders = Vec::with_capacity(views.len());
         for (view, strided) in views.iter().enumerate() {
-            let (rows, reorder) = strided.rows();
+            let (mut rows, reorder) = strided.rows();
+            if depth == Depth::Emptiness {
+                // With no box to find, contiguous axes can be one, and short rows then waste no loads.
+                rows = Transfer::between(&rows, &rows).target().rows().0;
+            }
             reorders.push(reorder);
             let mut steps: Vec<_> = rows
                 .shape

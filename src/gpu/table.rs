@@ -115,7 +115,7 @@ pub(super) fn cut(from: usize, to: usize, steps: &mut [Step], window_cells: usiz
             let crosses = start % window + (0..=last).map(span).sum::<usize>() >= window;
             (0..=last).filter(|_| crosses).max_by_key(|&axis| span(axis))
         };
-        let too_many = long_axes().nth(3).and(long_axes().next());
+        let too_many = long_axes().nth(3).and(long_axes().min_by_key(|&axis| steps[axis].length));
         if let Some(axis) =
             too_many.or_else(|| widest_if_crossing(from, |s| s.from)).or_else(|| widest_if_crossing(to, |s| s.to))
         {

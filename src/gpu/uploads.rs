@@ -125,7 +125,10 @@ impl<'a, T> Uploads<'a, T> {
     /// Whether a chunk can go to [`Self::push_lz4`].
     pub fn can_decode(&self, encoded_bytes: usize, layout: &Lz4Layout) -> bool {
         let blocks_start_at_words = layout.block_bytes.is_multiple_of(4) || layout.block_bytes >= layout.decoded_bytes;
+        // Tiny streams would cost more in tables than they hold.
+        let has_few_streams = layout.streams.len() <= layout.decoded_bytes / 100 + 32;
         self.gpu.tuning.decodes
+            && has_few_streams
             && blocks_start_at_words
             && encoded_bytes <= self.upload_capacity
             && layout.decoded_bytes <= self.decoded_capacity

@@ -1,5 +1,6 @@
 //! Merging fragments into one array, oldest first.
 
+use std::ffi::OsStr;
 use std::str::FromStr;
 
 use itertools::Itertools;
@@ -50,6 +51,16 @@ impl FromStr for Fragment {
             .try_collect()
             .map_err(|_| error!(InvalidArgument, "the offset {offset:?} is not a list of positions from zero up"))?;
         Ok(Self::dense(path, positions))
+    }
+}
+
+impl Fragment {
+    /// Parses an argument whose path need not be text.
+    pub(crate) fn from_argument(argument: &OsStr) -> Result<Self> {
+        let (offset, bytes) = (argument.to_string_lossy().parse::<Self>()?.offset, argument.as_encoded_bytes());
+        let end = bytes.iter().rposition(|&byte| byte == b'@').filter(|_| offset.is_some()).unwrap_or(bytes.len());
+        // SAFETY: the bytes come from an `OsStr`, and are cut before an ASCII character or not at all.
+        Ok(Self { location: unsafe { OsStr::from_encoded_bytes_unchecked(&bytes[..end]) }.into(), offset })
     }
 }
 
@@ -118,7 +129,7 @@ impl Scanner {
         let Some(first) = arrays.first() else { bail!(InvalidArgument, "there is no fragment to consolidate") };
         let mut layers = Vec::new();
         for (fragment, array) in fragments.iter().zip(&arrays) {
-            let layer = require_agreement(first, array).and_then(|()| layer(fragment, array, options.empty));
+            let layer = require_agreement(first, array).and_then(|()| layer(&job, fragment, array, options.empty));
             layers.push(layer.map_err(|error| error.during(&fragment.location))?);
         }
         let shape = output_shape(fragments, &layers, options)?;
@@ -184,10 +195,10 @@ fn require_agreement(first: &ZarrArray, other: &ZarrArray) -> Result<()> {
     }
 }
 
-fn layer<'a>(fragment: &Fragment, array: &'a ZarrArray, rule: EmptyRule) -> Result<Layer<'a>> {
+fn layer<'a>(job: &Job<'_>, fragment: &Fragment, array: &'a ZarrArray, rule: EmptyRule) -> Result<Layer<'a>> {
     let recorded = array.node.recorded_domain(array.shape())?;
     let Some(offset) = fragment.offset.clone() else {
-        let judge = array.judge(rule)?;
+        let judge = job.judge(array, rule)?;
         if judge.is_valid(judge.background()) {
             let (fill, remedy) = (
                 Scalar::from_bits(judge.background(), array.data_type),
@@ -197,6 +208,10 @@ fn layer<'a>(fragment: &Fragment, array: &'a ZarrArray, rule: EmptyRule) -> Resu
                 Refused,
                 "its unwritten cells read as {fill}, which the rule calls valid, so they would erase older data; use --empty {remedy}, or give it an offset"
             );
+        }
+        if let Some(&marker) = array.node.cf_markers(array.data_type).iter().find(|&&marker| judge.is_valid(marker)) {
+            let marker = Scalar::from_bits(marker, array.data_type);
+            job.meter.warn(format!("the rule calls the mask value {marker} valid, so the masked cells of a sparse copy overwrite older data"));
         }
         return Ok(Layer { only_valid: Some(judge), ..Layer::whole(array) });
     };

@@ -88,12 +88,16 @@ impl Scanner {
         let layout = BlockLayout::new(array.shape(), &chunk_shape, &block_shape)?;
         let (sizes, numpy_type) = (FrameChunk::new(&layout, array.data_type)?, array.numpy_type());
 
+        // NaN needs no attribute to be missing.
+        let is_number = |bits| !array.data_type.is_nan(bits);
+        let markers =
+            MARKER_ATTRIBUTES.into_iter().filter(|_| array.node.cf_markers(array.data_type).into_iter().any(is_number));
         let mut lost: Vec<&str> = PACKING_ATTRIBUTES
             .into_iter()
-            .chain(MARKER_ATTRIBUTES)
+            .chain(markers)
             .filter(|name| array.node.attributes.contains_key(*name))
             .collect();
-        if array.node.masks_by_fill() && array.fill.is_some_and(|fill| !array.data_type.is_nan(fill)) {
+        if array.node.masks_by_fill() && array.fill.is_some_and(is_number) {
             lost.push("the fill value as a mask");
         }
         if !lost.is_empty() {

@@ -7,7 +7,7 @@ use rayon::ThreadPoolBuilder;
 
 use super::{Run, Scanner};
 use crate::backend::{Backend, Engine};
-use crate::element::{EmptyRule, Judge};
+use crate::element::{DataType, EmptyRule, Judge};
 use crate::error::{Result, bail, error};
 use crate::store::{Location, Store};
 use crate::work::{Counter, Meter};
@@ -113,14 +113,17 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// The rule for one array, with a warning if its number can match no cell there.
     pub fn judge(&self, array: &ZarrArray, rule: EmptyRule) -> Result<Judge> {
-        if let EmptyRule::Value(value) = rule
-            && value.to_bits(array.data_type).is_none()
-        {
-            self.meter.warn(format!("{} cannot hold {value}, so no such cell counts as missing", array.data_type));
-        }
+        self.warn_if_unmatchable(rule, array.data_type);
         array.judge(rule)
+    }
+
+    pub fn warn_if_unmatchable(&self, rule: EmptyRule, data_type: DataType) {
+        if let EmptyRule::Value(value) = rule
+            && value.to_bits(data_type).is_none()
+        {
+            self.meter.warn(format!("{data_type} cannot hold {value}, so no such cell counts as missing"));
+        }
     }
 
     /// A worker per request in flight if any of `stores` is remote, as far as their chunks fit in memory.

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::job::{Hooks, Job};
-use super::report::{PerArray, serialize_errors};
+use super::report::PerArray;
 use super::{Scanner, Skipped};
 use crate::element::DataType;
 use crate::error::{Error, Result, bail, error};
@@ -143,7 +143,7 @@ impl FromStr for ChunkSpec {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PlanOptions {
-    /// The chunks. Automatic ones follow libSplash's rule: 64 KiB to 4 MiB, by the size of the array.
+    /// The chunks. Automatic ones follow libSplash's rule: at most 4 MiB, and less for a small array.
     pub chunks: ChunkSpec,
     /// The shards, if any. They are adjusted to whole chunks. Automatic ones hold about 256 MiB before compression.
     pub shards: Option<ChunkSpec>,
@@ -294,7 +294,6 @@ pub struct PlanReport {
     /// The arrays that it would copy as they are.
     pub skipped: Vec<Skipped>,
     /// One for each array that could not be planned.
-    #[serde(serialize_with = "serialize_errors")]
     pub errors: Vec<Error>,
     /// What the caller should know, though nothing failed.
     pub warnings: Vec<String>,

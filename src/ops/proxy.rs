@@ -27,7 +27,7 @@ type Loaded = Arc<(Vec<u8>, Strided)>;
 
 enum Source<'a> {
     InMemory(HostCells<'a>),
-    Chunked { grid: ChunkGrid, load: Box<dyn Fn(u64) -> Result<Loaded> + Send + Sync + 'a>, cache: Cache<Loaded> },
+    Chunked { grid: ChunkGrid, load: Box<dyn Fn(u64) -> Result<Loaded> + Send + Sync + 'a>, cache: Cache<u64, Loaded> },
 }
 
 /// An array seen in a [`BlockLayout`] of the caller's choice, whatever its own chunks are.
@@ -205,7 +205,7 @@ impl<'a, T: Element> BlockProxy<'a, T> {
     }
 }
 
-fn cache_for<T>(grid: &ChunkGrid, bytes: usize) -> Cache<Loaded> {
+fn cache_for<T>(grid: &ChunkGrid, bytes: usize) -> Cache<u64, Loaded> {
     // An entry costs more than its cells, which matters when those are few.
     const ENTRY_BYTES: u64 = 256;
     let chunk_bytes = Region::whole(&grid.longest_edges()).cells().saturating_mul(size_of::<T>() as u64);

@@ -6,12 +6,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::job::{Hooks, Job};
-use super::report::{PerArray, serialize_errors};
+use super::report::PerArray;
 use super::scan::survey::{JudgedObject, Survey, Verdict};
 use super::share::{Part, Partial};
 use super::{Run, Scanner, Skipped};
 use crate::element::{Class, Depth, EmptyRule, Judge, Scalar};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, Sent, bail};
 use crate::store::{Location, Span, Stamp, Writable, coalesce};
 use crate::zarr::{Listed, Node, ZarrArray, ZarrFormat};
 
@@ -43,7 +43,6 @@ pub struct PruneReport {
     /// The arrays whose type is not numeric.
     pub skipped: Vec<Skipped>,
     /// One for each array that could not be pruned in full.
-    #[serde(serialize_with = "serialize_errors")]
     pub errors: Vec<Error>,
     /// Whether nothing was changed.
     pub dry_run: bool,
@@ -54,6 +53,7 @@ pub struct PruneReport {
 
 /// What a prune did to one array.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct ArrayPruned {
     /// Its path in the store.
@@ -69,11 +69,12 @@ pub struct ArrayPruned {
     /// The chunks that are stored and empty, and were not removed.
     pub kept_empty: u64,
     /// Why those were kept.
+    #[serde(skip_deserializing)]
     pub kept: Vec<Kept>,
 }
 
 /// Empty chunks that were kept for one reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Kept {
     /// The reason.
@@ -97,7 +98,7 @@ pub enum KeptReason {
     OtherNan,
     /// Its object changed after it was judged.
     Changed,
-    /// Its object is a symbolic link, is the target of one, or lies behind one that leaves the store.
+    /// Its object is a symbolic link, is the target of one, or is reached through one.
     Linked,
 }
 
@@ -115,6 +116,7 @@ impl Scanner {
         let writable = store.writable()?;
         let mut failures = Vec::new();
         let mut outcome = PerArray::collect(&store, &hierarchy, |array| {
+            array.node.require_one_meaning(&*store)?;
             let judge = job.judge(array, options.empty)?;
             let prune = Prune {
                 array,
@@ -149,7 +151,7 @@ struct Count {
     kept: BTreeMap<KeptReason, u64>,
     /// How many objects failed, and the first failure by key.
     failures: u64,
-    first_failure: Option<Error>,
+    first_failure: Option<Sent>,
 }
 
 impl Partial for Count {
@@ -161,7 +163,7 @@ impl Partial for Count {
         other.kept.into_iter().for_each(|(reason, chunks)| self.keep(reason, chunks));
         self.failures += other.failures;
         self.first_failure =
-            self.first_failure.take().into_iter().chain(other.first_failure).min_by(|a, b| a.key().cmp(&b.key()));
+            self.first_failure.take().into_iter().chain(other.first_failure).min_by(|a, b| a.0.key().cmp(&b.0.key()));
     }
 }
 
@@ -171,7 +173,7 @@ impl Count {
     }
 
     fn fail(&mut self, error: Error) {
-        self.merge(Self { failures: 1, first_failure: Some(error), ..Self::default() });
+        self.merge(Self { failures: 1, first_failure: Some(Sent(error)), ..Self::default() });
     }
 
     /// Counts a change that was made, or that was given up because the object had changed.
@@ -185,7 +187,7 @@ impl Count {
     }
 
     fn failure(&mut self) -> Option<Error> {
-        let error = self.first_failure.take()?;
+        let error = self.first_failure.take()?.0;
         Some(if self.failures > 1 {
             error.during(format_args!("the first of {} failures", self.failures))
         } else {
@@ -312,7 +314,12 @@ impl Prune<'_> {
             let removed = self
                 .store
                 .remove(&batch.iter().map(|change| (change.key.as_str(), &change.stamp)).collect::<Vec<_>>())?;
-            batch.iter().zip(removed).for_each(|(change, is_made)| self.count.lock().settle(change, is_made));
+            for (change, outcome) in batch.iter().zip(removed) {
+                match outcome {
+                    Ok(is_made) => self.count.lock().settle(change, is_made),
+                    Err(error) => self.count.lock().fail(error),
+                }
+            }
         }
         Ok(())
     }

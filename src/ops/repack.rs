@@ -22,7 +22,7 @@ pub struct RepackOptions {
     pub pad: Option<Scalar>,
     /// Reverses the axes of the source first, for data indexed x, y, z with x fastest. The layout is of the result.
     pub fastest_first: bool,
-    /// With a rule, the emptiness of each block is found too. Padding has no part in it.
+    /// With a rule, the emptiness of each block is found too. Padding has no part in it. [`EmptyRule::Fill`] is refused.
     pub empty: Option<EmptyRule>,
 }
 
@@ -35,8 +35,11 @@ impl RepackOptions {
         layout: &BlockLayout,
     ) -> Result<(Bits, Option<Judge>)> {
         layout.require_shape(shape)?;
+        if self.empty == Some(EmptyRule::Fill) {
+            bail!(InvalidArgument, "an array in memory has no fill value, so give the missing value as the rule");
+        }
         let pad = self.pad.map_or(Ok(0), |value| exact_bits(value, data_type))?;
-        Ok((pad, self.empty.map(|rule| Judge::in_memory(rule, data_type, None)).transpose()?))
+        Ok((pad, self.empty.map(|rule| Judge::for_rule(rule, data_type, None, &[])).transpose()?))
     }
 }
 
@@ -99,6 +102,9 @@ impl Scanner {
     ) -> Result<Option<Vec<bool>>> {
         let (pad, judge) = options.resolve(source.data_type, &source.shape, layout)?;
         require_length("blocks", target.len(), layout.bytes(source.data_type.size())?)?;
+        if target.is_empty() {
+            return Ok(judge.map(|_| Vec::new()));
+        }
         if self.engine.copier().is_some() {
             let blocks = self
                 .upload_cells(source)?

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::backend::Backend;
 use crate::error::{Error, Result};
@@ -34,11 +34,6 @@ pub struct Skipped {
     pub path: String,
     /// Why it was left out.
     pub reason: String,
-}
-
-pub(super) fn serialize_errors<S: Serializer>(errors: &[Error], serializer: S) -> Result<S::Ok, S::Error> {
-    let entry = |error: &Error| serde_json::json!({"path": error.array().unwrap_or_default(), "reason": error.to_string(), "kind": error.kind(), "key": error.key()});
-    serializer.collect_seq(errors.iter().map(entry))
 }
 
 /// The outcome of an operation for each array of a store.

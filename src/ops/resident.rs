@@ -14,7 +14,7 @@ use super::{RepackOptions, ScanOptions, ScanReport, Scanner};
 use crate::backend::Backend;
 use crate::buffer::zeroed;
 use crate::cpu;
-use crate::element::{DataType, Depth, Element, Judge, new_cells, require_element};
+use crate::element::{DataType, Depth, Element, new_cells, require_element};
 use crate::error::{Result, bail};
 use crate::geometry::{BlockLayout, Grid, Region, Strided, Transfer};
 use crate::gpu::{Gpu, Memory};
@@ -22,6 +22,10 @@ use crate::limits;
 
 /// The chunks or blocks in one submission, which bounds the host's tables.
 const BATCH: usize = 1 << 16;
+
+fn chunks_per_batch(layout: &BlockLayout) -> usize {
+    (BATCH / layout.blocks_per_chunk() as usize).max(1)
+}
 
 /// An array in device memory. It can be scanned under any number of grids and rules, and only the results come back.
 ///
@@ -56,6 +60,8 @@ pub struct ResidentBlocks {
 
 impl Scanner {
     /// Copies an array with any strides to the device. It may be larger than any one buffer.
+    ///
+    /// A view with gaps or a reversed axis is first copied on the host.
     ///
     /// # Errors
     /// If the backend is [`Backend::Cpu`], [`Backend::Auto`] finds no hardware, or the device fails or has no room.
@@ -143,8 +149,7 @@ impl Resident {
     /// If the grid does not fit the shape, or the device fails.
     pub fn scan(&self, grid: &Grid, options: &ScanOptions) -> Result<ScanReport> {
         let job = Job::new(&self.scanner, &options.hooks);
-        let (grid, judge) =
-            (grid.over(self.shape())?, Judge::in_memory(options.empty, self.data_type, options.fill_value)?);
+        let (grid, judge) = (grid.over(self.shape())?, options.judge_in_memory(&job, self.data_type)?);
         let (mut tally, ticker) = (Tally::default(), job.ticker("", grid.len()));
         for batch in &(0..grid.len()).chunks(BATCH) {
             let chunks: Vec<_> = batch.map(|chunk| (chunk, grid.region_of(chunk))).collect();
@@ -168,9 +173,14 @@ impl Resident {
     /// # Errors
     /// If the shape is not the layout's, the type cannot hold the padding, or the device fails or has no room.
     pub fn repack(&self, layout: &BlockLayout, options: &RepackOptions) -> Result<ResidentBlocks> {
+        options.resolve(self.data_type, &self.cells_for(options).shape, layout)?;
         let row = self.scanner.allocate(self.data_type, &[layout.bytes(1)? as u64])?;
         let empty = self.repack_into(layout, options, &row.memory)?;
         Ok(ResidentBlocks { row, layout: layout.clone(), empty })
+    }
+
+    fn cells_for(&self, options: &RepackOptions) -> Strided {
+        if options.fastest_first { self.cells.clone().reversed_axes() } else { self.cells.clone() }
     }
 
     /// Writes every byte of the blocks in `target`, and returns their emptiness.
@@ -180,10 +190,10 @@ impl Resident {
         options: &RepackOptions,
         target: &Memory,
     ) -> Result<Option<Vec<bool>>> {
-        let cells = if options.fastest_first { self.cells.clone().reversed_axes() } else { self.cells.clone() };
+        let cells = self.cells_for(options);
         let (pad, judge) = options.resolve(self.data_type, &cells.shape, layout)?;
         let (cell_bytes, placement) = (self.data_type.size(), layout.placement());
-        for batch in &(0..layout.chunks()).chunks(BATCH) {
+        for batch in &(0..layout.chunks()).chunks(chunks_per_batch(layout)) {
             let (mut copies, mut padding) = (Vec::new(), Vec::new());
             for chunk in batch {
                 let (source, base) = (cells.window(&layout.chunk_region(chunk)?), chunk as usize * placement.cells());
@@ -272,7 +282,7 @@ impl ResidentBlocks {
     pub fn unpack(&self) -> Result<Resident> {
         let (array, placement) =
             (self.row.scanner.allocate(self.row.data_type, self.layout.shape())?, self.layout.placement());
-        for batch in &(0..self.layout.chunks()).chunks(BATCH) {
+        for batch in &(0..self.layout.chunks()).chunks(chunks_per_batch(&self.layout)) {
             let mut transfers = Vec::new();
             for chunk in batch {
                 let cells = array.cells.window(&self.layout.chunk_region(chunk)?);

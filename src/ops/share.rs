@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::Run;
 use super::job::Job;
-use crate::error::{Result, error};
+use crate::error::{Result, Sent, error};
 use crate::work::Work;
 
 /// One of `count` equal shares of an array's objects.
@@ -34,7 +34,7 @@ impl Part {
         (object.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % self.count == self.index
     }
 
-    /// Neighbours stay together, since they read the same source chunks.
+    /// This part's stretch of `0..length`.
     pub(super) fn of(self, length: u64) -> std::ops::Range<u64> {
         let bound = |index: u64| (u128::from(length) * u128::from(index) / u128::from(self.count)) as u64;
         bound(self.index)..bound(self.index + 1)
@@ -44,7 +44,7 @@ impl Part {
 /// What a worker sends back. It holds no cell.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Record {
-    arrays: BTreeMap<String, Result<Value>>,
+    arrays: BTreeMap<String, Result<Value, Sent>>,
     warnings: Vec<String>,
     work: Work,
 }
@@ -102,7 +102,7 @@ impl Job<'_> {
             None => work(Part::ALL),
             Some(Role::Worker { part, record, .. }) => {
                 let outcome = work(*part).map(|partial| serde_json::json!(partial));
-                record.lock().arrays.insert(array.to_owned(), outcome.clone());
+                record.lock().arrays.insert(array.to_owned(), outcome.clone().map_err(Sent));
                 outcome.map(|_| T::default())
             }
             Some(Role::Coordinator { dispatch, records }) => {
@@ -124,7 +124,8 @@ impl Job<'_> {
                     let missing =
                         || error!(Io, "a worker did not find this array; do all machines see the same store?");
                     whole.merge(
-                        T::deserialize(record.arrays.get(array).ok_or_else(missing)?.clone()?).map_err(malformed)?,
+                        T::deserialize(record.arrays.get(array).ok_or_else(missing)?.clone().map_err(|sent| sent.0)?)
+                            .map_err(malformed)?,
                     );
                 }
                 Ok(whole)

@@ -1,6 +1,7 @@
 //! A store in a folder.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
+use super::links::links_below;
 use super::{
     Access, Draft, Folder, METADATA_FILES, Object, Stamp, Store, TEMPORARY, Walk, Writable, is_temporary, join,
 };
@@ -36,20 +38,17 @@ impl Local {
     }
 
     /// The names in a folder, each with whether it is, or may stand for, a folder.
-    fn entries(&self, path: &str) -> Result<impl Iterator<Item = Result<(String, bool)>>> {
+    fn entries(&self, path: &str) -> Result<impl Iterator<Item = Result<(OsString, bool)>>> {
         let place = move |cause: io::Error| Error::from(cause).during("cannot list the folder").at(path);
         let entry = move |entry: io::Result<fs::DirEntry>| {
             let entry = entry?;
             let kind = entry.file_type()?;
             let is_folder =
                 kind.is_dir() || kind.is_symlink() && !entry.path().metadata().is_ok_and(|target| !target.is_dir());
-            // A name that is not text is no key.
-            Ok(entry.file_name().into_string().ok().map(|name| (name, is_folder)))
+            Ok((entry.file_name(), is_folder))
         };
         self.refuse_bad_link(path)?;
-        Ok(fs::read_dir(self.root.join(path))
-            .map_err(place)?
-            .filter_map(move |found| entry(found).map_err(place).transpose()))
+        Ok(fs::read_dir(self.root.join(path)).map_err(place)?.map(move |found| entry(found).map_err(place)))
     }
 
     fn refuse_bad_link(&self, key: &str) -> Result<()> {
@@ -70,6 +69,16 @@ impl Local {
         Err(Error::from(io::Error::other(problem)).at(key))
     }
 
+    /// Whether a link in the store points at this chunk, or at a folder of chunks that is or holds it.
+    fn is_shared(&self, path: &Path) -> bool {
+        // A link to a whole array or group brings the metadata with it, so both names read alike after a prune.
+        let is_node = |target: &PathBuf| METADATA_FILES.iter().any(|name| target.join(name).exists());
+        let targets =
+            || links_below(&self.root).filter_map(|link| link.canonicalize().ok()).filter(|target| !is_node(target));
+        let shared = self.shared.get_or_init(|| targets().collect());
+        path.ancestors().take_while(|place| *place != self.root).any(|place| shared.contains(place))
+    }
+
     /// Never makes the root again: a late task must not bring back an output that was published or dropped.
     fn make_folders(&self, key: &str) -> io::Result<()> {
         key.match_indices('/').try_for_each(|(end, _)| match fs::create_dir(self.root.join(&key[..end])) {
@@ -84,6 +93,8 @@ impl Local {
         loop {
             let batch: Vec<_> = entries.by_ref().take(LISTING_BATCH).try_collect()?;
             batch.par_iter().with_max_len(4).try_for_each(|(name, is_folder)| {
+                // A name that is not text is no key.
+                let Some(name) = name.to_str() else { return Ok(()) };
                 let key = join(folder, name);
                 // A folder that is not entered may sit where a chunk should be, and reading it must then fail.
                 if *is_folder && (walk.enters)(&key) {
@@ -135,7 +146,14 @@ impl Store for Local {
         let mut folder = Folder::default();
         for entry in self.entries(path)? {
             let (name, is_folder) = entry?;
-            if is_folder { &mut folder.folders } else { &mut folder.files }.push(name);
+            match name.into_string() {
+                Ok(name) => if is_folder { &mut folder.folders } else { &mut folder.files }.push(name),
+                Err(name) if is_folder => self.meter.warn(format!(
+                    "the folder {} is left out, since its name is not UTF-8",
+                    join(path, &name.to_string_lossy())
+                )),
+                Err(_) => {}
+            }
         }
         Ok(folder)
     }
@@ -147,12 +165,6 @@ impl Store for Local {
     fn writable(&self) -> Result<&dyn Writable> {
         Ok(self)
     }
-}
-
-/// Where the links below a folder lead. What cannot be followed is for whoever reads it to report.
-pub(super) fn link_targets(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = walkdir::WalkDir::new(root).follow_links(true).into_iter().flatten();
-    entries.filter(walkdir::DirEntry::path_is_symlink).filter_map(|link| link.path().canonicalize().ok())
 }
 
 fn stamp(metadata: &fs::Metadata) -> Stamp {
@@ -242,26 +254,19 @@ impl Writable for Local {
         }))
     }
 
-    fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<bool>> {
-        let remove = |path: PathBuf, judged| {
-            if still_is(&path, judged)? { fs::remove_file(path).map(|()| true) } else { Ok(false) }
+    fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>> {
+        let remove = |&(key, judged): &(&str, &Stamp)| {
+            let path = self.root.join(key);
+            let removed = still_is(&path, judged)
+                .and_then(|same| if same { fs::remove_file(path).map(|()| true) } else { Ok(false) });
+            removed.map_err(|cause| Error::from(cause).during("cannot remove").at(key))
         };
-        objects
-            .iter()
-            .map(|(key, judged)| {
-                remove(self.root.join(key), judged).map_err(|cause| Error::from(cause).during("cannot remove").at(key))
-            })
-            .collect()
+        Ok(objects.iter().map(remove).collect())
     }
 
     fn is_linked(&self, key: &str) -> Result<bool> {
         let path = self.root.join(key);
-        let real = path.canonicalize()?;
-        // A link to a whole array or group brings the metadata with it, so both names read alike after a prune.
-        let is_node = |target: &PathBuf| METADATA_FILES.iter().any(|name| target.join(name).exists());
-        let shared = self.shared.get_or_init(|| link_targets(&self.root).filter(|target| !is_node(target)).collect());
-        let is_shared = real.ancestors().take_while(|place| *place != self.root).any(|place| shared.contains(place));
-        Ok(path.is_symlink() || !real.starts_with(&self.root) || is_shared)
+        Ok(path.canonicalize()? != path || self.is_shared(&path))
     }
 
     fn tidy(&self, path: &str, enters: &dyn Fn(&str) -> bool) -> Result<()> {
@@ -286,7 +291,7 @@ impl Writable for Local {
             }
         }
         // This fails on every folder that still holds something, which is the test.
-        folders.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
+        folders.iter().rev().filter(|folder| !self.is_shared(folder)).for_each(|folder| _ = fs::remove_dir(folder));
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! List, read a range, write safely, delete: one trait over files, buckets and a caller's zarrs store.
 
 mod foreign;
+mod links;
 mod local;
 mod location;
 mod output;
@@ -116,8 +117,8 @@ pub(crate) trait Writable: Send + Sync {
     /// A new object, or one that takes the place of the one with the stamp `replaces`, durably and in one step.
     fn draft(&self, key: &str, replaces: Option<&Stamp>) -> Result<Box<dyn Draft>>;
 
-    /// Removes the objects that still have their stamp, and says which those were.
-    fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<bool>>;
+    /// Removes the objects that still have their stamp, and says of each whether it went.
+    fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>>;
 
     /// Whether changing an object would reach beyond its array, because of a symbolic link to it or on the way to it.
     fn is_linked(&self, _key: &str) -> Result<bool> {

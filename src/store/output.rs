@@ -9,7 +9,8 @@ use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 use tempfile::TempDir;
 
-use super::local::{link_targets, temporary};
+use super::links::{links_below, passes_through, resolve};
+use super::local::temporary;
 use super::location::Place;
 use super::{Location, METADATA_FILES, Store, TEMPORARY};
 use crate::error::{Error, Result, bail};
@@ -72,16 +73,18 @@ struct Staging {
 impl Staging {
     fn begin(target: &Path, kind: OutputKind, inputs: &[&Location], overwrite: bool) -> Result<Self> {
         let shown = target.display();
-        let target = resolve(target)?;
+        let (given, target) = (std::path::absolute(target)?, resolve(target)?);
         let replaces = target.symlink_metadata().is_ok();
         for input in inputs {
             let Place::Local(root) = input.root()? else { continue };
             // Replacing a store deletes all that is in it, and an input may reach into it through any link.
-            let linked = (replaces && target.is_dir()).then(|| link_targets(&root)).into_iter().flatten();
-            if [resolve(&root)?]
-                .into_iter()
-                .chain(linked)
-                .any(|part| target.starts_with(&part) || part.starts_with(&target))
+            let links = (replaces && target.is_dir()).then(|| links_below(&root)).into_iter().flatten();
+            let overlaps = |part: PathBuf| {
+                part.canonicalize().is_ok_and(|real| target.starts_with(&real) || real.starts_with(&target))
+                    || passes_through(&part, &target)
+            };
+            if passes_through(&given, &resolve(&root)?)
+                || [std::path::absolute(&root)?].into_iter().chain(links).any(overlaps)
             {
                 bail!(Refused, "the output {shown} is, holds or lies inside the input {input}");
             }
@@ -178,18 +181,6 @@ fn clear_abandoned(parent: &Path, prefix: &str) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// The path without links, of which the end need not exist.
-fn resolve(path: &Path) -> Result<PathBuf> {
-    let path = std::path::absolute(path)?;
-    match (path.canonicalize(), path.parent(), path.file_name()) {
-        (Ok(resolved), ..) => Ok(resolved),
-        (Err(cause), Some(parent), Some(name)) if cause.kind() == io::ErrorKind::NotFound => {
-            Ok(resolve(parent)?.join(name))
-        }
-        (Err(cause), ..) => Err(Error::from(cause).during(path.display())),
-    }
 }
 
 /// A Zarr store being written. Dropping a local one removes it.

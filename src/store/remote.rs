@@ -258,7 +258,7 @@ impl Writable for Remote {
         Ok(Box::new(Upload { store: self.clone(), path: self.path(key)?, unsent: Vec::new(), parts: None, replaces }))
     }
 
-    fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<bool>> {
+    fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>> {
         let unchanged = self.unchanged(objects)?;
         let paths: Vec<Path> = objects
             .iter()
@@ -268,7 +268,7 @@ impl Writable for Remote {
             .collect::<Result<_>>()?;
         let removed = self.0.client.delete_stream(stream::iter(paths).map(Ok).boxed());
         self.wait(removed.try_for_each(async |_| Ok(()))).map_err(|error| error.during("cannot remove"))?;
-        Ok(unchanged)
+        Ok(unchanged.into_iter().map(Ok).collect())
     }
 }
 

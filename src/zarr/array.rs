@@ -217,6 +217,17 @@ impl ZarrArray {
         !self.shardings.is_empty()
     }
 
+    /// The entries of a shard's index, over all its levels. Without shards there are none.
+    pub fn slots(&self) -> u64 {
+        let counts = self
+            .objects
+            .longest_edges()
+            .into_iter()
+            .zip(self.chunks.longest_edges())
+            .map(|(object, chunk)| object / chunk);
+        if self.is_sharded() { counts.product() } else { 0 }
+    }
+
     /// The decoded size of the largest chunk.
     pub fn chunk_bytes(&self) -> u64 {
         self.chunks.longest_edges().iter().product::<u64>() * self.data_type.size() as u64

@@ -63,8 +63,8 @@ fn parse_marker(value: &Value) -> Option<Scalar> {
 }
 
 impl Node {
-    /// The values that the CF attributes name, before any conversion.
-    fn named_markers(&self, data_type: DataType) -> Vec<Scalar> {
+    /// The values that the CF attributes name, as far as the type can hold them.
+    pub fn cf_markers(&self, data_type: DataType) -> Vec<Bits> {
         let values = MARKER_ATTRIBUTES.iter().filter_map(|name| self.attributes.get(*name));
         let markers = values.flat_map(|value| {
             let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
@@ -77,18 +77,16 @@ impl Node {
                 (markers, _) => markers,
             }
         });
-        markers.collect()
-    }
-
-    /// The CF markers that the type can hold.
-    pub fn cf_markers(&self, data_type: DataType) -> Vec<Bits> {
-        self.named_markers(data_type).into_iter().filter_map(|marker| marker.to_bits(data_type)).collect()
+        markers.filter_map(|marker| marker.to_bits(data_type)).collect()
     }
 
     /// What the `auto` rule takes as missing: what xarray masks, plus the background of a plain v3 array.
     pub(super) fn automatic_markers(&self, data_type: DataType, fill: Option<Bits>) -> Vec<Bits> {
+        let names_one = |name: &&str| {
+            self.attributes.get(*name).is_some_and(|value| !value.is_null() && *value != Value::Array(Vec::new()))
+        };
         let fill_is_data =
-            self.format == ZarrFormat::V3 && (!self.named_markers(data_type).is_empty() || self.is_coordinate());
+            self.format == ZarrFormat::V3 && (MARKER_ATTRIBUTES.iter().any(names_one) || self.is_coordinate());
         self.cf_markers(data_type).into_iter().chain(fill.filter(|_| !fill_is_data)).collect()
     }
 

@@ -1,5 +1,7 @@
 //! Saying in v3's words what v2 metadata says. Reading goes through this too, so there is one parser.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::attributes::{DIMENSIONS_ATTRIBUTE, fill_to_json, marker_to_json, parse_fill};
@@ -185,7 +187,18 @@ pub(crate) fn to_v3(node: &Node) -> Result<Node> {
             let marker = bits.filter(|_| data_type.class() != Class::Time).map(|bits| marker_to_json(bits, data_type));
             (fill_to_json(bits.unwrap_or(0), data_type), marker)
         }
-        None => (fill.as_str().unwrap_or_default().into(), fill.as_str().map(Value::from)),
+        None => {
+            // The fill of fixed-length bytes is base64, but xarray reads the attribute as the text itself.
+            let is_bytes = converted.document["data_type"]["name"] == "null_terminated_bytes";
+            let as_text = |fill: &str| {
+                if is_bytes {
+                    String::from_utf8(BASE64_STANDARD.decode(fill).ok()?).ok()
+                } else {
+                    Some(fill.to_owned())
+                }
+            };
+            (fill.as_str().unwrap_or_default().into(), fill.as_str().and_then(as_text).map(Value::from))
+        }
     };
     converted.document["fill_value"] = v3_fill;
     if let Some(names) = node.dimension_names() {

@@ -7,7 +7,6 @@ use serde_json::{Map, Value, json};
 
 use super::node::read_object;
 use super::{Node, ZarrFormat, json};
-use crate::element::Scalar;
 use crate::error::{Error, Result, bail, error};
 use crate::limits;
 use crate::store::{METADATA_FILES, Store, Writable, is_temporary, join, split};
@@ -106,12 +105,9 @@ impl Hierarchy {
 
     fn warn_if_stale(&self, consolidated: &Index, is_whole: bool, meter: &Meter) {
         let differs = |node: &&Node| {
-            // Writers spell one number in several ways.
-            let spelling = |value: &Value| {
-                json::number(value).map_or_else(|| value.clone(), |number| json!(Scalar::Float(number.as_f64())))
+            let same = |copy: &Value| {
+                node.agrees_with(copy, &["shape", "chunks", "chunk_grid", "dtype", "data_type", "fill_value"])
             };
-            let fields = ["shape", "chunks", "chunk_grid", "dtype", "data_type", "fill_value"];
-            let same = |copy: &Value| fields.iter().all(|&key| spelling(&copy[key]) == spelling(&node.document[key]));
             !consolidated.get(&node.path).is_some_and(same)
         };
         let is_gone = |path: &&String| {
@@ -164,7 +160,12 @@ impl Finder<'_> {
         let node = Node::read(self.store, &path);
         let is_nothing = matches!(node, Ok(None));
         let found = self.visit(&path, node, 0);
-        if is_nothing && found.arrays.is_empty() {
+        let is_there = || {
+            self.store
+                .folder(split(&path).0)
+                .is_ok_and(|folder| folder.folders.iter().any(|name| name == split(&path).1))
+        };
+        if is_nothing && found.arrays.is_empty() && (found.errors.is_empty() || !is_there()) {
             return Hierarchy::failed(&path, error!(NotFound, "there is no such array or group in the store"));
         }
         found

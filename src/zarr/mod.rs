@@ -21,6 +21,6 @@ pub(crate) use hierarchy::{Hierarchy, write_hierarchy};
 pub(crate) use node::Node;
 pub use node::ZarrFormat;
 pub(crate) use probe::Probe;
-pub(crate) use reader::{ChunkReader, Decoded};
+pub(crate) use reader::{ChunkReader, Decoded, OpenShards};
 pub(crate) use target::Target;
 pub(crate) use writer::ChunkWriter;

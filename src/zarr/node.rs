@@ -90,6 +90,27 @@ impl Node {
         Ok(Self { path: path.to_owned(), name, format, is_array, document, attributes })
     }
 
+    /// Whether another document says the same in these fields, however it spells its numbers.
+    pub(super) fn agrees_with(&self, other: &Value, fields: &[&str]) -> bool {
+        let spelling =
+            |value: &Value| json::number(value).map_or_else(|| value.to_string(), |number| number.as_f64().to_string());
+        fields.iter().all(|&field| spelling(&other[field]) == spelling(&self.document[field]))
+    }
+
+    /// Fails if a migration left v2 metadata beside this, by which the same chunks, or their absence, read differently.
+    pub fn require_one_meaning(&self, store: &dyn Store) -> Result<()> {
+        if self.format == ZarrFormat::V3
+            && let Some(older) = read_object(store, &join(&self.path, ".zarray"))?
+            && !self.agrees_with(&older.into(), &["shape", "fill_value"])
+        {
+            bail!(
+                Refused,
+                "its zarr.json and .zarray disagree on the shape or the fill value; remove the one that is out of date"
+            );
+        }
+        Ok(())
+    }
+
     /// The key of the main document.
     pub fn key(&self) -> String {
         let name = match (self.format, self.is_array) {

@@ -13,8 +13,19 @@ use crate::geometry::{Region, Strided};
 use crate::store::{Span, SpanReader, Stamp};
 use crate::work::Meter;
 
-/// Each holds a file open, and systems allow as few as 256.
-const OPEN_SHARDS: usize = 16;
+/// The indices of recent shards, by array and object, which the readers of one job share.
+#[derive(Clone)]
+pub(crate) struct OpenShards(Arc<Cache<(usize, u64), Arc<[StoredChunk]>>>);
+
+impl OpenShards {
+    /// What a worker needs for each slot of a shard: one index being read, and its share of those that are kept.
+    pub const BYTES_PER_SLOT: u64 = 300;
+
+    /// Each holds a file open, and systems allow as few as 256.
+    pub fn for_workers(workers: usize) -> Self {
+        Self(Arc::new(Cache::new((4 * workers).min(128))))
+    }
+}
 
 /// The cells of a decoded chunk.
 pub(crate) struct Decoded<'a> {
@@ -28,17 +39,24 @@ pub(crate) struct ChunkReader<A> {
     pub array: A,
     /// The number of each stored object, rising, with its size where the listing gave it.
     listing: Option<Vec<(u64, Option<u64>)>>,
-    shards: Cache<Arc<[StoredChunk]>>,
+    shards: OpenShards,
+    /// Tells this array from the others in `shards`.
+    number: usize,
 }
 
 impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
     /// Asks the store for each object when it is needed.
     pub fn on_demand(array: A) -> Self {
-        Self { array, listing: None, shards: Cache::new(OPEN_SHARDS) }
+        Self { array, listing: None, shards: OpenShards::for_workers(4), number: 0 }
     }
 
     /// Lists the array first, so that absent chunks cost no request. `proceed` may stop the listing.
-    pub fn listed(source: A, proceed: &(dyn Fn() -> Result<()> + Sync)) -> Result<Self> {
+    pub fn listed(
+        source: A,
+        number: usize,
+        shards: OpenShards,
+        proceed: &(dyn Fn() -> Result<()> + Sync),
+    ) -> Result<Self> {
         let (array, listing) = (source.as_ref(), Mutex::new(Vec::new()));
         array.list(&|Listed { index, stamp }| {
             listing.lock().push((array.objects.number(&index), stamp.map(|stamp| stamp.size)));
@@ -46,7 +64,7 @@ impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
         })?;
         let mut listing = listing.into_inner();
         listing.sort_unstable();
-        Ok(Self { listing: Some(listing), ..Self::on_demand(source) })
+        Ok(Self { array: source, listing: Some(listing), shards, number })
     }
 
     /// The regions of the objects that were listed.
@@ -129,7 +147,7 @@ impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
             chunks.sort_by_key(|chunk| chunk.number);
             Ok(chunks.into())
         };
-        if array.is_sharded() { self.shards.get_or_load(number, load) } else { load() }
+        if array.is_sharded() { self.shards.0.get_or_load((self.number, number), load) } else { load() }
     }
 }
 

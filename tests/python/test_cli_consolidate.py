@@ -1,5 +1,7 @@
 """`consolidate` merges fragments as assignments to a NumPy array would."""
 
+import resource
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -182,3 +184,23 @@ def test_far_apart_writes_cost_only_what_is_stored(cli, tmp_path, output):
 
 def test_help_tells_it_from_consolidating_metadata(cli):
     assert "consolidate_metadata" in cli("consolidate", "--help").stdout
+
+
+@pytest.mark.parametrize("shards", [None, (1, 64, 16)])
+def test_more_fragments_than_open_files_become_time_series(cli, tmp_path, output, shards):
+    cells = np.arange(64 * 64, dtype="f4").reshape(1, 64, 64)
+    day = write(tmp_path / "day.zarr", cells, (1, 64, 16), shards=shards)
+    report = cli.json(
+        "consolidate",
+        *(f"{day}@{step},0,0" for step in range(80)),
+        *["--output", output, "--chunks", "80,4,16", "--max-mem", "300KiB", "--threads", "4"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)),
+    )
+    assert report["work"]["bytes_staged"] > 0
+    assert_same_bits(read(output), np.repeat(cells, 80, axis=0))
+
+
+def test_warns_when_masked_cells_of_a_sparse_copy_will_overwrite(cli, tmp_path, output):
+    packed = write(tmp_path / "a.zarr", np.array([2, -9], "i2"), (1,), fill=0, attributes={"_FillValue": -9})
+    [warning] = cli.json("consolidate", packed, "--output", output, "--empty", "fill")["warnings"]
+    assert "mask value -9" in warning

@@ -174,3 +174,8 @@ def test_warns_of_packing_and_masks_that_are_lost(cli, store, output, zarr_forma
     assert_same_bits(load(output)[...], stores.read(store / "ice"))
     assert "warning" in cli("export", store / "depth", output, "--overwrite").stderr
     assert cli("export", store / "count", output, "--overwrite").stderr == ""
+
+
+def test_a_nan_marker_is_no_loss_to_warn_of(cli, tmp_path):
+    source = stores.write(tmp_path / "a.zarr", [1.0], (1,), attributes={"_FillValue": "AAAAAAAA+H8="})
+    assert cli.json("export", source, tmp_path / "a.b2nd")["warnings"] == []

@@ -279,3 +279,22 @@ def test_a_vast_grid_costs_only_what_is_stored(cli, store, output):
     stores.edit_metadata(write(store, np.ones((4, 4)), (2, 2)), shape=[2**30, 2**30])
     cli("rechunk", store, output, "--chunks", "3,4", timeout=60)
     assert chunk_files(output) == ["c/0/0", "c/1/0"]
+
+
+def test_v3_keeps_the_mask_of_fixed_length_bytes(cli, tmp_path):
+    source, target, named = tmp_path / "in.zarr", tmp_path / "out.zarr", {"_ARRAY_DIMENSIONS": ["x"]}
+    zarr.create_group(source, zarr_format=2)
+    write(source / "name", np.array([b"ab", b"c"], "S3"), (2,), fill=b"ab", zarr_format=2, attributes=named)
+    write(source / "v", [1.0, 2.0], (2,), zarr_format=2, attributes=named)
+    cli("rechunk", source, target, "--chunks", "1", "--zarr-format", "3")
+    assert xr.open_zarr(target, consolidated=False).name.isnull().values.tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"chunks": (1,), "shards": (2**16,)}, {"chunks": (2**16,), "compressors": zarr.codecs.ZstdCodec(level=19)}],
+)
+def test_the_budget_counts_shard_indices_and_large_compressor_tables(cli, tmp_path, options):
+    source = write(tmp_path / "in.zarr", np.ones(3), **options)
+    refused = cli("rechunk", source, tmp_path / "out.zarr", "--chunks", 2**16, "--max-mem", "8MiB", status=1)
+    assert "the least that would do" in refused.stderr

@@ -172,3 +172,9 @@ def test_a_vast_grid_costs_only_what_is_stored(cli, tmp_path):
     [found] = cli.json("scan", tmp_path, "--stats")["arrays"]
     assert (found["chunks"], found["stored"], found["empty"], found["valid"]) == (2**60, 4, 3, 2**60 - 3)
     assert (found["domain"], found["min"], found["max"]) == ([[0, 2**30], [0, 2**30]], 0, 1)
+
+
+def test_a_marker_attribute_that_is_no_number_still_makes_the_fill_data(cli, tmp_path):
+    stores.write(tmp_path, np.zeros(2, "i2"), (1,), fill=0, attributes={"missing_value": "n/a"})
+    [array] = cli.json("scan", tmp_path)["arrays"]
+    assert (array["missing"], array["empty"]) == ([], 0)

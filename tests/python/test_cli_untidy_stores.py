@@ -252,3 +252,18 @@ def test_a_closed_pipe_is_no_error(cli, store, flags):
             assert (process.wait(60), process.stderr.read()) == (0, b"")
         finally:
             process.kill()
+
+
+def test_a_prune_counts_what_it_removed_around_a_failure(unprivileged):
+    run, folder = unprivileged
+    store = write(folder / "a.zarr", np.full((3, 2), NAN), (1, 1))
+    set_modes(store, 0o666, 0o777)
+    (store / "c/1").chmod(0o555)
+    assert json.loads(run("prune", store, "--json", status=1).stdout)["arrays"][0]["removed"] == 4
+
+
+def test_an_array_whose_name_is_not_text_is_not_left_out_silently(cli, tmp_path):
+    write(tmp_path / "v", CELLS, (1, 1))
+    shutil.copytree(tmp_path / "v", tmp_path / os.fsdecode(b"temp\xe9rature"))
+    [warning] = cli.json("scan", tmp_path)["warnings"]
+    assert "not UTF-8" in warning

@@ -12,15 +12,15 @@ import sys
 from itertools import islice
 
 import blosc2
-import chunkscan
 import numpy as np
 import pytest
 import xarray as xr
-from chunkscan._places import locate
+import zarr
 from fsspec.asyn import AsyncFileSystem
 from zarr.storage import FsspecStore, MemoryStore
 
-import zarr
+import chunkscan
+from chunkscan._places import locate
 
 
 def field():

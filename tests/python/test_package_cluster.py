@@ -8,15 +8,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import chunkscan
-import chunkscan.xarray as cx
 import numpy as np
 import psutil
 import pytest
 import xarray as xr
+import zarr
 from distributed import Client, LocalCluster
 
-import zarr
+import chunkscan
+import chunkscan.xarray as cx
 
 CELLS = np.full((40, 48), np.nan, "f4")
 CELLS[9:30, 5:22] = np.arange(21 * 17).reshape(21, 17)

@@ -3,10 +3,11 @@
 import itertools
 import tracemalloc
 
-import chunkscan
 import ml_dtypes
 import numpy as np
 import pytest
+
+import chunkscan
 
 TYPES = ["?", "i1", "u2", ">i4", "u8", "f2", ml_dtypes.bfloat16, "f4", ">f8", "c8", "c16", "M8[s]", ">m8[ms]"]
 

@@ -1,13 +1,13 @@
 """chunkscan.xarray, held to xarray's own `isnull`."""
 
-import chunkscan.xarray as cx
 import dask
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-
 import zarr
+
+import chunkscan.xarray as cx
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 

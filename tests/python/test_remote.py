@@ -14,8 +14,9 @@ import blosc2
 import numcodecs
 import numpy as np
 import pytest
-import servers
 import zarr
+
+import servers
 from servers import Response, Server, afterwards, answer, cut_body, ignore_range, short_body
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")

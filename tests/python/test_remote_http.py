@@ -9,9 +9,10 @@ from urllib.parse import quote
 import blosc2
 import numpy as np
 import pytest
-import servers
 import xarray as xr
 import zarr
+
+import servers
 from servers import Response, Server, answer, cut_body, short_body
 from test_remote import EMPTY_KEY, LAYOUTS, assert_holds, contents, field, findings, reads, write_array
 

@@ -112,3 +112,12 @@ fn real_chunks_decode_beside_other_codecs_in_one_run() {
     }
     assert_eq!(outcome(&gpu, folder.path()), (outcome(&cpu(), folder.path()).0, on_device));
 }
+
+#[test]
+fn a_match_too_near_the_end_is_refused_by_both() {
+    let (Some(gpu), folder) = (gpu(), tempfile::tempdir().unwrap()) else { return };
+    // One literal, a run of 38, and a last literal where the format demands five.
+    write_stream(folder.path(), &[0x1f, 7, 1, 0, 19, 0x10, 7], 40);
+    let (expected, _) = outcome(&cpu(), folder.path());
+    assert_eq!((&expected[1][0]["kind"], outcome(&gpu, folder.path())), (&"damaged".into(), (expected.clone(), 0)));
+}

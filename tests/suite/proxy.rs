@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use chunkscan::{BlockLayout, BlockProxy, DataType, ErrorKind, Grid, Region};
@@ -96,4 +97,21 @@ fn errors_of_the_source_reach_the_caller_and_are_not_cached() {
         BlockProxy::<f32>::from_array(&open(folder.path()), layout).unwrap_err().kind(),
         ErrorKind::InvalidArgument
     );
+}
+
+#[test]
+fn a_source_that_asks_the_proxy_from_rayon_does_not_deadlock() {
+    // What work stealing can bring about: a load runs another task that wants the same source chunk.
+    static PROXY: OnceLock<BlockProxy<'static, u8>> = OnceLock::new();
+    let calls = AtomicU64::new(0);
+    let read = move |_: &Region| {
+        if calls.fetch_add(1, Relaxed) == 0 {
+            PROXY.get().unwrap().block(0, 1)?;
+        }
+        chunkscan::Result::<_>::Ok(vec![5; 4])
+    };
+    let proxy = PROXY.get_or_init(|| {
+        BlockProxy::from_fn(BlockLayout::new(&[4], &[4], &[2]).unwrap(), &Grid::regular([4]), read).unwrap()
+    });
+    assert_eq!(rayon::scope(|_| proxy.block(0, 0)).unwrap(), [5, 5]);
 }

@@ -120,3 +120,12 @@ fn what_does_not_fit_the_layout_is_an_error() {
     let huge = BlockLayout::new(&[4, 4], &[1 << 25; 2], &[1; 2]).unwrap();
     assert_eq!(cpu().repack(array.view(), &huge, &RepackOptions::default()).unwrap_err().kind(), ErrorKind::Limit);
 }
+
+#[test]
+fn an_empty_array_has_no_blocks_however_large_they_are() {
+    let layout = BlockLayout::new(&[0, 1], &[1 << 62, 1], &[1 << 62, 1]).unwrap();
+    assert_eq!(
+        cpu().repack(Array2::<f32>::zeros((0, 1)).view(), &layout, &RepackOptions::default()).unwrap().cells,
+        []
+    );
+}

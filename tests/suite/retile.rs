@@ -183,3 +183,39 @@ fn consolidate_agrees_with_writing_each_fragment_in_turn() {
         assert!(before.iter().all(|(path, bytes)| std::fs::read(path).unwrap() == *bytes), "an input changed");
     });
 }
+
+#[test]
+fn workers_with_different_threads_write_each_object_once_between_them() {
+    use chunkscan::internal::{Part, Request, coordinate, work};
+    for_seeds(25, |rng| {
+        let (folder, shape) = (tempfile::tempdir().unwrap(), any_shape(rng, 2500));
+        let (source, output) = (
+            Spec::any(rng, &shape).write_any(rng, &folder.path().join("in.zarr"), &[]),
+            folder.path().join("out.zarr"),
+        );
+        let (edges, count) = (any_edges(rng, &shape), rng.u64(1..5));
+        let arguments = [
+            "chunkscan".into(),
+            "rechunk".into(),
+            source.path.display().to_string(),
+            output.display().to_string(),
+            format!("--chunks={}", itertools::join(&edges, ",")),
+        ];
+        let request = move |threads: u64| {
+            Request::from_arguments(
+                [&arguments[..], &[format!("--threads={threads}"), "--max-mem=2MiB".into()]].concat(),
+            )
+            .unwrap()
+        };
+        let coordinator = request(1);
+        let dispatch = move |staging: Option<&Path>| {
+            let run = |index| {
+                work(&request(1 + 20 * index), Hooks::default(), Part { index, count }, staging.map(Path::to_owned))
+            };
+            (0..count).map(|index| run(index).map_err(|error| error.to_string())).collect()
+        };
+        let report = json!(coordinate(&coordinator, Hooks::default(), Box::new(dispatch)).unwrap());
+        assert_reads_as(&output, &source.model);
+        assert_eq!(report["arrays"][0]["stored"], chunks_with_other_than(&source.model, &edges, source.fill));
+    });
+}

@@ -167,3 +167,17 @@ fn absent_chunks_with_a_valid_fill_count_by_arithmetic() {
     assert_eq!((found.empty, found.valid, found.min), (2, Some((1 << 61) - 2), Some(0.into())));
     assert_eq!(found.domain.unwrap().ranges(), [1..1 << 60, 0..2]);
 }
+
+#[test]
+fn an_option_that_cannot_apply_is_refused() {
+    let (folder, spec, mut options) =
+        (tempfile::tempdir().unwrap(), Spec::plain(UInt16, &[1], &[1], &[]), ScanOptions::default());
+    let array = spec.write(folder.path(), &Model::filled(UInt16, &[1], 7), |_| true).model.to_ndarray::<u16>();
+    options.fill_value = Some(7.into());
+    assert_eq!(cpu().scan_array(&open(folder.path()), &options).unwrap_err().kind(), ErrorKind::InvalidArgument);
+    options.arrays.push("sst".into());
+    assert_eq!(
+        cpu().scan_view(array.view(), &chunkscan::Grid::regular([1]), &options).unwrap_err().kind(),
+        ErrorKind::InvalidArgument
+    );
+}

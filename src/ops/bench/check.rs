@@ -99,6 +99,8 @@ impl Check {
                 Ok(found == expected)
             }
             Self::Decode { shuffle } => {
+                // Few steps at a time, so that streams are also resumed.
+                let gpu = &gpu.tuned(|tuning| tuning.lz4_steps = 500);
                 let (judge, bytes) = sample(DataType::Float32, 2)?;
                 let (encoded, uploads) =
                     (blosc_lz4(4, shuffle, &bytes)?, Uploads::new(gpu, &judge, Depth::Stats, 4 * bytes.len() as u64));

@@ -38,7 +38,7 @@ pub struct BenchReport {
     pub bytes: usize,
     /// The comparisons with the CPU that passed beforehand.
     pub checks: usize,
-    /// The adapter's own buffer copy, in GB/s read plus written.
+    /// The adapter's own buffer copy, in GB/s read plus written, by its timestamps where it has them.
     pub copy_gb_per_s: f64,
     /// One for each job.
     pub measurements: Vec<Measurement>,
@@ -81,27 +81,31 @@ impl Stopwatch {
         self.bytes as f64 / seconds / 1e9
     }
 
+    /// The median time by the host's clock, and by the device's if it has one.
+    fn on_device<T>(&self, gpu: &Gpu, mut work: impl FnMut() -> Result<T>) -> Result<(f64, Option<f64>, T)> {
+        let mut busy = Vec::new();
+        let (seconds, result) = median_seconds(self.patience, || {
+            let before = gpu.busy_nanoseconds.load(Relaxed);
+            work().inspect(|_| busy.push(gpu.busy_nanoseconds.load(Relaxed) - before))
+        })?;
+        busy.sort_unstable();
+        Ok((seconds, Some(busy[busy.len() / 2] as f64 / 1e9).filter(|&seconds| seconds > 0.0), result))
+    }
+
     /// Times both, and fails if their answers differ.
     fn compare<T: PartialEq>(
         &self,
         name: &'static str,
         gpu: &Gpu,
-        mut on_gpu: impl FnMut() -> Result<T>,
+        on_gpu: impl FnMut() -> Result<T>,
         on_cpu: impl FnMut() -> Result<T>,
     ) -> Result<Measurement> {
-        let mut busy = Vec::new();
-        let (gpu_seconds, found) = median_seconds(self.patience, || {
-            let before = gpu.busy_nanoseconds.load(Relaxed);
-            on_gpu().inspect(|_| busy.push(gpu.busy_nanoseconds.load(Relaxed) - before))
-        })?;
+        let (gpu_seconds, device_seconds, found) = self.on_device(gpu, on_gpu)?;
         let (cpu_seconds, expected) = median_seconds(self.patience, on_cpu)?;
         if found != expected {
             bail!(Gpu, "mismatch: {} and the CPU disagree on {name}", gpu.adapter.name);
         }
-        busy.sort_unstable();
-        let device_gb_per_s = Some(busy[busy.len() / 2])
-            .filter(|&nanoseconds| nanoseconds > 0)
-            .map(|nanoseconds| self.rate(nanoseconds as f64 / 1e9));
+        let device_gb_per_s = device_seconds.map(|seconds| self.rate(seconds));
         Ok(Measurement {
             name,
             gpu_gb_per_s: self.rate(gpu_seconds),
@@ -177,13 +181,20 @@ impl Scanner {
             })
         };
         measurements.push(watch.compare("upload", gpu, || job.on_threads(|| gpu.write(&spare, bytes)), &mut copy)?);
-        let (copy_seconds, ()) = median_seconds(watch.patience, || gpu.duplicate(&resident.memory, &spare))?;
+        let (by_host, by_device, ()) = watch.on_device(gpu, || gpu.duplicate(&resident.memory, &spare))?;
         drop((resident, spare, found));
 
         let stored = job.on_threads(|| as_blosc_lz4(&cells, &CHUNK))?;
         for (name, decodes) in [("statistics, host decoding", false), ("statistics, device decoding", true)] {
             let scanner = timed.tuned(|tuning| tuning.decodes = decodes)?;
-            let on_gpu = || scanner.scan_array(&stored, &stats).map(answer);
+            let on_gpu = || {
+                // The host redoes what the device cannot vouch for, and that must not pass as the device's work.
+                let report = scanner.scan_array(&stored, &stats)?;
+                if decodes && report.run.work.chunks_decoded_on_gpu != report.arrays[0].chunks {
+                    bail!(Gpu, "mismatch: {} could not decode every sound chunk", gpu.adapter.name);
+                }
+                Ok(answer(report))
+            };
             measurements.push(
                 watch
                     .compare(name, scanner.engine.device()?, on_gpu, || cpu.scan_array(&stored, &stats).map(answer))?,
@@ -196,7 +207,7 @@ impl Scanner {
             threads: self.threads,
             bytes: bytes.len(),
             checks,
-            copy_gb_per_s: 2.0 * watch.rate(copy_seconds),
+            copy_gb_per_s: 2.0 * watch.rate(by_device.unwrap_or(by_host)),
             measurements,
         })
     }

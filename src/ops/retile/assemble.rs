@@ -93,13 +93,14 @@ impl Sheet<'_> {
             }
             for &(part, base) in placed.iter().filter(|_| depth == 0 || only_valid.is_none()) {
                 let written =
-                    if depth == 0 { Some(part.region.clone()) } else { part.region.intersection(&feed.layer.window) };
+                    if depth == 0 { Some(part.region.clone()) } else { part.region.intersection(&feed.window) };
                 if let Some(written) = written.filter(|written| covered.get(&part.number) != Some(&written.cells())) {
                     part.fills(&written, base, &mut transfers);
                 }
             }
             canvas.copy(&self.data_type.bytes_of(self.background), std::mem::take(&mut transfers), None)?;
 
+            canvas.next_pass()?;
             for input in inputs {
                 job.proceed()?;
                 let source = feed.read(job, input, encoded, scratch)?;
@@ -109,6 +110,7 @@ impl Sheet<'_> {
                 }
                 canvas.copy(source.bytes, std::mem::take(&mut transfers), only_valid)?;
             }
+            canvas.next_pass()?;
         }
 
         let mut keeps = vec![dropped.is_none(); placed.len()];

@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{IoSlice, Seek, Write};
+use std::io::IoSlice;
 use std::path::Path;
+use std::sync::Arc;
 
 use itertools::Either;
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::Layer;
 use super::assemble::{Memory, Part, Sheet};
+use super::spill::Spill;
 use crate::buffer::{Buffer, Lender};
 use crate::error::{Error, Result};
 use crate::geometry::{ChunkGrid, Placement, Region, Strided, hull};
@@ -28,8 +31,7 @@ struct Piece {
 }
 
 struct Staged {
-    /// Nameless, so that not even a kill leaves them behind. There is one per worker, since writes to a file take turns.
-    files: Vec<File>,
+    spill: Arc<Spill>,
     /// By tile.
     pieces: Vec<Piece>,
 }
@@ -46,15 +48,29 @@ pub(super) struct Input<'a> {
     origin: Origin<'a>,
 }
 
+/// What the staging of all layers shares.
+#[derive(Clone, Copy)]
+pub(super) struct Staging<'a> {
+    pub tiles: &'a ChunkGrid,
+    /// Whether pieces of nothing but the fill value are left out.
+    pub drops: bool,
+    pub folder: &'a Path,
+    /// Holds the last pass of every layer, since there may be more layers than a process can have files.
+    pub spill: &'a OnceCell<Arc<Spill>>,
+    pub memory: &'a Lender<Memory>,
+}
+
 pub(super) struct Feed<'a> {
     pub layer: &'a Layer<'a>,
+    /// The cells of the layer's window that this process writes.
+    pub window: Region,
     reader: ChunkReader<&'a ZarrArray>,
     staged: Option<Staged>,
 }
 
 impl<'a> Feed<'a> {
-    pub fn list(job: &Job<'_>, layer: &'a Layer<'a>) -> Result<Self> {
-        Ok(Self { layer, reader: ChunkReader::listed(layer.array, &|| job.proceed())?, staged: None })
+    pub fn new(layer: &'a Layer<'a>, window: Region, reader: ChunkReader<&'a ZarrArray>) -> Self {
+        Self { layer, window, reader, staged: None }
     }
 
     /// Boxes that hold everything there is to read.
@@ -64,7 +80,7 @@ impl<'a> Feed<'a> {
             None => Either::Right(
                 self.reader
                     .listed_regions()
-                    .filter_map(|region| region.shifted(&self.layer.offset).intersection(&self.layer.window)),
+                    .filter_map(|region| region.shifted(&self.layer.offset).intersection(&self.window)),
             ),
         }
     }
@@ -76,21 +92,21 @@ impl<'a> Feed<'a> {
 
     /// What to read for a tile. Once staged, that must be a tile of the grid that it was staged for.
     pub fn inputs(&self, tile: u64, region: &Region) -> Result<Vec<Input<'_>>> {
-        let Some(Staged { files, pieces }) = &self.staged else { return self.stored(region) };
+        let Some(Staged { spill, pieces }) = &self.staged else { return self.stored(region) };
         let own = pieces.partition_point(|piece| piece.tile < tile)..pieces.partition_point(|piece| piece.tile <= tile);
         Ok(pieces[own]
             .iter()
             .map(|piece| Input {
                 wanted: piece.region.clone(),
-                origin: Origin::Piece(&files[piece.file], piece.offset),
+                origin: Origin::Piece(spill.file(piece.file), piece.offset),
             })
             .collect())
     }
 
     /// The stored chunks that have cells in `region`.
     pub fn stored(&self, region: &Region) -> Result<Vec<Input<'_>>> {
-        let Layer { array, offset, window, .. } = self.layer;
-        let Some(wanted) = region.intersection(window) else { return Ok(Vec::new()) };
+        let Layer { array, offset, .. } = self.layer;
+        let Some(wanted) = region.intersection(&self.window) else { return Ok(Vec::new()) };
         let input = |chunk| {
             Some(Input {
                 wanted: array.chunks.region_of(chunk).shifted(offset).intersection(&wanted)?,
@@ -121,22 +137,12 @@ impl<'a> Feed<'a> {
         }
     }
 
-    /// Sorts the layer into the tiles of `last` through one pass per shape in `route`, whose first is in whole source chunks.
-    ///
-    /// Only what `is_wanted` is staged. With `drops`, pieces of nothing but the fill value are not.
-    #[expect(clippy::too_many_arguments)]
-    pub fn stage(
-        &mut self,
-        job: &Job<'_>,
-        route: &[Vec<u64>],
-        last: &ChunkGrid,
-        is_wanted: &(dyn Fn(&Region) -> bool + Sync),
-        drops: bool,
-        folder: &Path,
-        memory: &Lender<Memory>,
-    ) -> Result<()> {
+    /// Sorts the layer into the output's tiles through one pass per shape in `route`, whose first is in whole source chunks.
+    pub fn stage(&mut self, job: &Job<'_>, route: &[Vec<u64>], staging: &Staging<'_>) -> Result<()> {
+        let Some((first, between)) = route.split_first() else { return Ok(()) };
+        let Staging { tiles: last, drops, folder, spill: last_spill, memory } = *staging;
         let Layer { array, offset, .. } = self.layer;
-        let first = array.chunks.with_edges(&route[0]);
+        let first = array.chunks.with_edges(first);
         let numbers: BTreeSet<u64> = self
             .regions()
             .flat_map(|region| first.touching(&region.relative_to(offset)).indices())
@@ -145,17 +151,17 @@ impl<'a> Feed<'a> {
         let mut tiles: Vec<_> =
             numbers.into_iter().map(|number| (number, first.region_of(number).shifted(offset))).collect();
 
-        for next in route[1..].iter().map(|shape| last.with_edges(shape)).chain([last.clone()]) {
-            let staging = |cause| Error::from(cause).during(format_args!("cannot stage in {}", folder.display()));
-            let files: Vec<_> = (0..rayon::current_num_threads())
-                .map(|_| tempfile::tempfile_in(folder).map(Mutex::new))
-                .collect::<Result<_, _>>()
-                .map_err(staging)?;
+        let failed = |cause| Error::from(cause).during(format_args!("cannot stage in {}", folder.display()));
+        let new_spill = || Spill::new(folder).map(Arc::new).map_err(failed);
+        for shape in between.iter().map(Some).chain([None]) {
+            let (next, spill) = match shape {
+                Some(shape) => (last.with_edges(shape), new_spill()?),
+                None => (last.clone(), last_spill.get_or_try_init(new_spill)?.clone()),
+            };
             let (pieces, ticker) = (Mutex::new(Vec::new()), job.ticker(&array.node.path, tiles.len() as u64));
             tiles.iter().par_bridge().try_for_each(|(number, region)| {
-                let mut inputs = self.inputs(*number, region)?;
-                inputs.retain(|input| is_wanted(&input.wanted));
-                let sheet = self.sheet(&inputs, &next, is_wanted);
+                let inputs = self.inputs(*number, region)?;
+                let sheet = self.sheet(&inputs, &next);
                 memory.lend(|memory| {
                     let kept = sheet.assemble(
                         job,
@@ -163,12 +169,8 @@ impl<'a> Feed<'a> {
                         drops.then_some(sheet.background),
                         memory,
                     )?;
-                    let file = rayon::current_thread_index().unwrap_or(0) % files.len();
-                    let start = append(
-                        &mut files[file].lock(),
-                        kept.iter().map(|(_, bytes)| IoSlice::new(&memory.sheet[bytes.clone()])).collect(),
-                    )
-                    .map_err(staging)?;
+                    let bytes = kept.iter().map(|(_, bytes)| IoSlice::new(&memory.sheet[bytes.clone()]));
+                    let (file, start) = spill.append(bytes.collect()).map_err(failed)?;
                     let (mut pieces, mut offset) = (pieces.lock(), start);
                     for (part, bytes) in kept {
                         pieces.push(Piece { tile: part.number, region: part.region.clone(), file, offset });
@@ -185,13 +187,13 @@ impl<'a> Feed<'a> {
                 .chunk_by(|a, b| a.tile == b.tile)
                 .map(|same| (same[0].tile, next.region_of(same[0].tile)))
                 .collect();
-            self.staged = Some(Staged { files: files.into_iter().map(Mutex::into_inner).collect(), pieces });
+            self.staged = Some(Staged { spill, pieces });
         }
         Ok(())
     }
 
     /// One part for each tile of `next` that the inputs reach, no larger than they are in it.
-    fn sheet<'g>(&self, inputs: &[Input<'_>], next: &'g ChunkGrid, is_wanted: &dyn Fn(&Region) -> bool) -> Sheet<'g> {
+    fn sheet<'g>(&self, inputs: &[Input<'_>], next: &'g ChunkGrid) -> Sheet<'g> {
         let mut reach: BTreeMap<u64, Option<Region>> = BTreeMap::new();
         for input in inputs {
             for index in next.touching(&input.wanted).indices() {
@@ -200,7 +202,7 @@ impl<'a> Feed<'a> {
             }
         }
         let parts = reach.into_iter().filter_map(|(number, region)| {
-            let region = region.filter(is_wanted)?;
+            let region = region?;
             Some(Part { number, placement: Placement::plain(Strided::dense(&region.shape())), region })
         });
         let array = self.layer.array;
@@ -212,16 +214,4 @@ impl<'a> Feed<'a> {
             data_type: array.data_type,
         }
     }
-}
-
-/// Returns where the bytes start.
-fn append(file: &mut File, mut parts: Vec<IoSlice<'_>>) -> std::io::Result<u64> {
-    let (start, mut rest) = (file.stream_position()?, &mut parts[..]);
-    while !rest.is_empty() {
-        match file.write_vectored(rest)? {
-            0 => return Err(std::io::ErrorKind::WriteZero.into()),
-            written => IoSlice::advance_slices(&mut rest, written),
-        }
-    }
-    Ok(start)
 }

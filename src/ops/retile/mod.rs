@@ -5,6 +5,7 @@
 
 mod assemble;
 mod feed;
+mod spill;
 mod tiling;
 mod to_zarr;
 
@@ -12,7 +13,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use assemble::{Memory, Part, Sheet};
-use feed::Feed;
+use feed::{Feed, Staging};
+use once_cell::sync::OnceCell;
 use rayon::prelude::*;
 use tiling::Budget;
 pub use to_zarr::ArrayWritten;
@@ -23,10 +25,10 @@ use super::share;
 use crate::buffer::Lender;
 use crate::element::{Bits, Judge};
 use crate::error::Result;
-use crate::geometry::{ChunkGrid, Placement, Region};
+use crate::geometry::{ChunkGrid, Overlaps, Placement, Region};
 use crate::limits;
-use crate::zarr::ZarrArray;
 use crate::zarr::codec::Scratch;
+use crate::zarr::{ChunkReader, OpenShards, ZarrArray};
 
 pub(super) const DEFAULT_MAX_MEM: u64 = 1 << 30;
 
@@ -109,9 +111,7 @@ impl Retile<'_> {
         scratch_folder: &Path,
         new_sink: impl Fn() -> S + Sync,
     ) -> Result<u64> {
-        if self.chunks.len() == 0 {
-            return Ok(0);
-        }
+        let Some(own) = self.share(part) else { return Ok(0) };
         let budget = Budget::new(self, workers)?;
         let (tile_shape, routes) = budget.tiling(self);
         let tiles = self.chunks.with_edges(&tile_shape);
@@ -122,44 +122,38 @@ impl Retile<'_> {
         let memory = Lender::default();
 
         job.on_workers(budget.workers, || {
-            let mut feeds: Vec<Feed<'_>> =
-                self.layers.iter().map(|layer| Feed::list(job, layer)).collect::<Result<_>>()?;
-            let mut chosen: Option<Vec<u64>> = None;
-            if part.count > 1 && !self.writes_everywhere() {
-                let touched =
-                    Vec::from_iter(feeds.iter().flat_map(|feed| feed.touched(&tasks)).collect::<BTreeSet<_>>());
-                let range = part.of(touched.len() as u64);
-                chosen = Some(touched[range.start as usize..range.end as usize].to_vec());
-            }
-            let range = if chosen.is_some() { 0..tasks.len() } else { part.of(tasks.len()) };
-            let is_mine = |task: u64| {
-                range.contains(&task) && chosen.as_ref().is_none_or(|chosen| chosen.binary_search(&task).is_ok())
+            let (shards, spill) = (OpenShards::for_workers(budget.workers), OnceCell::new());
+            let staging = Staging {
+                tiles: &tiles,
+                drops: self.fill.is_some(),
+                folder: scratch_folder,
+                spill: &spill,
+                memory: &memory,
             };
-            let is_wanted = |region: &Region| {
-                part.count == 1 || tasks.touching(region).indices().any(|task| is_mine(tasks.number(&task)))
-            };
-            for (feed, route) in feeds.iter_mut().zip(&routes).filter(|(_, route)| !route.is_empty()) {
-                feed.stage(job, route, &tiles, &is_wanted, self.fill.is_some(), scratch_folder, &memory)?;
+            let mut feeds = Vec::new();
+            for (number, (layer, route)) in self.layers.iter().zip(&routes).enumerate() {
+                let Some(window) = layer.window.intersection(&own) else { continue };
+                let reader = ChunkReader::listed(layer.array, number, shards.clone(), &|| job.proceed())?;
+                feeds.push_mut(Feed::new(layer, window, reader)).stage(job, route, &staging)?;
             }
 
-            let numbers: Box<dyn Iterator<Item = u64> + Send> = match self.writes_everywhere() {
-                true => Box::new(range.clone()),
-                false => Box::new(
-                    feeds
-                        .iter()
-                        .flat_map(|feed| feed.touched(&tasks))
-                        .filter(|&task| is_mine(task))
-                        .collect::<BTreeSet<_>>()
-                        .into_iter(),
-                ),
+            let (count, numbers): (_, Box<dyn Iterator<Item = u64> + Send>) = if self.writes_everywhere() {
+                let all = tasks.touching(&own);
+                (all.cells(), Box::new(all.indices().map(|index| tasks.number(&index))))
+            } else {
+                let mut touched = BTreeSet::new();
+                feeds.iter().for_each(|feed| touched.extend(feed.touched(&tasks)));
+                (touched.len() as u64, Box::new(touched.into_iter()))
             };
-            let ticker = job.ticker(&self.first().node.path, numbers.size_hint().0 as u64);
+            let windows = Overlaps::new(feeds.iter().map(|feed| feed.window.clone()).collect());
+            let ticker = job.ticker(&self.first().node.path, count);
             let task = |number: u64| {
                 let (mut sink, mut written) = (new_sink(), 0);
                 for tile in tiles.touching(&tasks.region_of(number)).indices() {
-                    written += memory.lend(|memory| {
-                        self.tile(job, &feeds, tiles.number(&tile), &tiles.region(&tile), memory, &mut sink)
-                    })?;
+                    let Some(region) = tiles.region(&tile).intersection(&own) else { continue };
+                    let feeds: Vec<_> = windows.with(&region).map(|position| &feeds[position]).collect();
+                    written += memory
+                        .lend(|memory| self.tile(job, &feeds, tiles.number(&tile), &region, memory, &mut sink))?;
                 }
                 sink.finish()?;
                 ticker.advance(1).map(|()| written)
@@ -168,10 +162,27 @@ impl Retile<'_> {
         })
     }
 
+    /// The whole objects that a part writes. Only the geometry decides, so workers with other budgets or threads agree.
+    fn share(&self, part: share::Part) -> Option<Region> {
+        let (counts, source) = (self.objects.counts(), self.first().chunks.counts());
+        let mut ranges = Region::whole(self.chunks.shape()).ranges().to_vec();
+        // Along an axis with objects for every part, and there one that cuts through the fewest source chunks.
+        match (0..counts.len()).rev().max_by_key(|&axis| (counts[axis].min(part.count), source[axis])) {
+            Some(axis) => {
+                let (objects, own) =
+                    (&self.objects.axes()[axis], Some(part.of(counts[axis])).filter(|own| !own.is_empty())?);
+                ranges[axis] = objects.range(own.start).start..objects.range(own.end - 1).end;
+            }
+            None if part.index > 0 => return None,
+            None => {}
+        }
+        Some(Region::new(ranges)).filter(|own| !own.is_empty())
+    }
+
     fn tile(
         &self,
         job: &Job<'_>,
-        feeds: &[Feed<'_>],
+        feeds: &[&Feed<'_>],
         number: u64,
         region: &Region,
         memory: &mut Memory,
@@ -179,18 +190,13 @@ impl Retile<'_> {
     ) -> Result<u64> {
         let inputs: Vec<_> = feeds.iter().map(|feed| feed.inputs(number, region)).collect::<Result<_>>()?;
         // Under a null fill it matters exactly which chunks are stored, and staged pieces are coarser than that.
-        let touching: Vec<Region> = match (self.writes_everywhere(), self.fill) {
-            (true, _) => vec![region.clone()],
-            (false, Some(_)) => inputs.iter().flatten().map(|input| input.wanted.clone()).collect(),
-            (false, None) => feeds
-                .iter()
-                .map(|feed| feed.stored(region))
-                .collect::<Result<Vec<_>>>()?
-                .into_iter()
-                .flatten()
-                .map(|input| input.wanted)
-                .collect(),
-        };
+        let stored = self
+            .fill
+            .is_none()
+            .then(|| feeds.iter().map(|feed| feed.stored(region)).collect::<Result<Vec<_>>>())
+            .transpose()?;
+        let wanted = stored.as_ref().unwrap_or(&inputs).iter().flatten().map(|input| &input.wanted);
+        let touching: Vec<&Region> = if self.writes_everywhere() { vec![region] } else { wanted.collect() };
         let mut chunks: HashMap<u64, Region> = HashMap::new();
         for index in touching.iter().flat_map(|wanted| self.chunks.touching(wanted).indices()) {
             chunks.entry(self.chunks.number(&index)).or_insert_with(|| self.chunks.region(&index));
@@ -211,7 +217,7 @@ impl Retile<'_> {
         let dropped = self.fill.filter(|_| !self.keep_empty);
         let kept = sheet.assemble(
             job,
-            feeds.iter().zip(&inputs).map(|(feed, inputs)| (feed, &inputs[..], feed.layer.only_valid.as_ref())),
+            feeds.iter().zip(&inputs).map(|(&feed, inputs)| (feed, &inputs[..], feed.layer.only_valid.as_ref())),
             dropped,
             memory,
         )?;

@@ -4,6 +4,7 @@ use num_integer::gcd;
 
 use super::{Layer, Retile};
 use crate::error::{Result, bail};
+use crate::zarr::OpenShards;
 
 /// Decoding each source chunk this many times on average is as good as once.
 const GOOD_REREADS: f64 = 1.2;
@@ -29,10 +30,14 @@ impl Budget {
     /// What a worker needs besides its tile, and the smallest tile.
     fn needs(retile: &Retile<'_>) -> (u64, u64) {
         let sources = retile.layers.iter().map(|layer| layer.array);
-        let decoding =
-            sources.clone().map(|array| array.chain.working_bytes(&array.chunks.longest_edges())).max().unwrap_or(0);
+        let decoding = sources
+            .clone()
+            .map(|array| {
+                array.chain.working_bytes(&array.chunks.longest_edges()) + OpenShards::BYTES_PER_SLOT * array.slots()
+            })
+            .max()
+            .unwrap_or(0);
         let tile = sources.map(|array| array.chunk_bytes()).fold(chunk_bytes(retile), u64::max);
-        // Staged pieces are read where encoded chunks are, and are at most a part of an output tile.
         (decoding + retile.sink_bytes, tile)
     }
 

@@ -52,8 +52,6 @@ impl<'a> Retile<'a> {
     /// Into the chunks of `target`, whose store is not touched.
     pub fn to_zarr(layers: Vec<Layer<'a>>, target: &'a ZarrArray, keep_empty: bool, max_mem: u64) -> Self {
         let chunk_shape = target.chunks.longest_edges();
-        let slots: u64 =
-            target.objects.longest_edges().iter().zip(&chunk_shape).map(|(object, chunk)| object / chunk).product();
         Self {
             layers,
             chunks: &target.chunks,
@@ -62,7 +60,9 @@ impl<'a> Retile<'a> {
             pad: target.fill.unwrap_or(0),
             fill: target.fill,
             keep_empty,
-            sink_bytes: target.chain.working_bytes(&chunk_shape) + if target.is_sharded() { 72 * slots } else { 0 },
+            sink_bytes: target.chain.working_bytes(&chunk_shape)
+                + target.chain.encoder_bytes(&chunk_shape)
+                + 72 * target.slots(),
             max_mem,
         }
     }

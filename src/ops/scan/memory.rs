@@ -40,8 +40,7 @@ impl Scanner {
 
     pub(crate) fn scan_cells(&self, cells: &HostCells<'_>, grid: &Grid, options: &ScanOptions) -> Result<ScanReport> {
         let job = Job::new(self, &options.hooks);
-        let (grid, judge) =
-            (grid.over(&cells.shape)?, Judge::in_memory(options.empty, cells.data_type, options.fill_value)?);
+        let (grid, judge) = (grid.over(&cells.shape)?, options.judge_in_memory(&job, cells.data_type)?);
         let tally = job.on_threads(|| tally(&job, cells, &grid, &judge, options))?;
         Ok(ScanReport::of_one(tally.into_report(&grid, &judge, options), &job))
     }

@@ -23,8 +23,8 @@ use super::Scanner;
 use super::job::{Hooks, Job};
 use super::report::PerArray;
 use super::share::{Part, Partial};
-use crate::element::{Depth, EmptyRule, Judge, Scalar};
-use crate::error::{Result, error};
+use crate::element::{DataType, Depth, EmptyRule, Judge, Scalar, exact_bits};
+use crate::error::{Result, bail, error};
 use crate::store::{Foreign, Location, Store, split};
 use crate::work::Meter;
 use crate::zarr::{Node, ZarrArray};
@@ -53,6 +53,16 @@ impl ScanOptions {
     /// The default options at this depth.
     pub fn with_depth(depth: Depth) -> Self {
         Self { depth, ..Self::default() }
+    }
+
+    /// The rule for an array whose only metadata is what these options say of its fill value.
+    pub(super) fn judge_in_memory(&self, job: &Job<'_>, data_type: DataType) -> Result<Judge> {
+        if !self.arrays.is_empty() {
+            bail!(InvalidArgument, "only a store has arrays to choose from");
+        }
+        job.warn_if_unmatchable(self.empty, data_type);
+        let fill = self.fill_value.map(|value| exact_bits(value, data_type)).transpose()?;
+        Judge::for_rule(self.empty, data_type, fill, fill.as_slice())
     }
 }
 
@@ -128,6 +138,9 @@ where
 
 pub(super) fn scan_zarr(job: &Job<'_>, array: &ZarrArray, options: &ScanOptions) -> Result<ArrayReport> {
     let scan = || {
+        if options.fill_value.is_some() {
+            bail!(InvalidArgument, "a Zarr array has its own fill value, so none can be given");
+        }
         let judge = job.judge(array, options.empty)?;
         let tally = job.shared(&array.node.path, None, |part| tally_objects(job, array, &judge, options, part))?;
         Result::<_>::Ok(ArrayReport {

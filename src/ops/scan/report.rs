@@ -12,7 +12,6 @@ use crate::element::{DataType, Depth, Scalar};
 use crate::error::{Error, Result, bail};
 use crate::geometry::{Region, unravel};
 use crate::ops::job::Job;
-use crate::ops::report::serialize_errors;
 use crate::ops::{Run, Skipped};
 
 /// The result of a scan. It serialises to the JSON of `chunkscan scan --json`.
@@ -24,7 +23,6 @@ pub struct ScanReport {
     /// The arrays whose type is not numeric.
     pub skipped: Vec<Skipped>,
     /// One for each array that could not be read. Nothing is known of those.
-    #[serde(serialize_with = "serialize_errors")]
     pub errors: Vec<Error>,
     /// The backend, the warnings and the cost.
     #[serde(flatten)]

@@ -248,6 +248,16 @@ impl Chain {
         cells * widest as u64 * copies
     }
 
+    /// The tables that zstd adds to that when it encodes at a high level. At the usual ones they are a few MiB at most.
+    pub fn encoder_bytes(&self, shape: &[u64]) -> u64 {
+        let most = |stage: &Stage| match stage {
+            Stage::Zstd { level: 20.., .. } => 700 << 20,
+            Stage::Zstd { level: 10.., .. } => 100 << 20,
+            _ => 0,
+        };
+        self.stages.0.iter().map(most).max().unwrap_or(0).min(17 * self.serialized_bytes(shape) as u64)
+    }
+
     pub fn most_encoded(&self, shape: &[u64]) -> u64 {
         self.stages.most_encoded(self.serialized_bytes(shape)) as u64
     }

@@ -13,9 +13,12 @@ use crate::geometry::{Region, Strided};
 use crate::store::{Span, SpanReader, Stamp};
 use crate::work::Meter;
 
+/// The stored chunks of an object, by number.
+type Chunks = Arc<[StoredChunk]>;
+
 /// The indices of recent shards, by array and object, which the readers of one job share.
 #[derive(Clone)]
-pub(crate) struct OpenShards(Arc<Cache<(usize, u64), Arc<[StoredChunk]>>>);
+pub(crate) struct OpenShards(Arc<Cache<(usize, u64), Chunks>>);
 
 impl OpenShards {
     /// What a worker needs for each slot of a shard: one index being read, and its share of those that are kept.
@@ -130,8 +133,7 @@ impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
         listing.binary_search_by_key(&object, |entry| entry.0).ok().map(|position| listing[position].1)
     }
 
-    /// The stored chunks of an object, by number.
-    fn object(&self, number: u64) -> Result<Arc<[StoredChunk]>> {
+    fn object(&self, number: u64) -> Result<Chunks> {
         let array = self.array.as_ref();
         let size = self.size_of(number);
         if self.listing.is_some() && size.is_none() {

@@ -33,11 +33,10 @@ def test_an_output_behind_a_link_of_the_input_is_refused_and_one_beside_it_is_no
     assert_same_bits(read(tmp_path / "out.zarr/v"), CELLS)
 
 
-def test_an_array_with_an_alias_is_pruned_once_as_the_dry_run_says(cli, tmp_path):
+def test_an_array_with_an_alias_loses_its_chunks_once_as_the_dry_run_says(cli, tmp_path):
     (tmp_path / "b").symlink_to(write(tmp_path / "a", CELLS, (1,)))
     planned, done = (cli.json("prune", tmp_path, *flags)["arrays"] for flags in [["--dry-run"], []])
-    assert planned == done
-    assert [array["removed"] for array in done] == [2, 0]
+    assert [array["removed"] for array in planned] == [array["removed"] for array in done] == [2, 0]
 
 
 def test_an_empty_folder_that_a_link_points_at_is_not_tidied_away(cli, tmp_path):

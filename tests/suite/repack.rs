@@ -126,6 +126,6 @@ fn an_empty_array_has_no_blocks_however_large_they_are() {
     let layout = BlockLayout::new(&[0, 1], &[1 << 62, 1], &[1 << 62, 1]).unwrap();
     assert_eq!(
         cpu().repack(Array2::<f32>::zeros((0, 1)).view(), &layout, &RepackOptions::default()).unwrap().cells,
-        []
+        [0f32; 0]
     );
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use chunkscan::internal::{Cells, median_seconds, ocean};
 use chunkscan::ndarray::{Array3, ArrayView3};
 use chunkscan::{
-    AdapterKind, Backend, BlockLayout, DataType, Depth, Grid, RepackOptions, Result, ScanOptions, ScanReport, Scanner,
+    AdapterKind, Backend, BlockLayout, DataType, Depth, EmptyRule, Grid, RepackOptions, Result, ScanOptions,
+    ScanReport, Scanner,
 };
 use rayon::prelude::*;
 
@@ -107,17 +108,22 @@ fn kernels(scanner: &Scanner, shape: [usize; 3], on_device: bool) -> Result<()> 
         ("statistics, half NaN", &patchy, Depth::Stats),
         ("statistics, no NaN", &full, Depth::Stats),
     ];
-    for (name, field, depth) in scans {
-        let (options, check) = (ScanOptions::with_depth(depth), checker(field));
+    let scan = |name: &str, field: &Array3<f32>, options: &ScanOptions, check: &dyn Fn(ScanReport)| {
         let resident = on_device.then(|| scanner.upload(field.view())).transpose()?;
-        let scan = || {
+        let run = || {
             resident.as_ref().map_or_else(
-                || scanner.scan_view(field.view(), &grid, &options),
-                |resident| resident.scan(&grid, &options),
+                || scanner.scan_view(field.view(), &grid, options),
+                |resident| resident.scan(&grid, options),
             )
         };
-        beside(name, bytes, || read(field.as_slice().unwrap()), || scan().map(&check))?;
+        beside(name, bytes, || read(field.as_slice().unwrap()), || run().map(check))
+    };
+    for (name, field, depth) in scans {
+        scan(name, field, &ScanOptions::with_depth(depth), &checker(field))?;
     }
+    let (marked, mut options) = (Array3::from_elem(shape, -9999.0f32), ScanOptions::default());
+    options.empty = EmptyRule::Value((-9999).into());
+    scan("emptiness, all a marker", &marked, &options, &checker(&nothing))?;
 
     let (cells, options, mut copied) =
         (Cells::new(patchy.view(), DataType::Float32)?, RepackOptions::default(), vec![0.0; patchy.len()]);

@@ -280,11 +280,12 @@ fn advance(index: &mut [u64], shape: &[u64]) {
 
 #[inline(always)]
 fn any<W: Word>(cells: &[u8], test: &impl Fn(W) -> bool) -> bool {
-    let mut found = W::zero();
+    // A plain bool: with a mask of words, compilers leave the test for markers scalar.
+    let mut found = false;
     for cell in cells.chunks_exact(W::BYTES) {
-        found = found | W::mask(test(pod_read_unaligned(cell)));
+        found |= test(pod_read_unaligned(cell));
     }
-    found != W::zero()
+    found
 }
 
 #[inline(always)]

@@ -141,7 +141,7 @@ impl<'a> SpanReader<'a> {
     pub fn onward(&mut self, position: u64, at_least: u64) -> Result<&[u8]> {
         let held_end = self.start + self.held.len() as u64;
         let end = match position < self.start || position + at_least > held_end {
-            true if self.access.is_local && position == held_end && position >= WINDOW_BYTES => {
+            true if self.access.is_local && position >= held_end && position >= WINDOW_BYTES => {
                 self.forget_before(position);
                 position + at_least.max(WINDOW_BYTES)
             }

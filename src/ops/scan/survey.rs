@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::twins::Twins;
+use super::twins::{Likeness, Twins, repeats};
 use crate::backend::{Reducer, Workload};
 use crate::buffer::{Buffer, Lender};
 use crate::element::{Depth, Judge, Summary};
@@ -62,6 +62,8 @@ struct Pipeline<'a> {
     visit: Visit<'a>,
     probe: Option<Probe<'a>>,
     twins: Option<Twins>,
+    /// The bytes of a missing fill value, where chunks are probed and uncompressed.
+    stored_fill: Option<Vec<u8>>,
     reducer: Reducer<'a, Tag>,
     memory: Lender<(Buffer, Scratch)>,
     ticker: Ticker<'a>,
@@ -81,6 +83,10 @@ impl Survey<'_> {
         let pipeline = Pipeline {
             survey: self,
             visit,
+            stored_fill: judge
+                .fill
+                .filter(|&fill| probe.is_some() && !judge.is_valid(fill))
+                .and_then(|fill| array.chain.uncompressed(fill)),
             probe,
             twins: shortcuts.then(Twins::default),
             reducer: Reducer::new(job.engine(), &job.meter, judge, depth, workload),
@@ -166,13 +172,12 @@ impl Pipeline<'_> {
         array.chain.check_length(span.len(), &shape)?;
         let mut reader = SpanReader::new(span, array.store.access(), encoded);
 
-        if let Some(twins) = &self.twins
-            && let Some(summary) = twins.recognise(&mut reader, &shape, &cells.shape)?
-        {
-            return Ok(Some((summary, false)));
-        }
+        let alike = match self.likeness(&mut reader, &shape, &cells.shape)? {
+            Likeness::Whole(summary) => return Ok(Some((summary, false))),
+            Likeness::Start(bytes) => bytes,
+        };
         if let Some(probe) = &self.probe
-            && probe.has_data(&mut reader, &cells, decoded_bytes, scratch)?
+            && probe.has_data(&mut reader, &cells, decoded_bytes, alike, scratch)?
         {
             return Ok(Some((Summary { has_data: true, all_fill: false, all_nan: false, ..Summary::NOTHING }, true)));
         }
@@ -203,6 +208,18 @@ impl Pipeline<'_> {
             twins.learn(encoded, shape, cells.shape, summary);
         }
         Ok(summary.map(|summary| (summary, false)))
+    }
+
+    fn likeness(&self, reader: &mut SpanReader<'_>, stored_shape: &[u64], extent: &[u64]) -> Result<Likeness> {
+        if let Some(fill) = &self.stored_fill {
+            let judge = self.survey.judge;
+            match repeats(reader, fill)? {
+                0 => {}
+                bytes if bytes < reader.len() => return Ok(Likeness::Start(bytes)),
+                _ => return Ok(Likeness::Whole(Summary::uniform(judge, judge.background(), 0, None))),
+            }
+        }
+        self.twins.as_ref().map_or(Ok(Likeness::Start(0)), |twins| twins.recognise(reader, stored_shape, extent))
     }
 
     /// Takes in what the device has finished.

@@ -32,27 +32,46 @@ impl Twin {
     }
 }
 
+/// How much of a chunk equals an empty one.
+pub(super) enum Likeness {
+    Whole(Summary),
+    /// Only this many bytes from its start.
+    Start(u64),
+}
+
+/// Compares an uncompressed chunk with one of nothing but `cell`, which needs no chunk to be seen first.
+///
+/// Returns the number of bytes from its start that are known to agree.
+pub(super) fn repeats(reader: &mut SpanReader<'_>, cell: &[u8]) -> Result<u64> {
+    let mut position = 0;
+    while position < reader.len() {
+        let bytes = reader.onward(position, cell.len() as u64)?;
+        let cells = &bytes[..bytes.len() - bytes.len() % cell.len()];
+        if !cells.starts_with(cell) || cells[cell.len()..] != cells[..cells.len() - cell.len()] {
+            break;
+        }
+        position += cells.len() as u64;
+    }
+    Ok(position)
+}
+
 /// The empty chunks seen so far in one array.
 #[derive(Default)]
 pub(super) struct Twins(RwLock<Vec<Arc<Twin>>>);
 
 impl Twins {
     /// Reads only as far as the chunk agrees with some twin.
-    pub fn recognise(
-        &self,
-        reader: &mut SpanReader<'_>,
-        stored_shape: &[u64],
-        extent: &[u64],
-    ) -> Result<Option<Summary>> {
+    pub fn recognise(&self, reader: &mut SpanReader<'_>, stored_shape: &[u64], extent: &[u64]) -> Result<Likeness> {
         let mut candidates: Vec<_> =
             self.0.read().iter().filter(|twin| twin.speaks_for(reader.len(), stored_shape, extent)).cloned().collect();
         let mut position = 0;
         while position < reader.len() && !candidates.is_empty() {
             let bytes = reader.onward(position, 1)?;
             candidates.retain(|twin| twin.encoded[position as usize..][..bytes.len()] == *bytes);
-            position += bytes.len() as u64;
+            position += if candidates.is_empty() { 0 } else { bytes.len() as u64 };
         }
-        Ok(candidates.first().inspect(|twin| _ = twin.hits.add(1)).map(|twin| twin.summary.clone()))
+        let twin = candidates.first().inspect(|twin| _ = twin.hits.add(1));
+        Ok(twin.map_or(Likeness::Start(position), |twin| Likeness::Whole(twin.summary.clone())))
     }
 
     /// Keeps the chunk if it is empty. When memory is short, the twin that has served least makes room.

@@ -215,6 +215,16 @@ impl Chain {
         }
     }
 
+    /// The stored bytes of a cell, if a chunk is just its cells.
+    pub fn uncompressed(&self, cell: Bits) -> Option<Vec<u8>> {
+        let (big_endian, []) = self.plain()? else { return None };
+        let mut bytes = self.data_type.bytes_of(cell);
+        if big_endian {
+            swap_bytes(&mut bytes, self.data_type);
+        }
+        Some(bytes)
+    }
+
     /// Whether a chunk is Blosc around little-endian cells, and the metadata promises streams that a device decodes.
     pub fn is_blosc_lz4(&self) -> bool {
         matches!(self.plain(), Some((false, [Stage::Blosc(settings)])) if settings.codec.starts_with("lz4") && settings.shuffle != 2)

@@ -64,12 +64,14 @@ impl<'a> Probe<'a> {
 
     /// True if a valid cell was seen, false for "don't know", and an error if the chunk is damaged or unreadable.
     ///
-    /// `cells` are the array's cells within the `decoded_bytes` of the chunk.
+    /// `cells` are the array's cells within the `decoded_bytes` of the chunk. The first `known_empty` stored bytes
+    /// are those of an empty chunk, so where they are the cells themselves, the search starts after them.
     pub fn has_data(
         &self,
         reader: &mut SpanReader<'_>,
         cells: &Strided,
         decoded_bytes: usize,
+        known_empty: u64,
         scratch: &mut Scratch,
     ) -> Result<bool> {
         let search = || {
@@ -78,7 +80,10 @@ impl<'a> Probe<'a> {
         };
         let has_blocks = decoded_bytes > Self::ONE_BLOCK_BYTES;
         match self.codec {
-            None => search().stream(Compressed::new(reader), &mut scratch.result),
+            None => {
+                let position = known_empty - known_empty % 16;
+                search().stream_from(position as usize, Compressed { reader, position }, &mut scratch.result)
+            }
             Some(Stage::Zstd { .. }) if decoded_bytes > FIRST_STEP_BYTES => {
                 let length = reader.len();
                 let headers = reader.get(0..length.min(HEADERS_BYTES))?;
@@ -157,8 +162,12 @@ impl Search<'_> {
         self.finds(first, bytes, judge)
     }
 
-    fn stream(&mut self, mut decoder: impl Read, buffer: &mut Buffer) -> Result<bool> {
-        let (mut start, mut step) = (0, FIRST_STEP_BYTES);
+    fn stream(&mut self, decoder: impl Read, buffer: &mut Buffer) -> Result<bool> {
+        self.stream_from(0, decoder, buffer)
+    }
+
+    fn stream_from(&mut self, mut start: usize, mut decoder: impl Read, buffer: &mut Buffer) -> Result<bool> {
+        let mut step = FIRST_STEP_BYTES;
         while start < self.decoded_bytes {
             let bytes = buffer.reset(step.min(self.decoded_bytes - start))?;
             if let Err(cause) = decoder.read_exact(bytes) {

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["buckets"]
+
 
 class Command:
     """Runs the built command line, which $CHUNKSCAN names."""

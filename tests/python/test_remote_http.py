@@ -13,8 +13,8 @@ import xarray as xr
 import zarr
 
 import servers
+from buckets import EMPTY_KEY, LAYOUTS, assert_holds, contents, field, findings, reads, write_array
 from servers import Response, Server, answer, cut_body, short_body
-from test_remote import EMPTY_KEY, LAYOUTS, assert_holds, contents, field, findings, reads, write_array
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 

@@ -50,6 +50,12 @@ impl Error {
         Self { kind, array: None, key: None, cause: cause.to_string(), source: None }
     }
 
+    /// With `source` as both its words and its [`std::error::Error::source`].
+    pub(crate) fn caused_by(kind: ErrorKind, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        let error = Self::new(kind, &source);
+        Self { source: Some(Arc::new(source)), ..error }
+    }
+
     /// Hands a caller's own error back to them, as the [`std::error::Error::source`] of this one.
     pub(crate) fn from_caller(source: Box<dyn std::error::Error + Send + Sync>) -> Self {
         let error = Self::new(ErrorKind::Io, format_args!("the source failed: {source}"));
@@ -143,7 +149,8 @@ impl From<Sent> for Fields {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        Self::new(ErrorKind::Io, error)
+        // One of ours that had to pass through `Read` or `Write` keeps its kind.
+        error.downcast().unwrap_or_else(|error| Self::caused_by(ErrorKind::Io, error))
     }
 }
 

@@ -71,3 +71,8 @@ pub fn tuned(scanner: &Scanner, change: impl FnOnce(&mut Tuning)) -> Result<Scan
 pub fn bench(scanner: &Scanner, quick: bool) -> Result<BenchReport> {
     scanner.bench(quick)
 }
+
+/// Fails if the report's JSON would be too large to hold in memory.
+pub fn require_listable(outcome: &Outcome) -> Result<()> {
+    if let Outcome::Scan(report) = outcome { report.require_listable() } else { Ok(()) }
+}

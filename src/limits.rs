@@ -22,6 +22,9 @@ pub(crate) const UNLISTED_OBJECTS: Limit =
     Limit { max: 1_000_000, unit: "keys to ask for in a store that cannot be listed" };
 pub(crate) const WRITTEN_CHUNKS: Limit = Limit { max: 1 << 32, unit: "chunks to write when none is left out" };
 pub(crate) const MEMORY_BYTES: Limit = Limit { max: 1 << 40, unit: "bytes in one buffer" };
+pub(crate) const BROADCAST_BYTES: Limit = Limit { max: 1 << 40, unit: "bytes in a broadcast view" };
+pub(crate) const BROADCAST_CHUNKS: Limit = Limit { max: 1 << 28, unit: "chunks in a broadcast view" };
+pub(crate) const LISTED_CHUNKS: Limit = Limit { max: 1 << 26, unit: "chunks to list in memory" };
 pub(crate) const B2ND_RANK: Limit = Limit { max: 15, unit: "axes in a .b2nd file" };
 pub(crate) const B2ND_CHUNK_BYTES: Limit =
     Limit { max: i32::MAX as u64 - 32, unit: "bytes (2 GiB) in an extended chunk of a .b2nd file" };

@@ -181,3 +181,17 @@ fn auto_opens_no_device_for_a_small_job_and_never_takes_a_software_one() {
     let has_hardware = crate::adapters().iter().any(|adapter| adapter.kind != crate::AdapterKind::Software);
     assert_eq!(scanner.upload(Array2::<u8>::zeros((2, 2)).view()).is_ok(), has_hardware);
 }
+
+#[test]
+fn a_panic_of_the_host_is_no_failure_of_the_device() {
+    let Some(gpu) = new_device() else { return };
+    let panics = |gpu: &Gpu| {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| gpu.guarded::<()>(|| panic!("a bug on the host"))))
+    };
+    assert_eq!(panics(&gpu).unwrap_err().downcast_ref(), Some(&"a bug on the host"));
+
+    // On a caller's device no callback of ours tells of the loss.
+    let borrowed = Gpu::on_device(gpu.device.clone(), gpu.queue.clone());
+    gpu.device.destroy();
+    assert_eq!(panics(&borrowed).unwrap().unwrap_err().kind(), ErrorKind::Gpu);
+}

@@ -1,9 +1,26 @@
 //! The account that every layer keeps of a job.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, bail};
+
+/// Says whether the caller wants a job to end.
+#[derive(Clone, Default)]
+pub(crate) struct Stop(pub Option<Arc<dyn Fn() -> bool + Send + Sync>>);
+
+impl Stop {
+    pub fn check(&self) -> Result<()> {
+        if self.0.as_ref().is_some_and(|is_wanted| is_wanted()) {
+            bail!(Cancelled, "cancelled");
+        }
+        Ok(())
+    }
+}
 
 /// A count that many threads add to.
 #[derive(Debug, Default)]
@@ -73,13 +90,10 @@ counters! {
 
 impl Meter {
     pub fn warn(&self, warning: impl Into<String>) {
-        let (warning, mut warnings) = (warning.into(), self.warnings.lock());
-        if !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
+        self.warnings.lock().push(warning.into());
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.warnings.lock().clone()
+        self.warnings.lock().iter().unique().cloned().collect()
     }
 }

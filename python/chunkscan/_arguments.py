@@ -9,7 +9,7 @@ import numpy as np
 Backend: TypeAlias = Literal["auto", "cpu", "gpu"]
 ChunkKind: TypeAlias = Literal["empty", "data", "prunable"]
 Number: TypeAlias = complex | np.generic
-Rule: TypeAlias = Literal["auto", "nan", "fill"] | Number
+Rule: TypeAlias = Literal["auto", "cf", "nan", "fill"] | Number
 Lengths: TypeAlias = Sequence[int] | int | str
 Spec: TypeAlias = Lengths | Mapping[str, int]
 

@@ -58,8 +58,8 @@ def scan(
     Args:
         store: A Zarr group or array, as a path, a URL or zarr-python's object. Or a NumPy array, read in place.
         array: Only these arrays or groups of the store.
-        empty: What is missing besides NaN: "auto" (CF attributes and the fill value), "nan" (nothing), "fill",
-            or a number.
+        empty: What is missing besides NaN: "auto" (CF attributes and the fill value), "cf" (what xarray masks),
+            "nan" (nothing), "fill", or a number.
         domain: Also find the smallest box that holds every valid cell.
         stats: Also count the valid cells and find their minimum and maximum. Implies `domain`.
         list: Put the indices of these chunks in the report. `ArrayReport.indices` gives any kind without it.
@@ -184,7 +184,7 @@ def rechunk(
     store: Store,
     output: PathOrUrl,
     *,
-    chunks: Spec,
+    chunks: Spec | None = None,
     shards: Spec | None = None,
     shard_fit: ShardFit = "inside",
     zarr_format: Literal[2, 3] | None = None,
@@ -192,6 +192,8 @@ def rechunk(
     keep_empty: bool = False,
     max_mem: float | str | None = None,
     overwrite: bool = False,
+    output_endpoint: str | None = None,
+    output_profile: str | None = None,
     client: "Client | None" = None,
     backend: Backend = "auto",
     adapter: int | str | None = None,
@@ -204,6 +206,7 @@ def rechunk(
 
     Args:
         chunks: (4, 32, 32) by position, {"time": -1, "lat": 32} by dimension name, or "auto". -1 is the whole axis.
+            Without it they stay.
         shards: Put the chunks in shards of about this shape, given as for `chunks`.
         shard_fit: Whether a shard rounds a short axis down ("inside") or up ("cover") to whole chunks.
         zarr_format: The format of the output, if not the source's. Only 2 to 3 is possible.
@@ -221,6 +224,8 @@ def rechunk(
         "fill_value": number_text(fill_value),
         "keep_empty": keep_empty,
         "max_mem": size_text(max_mem),
+        "output_endpoint": output_endpoint,
+        "output_profile": output_profile,
         "overwrite": overwrite,
         **_compute(backend, adapter, threads),
         **_remote(anonymous, endpoint, concurrency),
@@ -238,6 +243,8 @@ def consolidate(
     empty: Rule = "auto",
     max_mem: float | str | None = None,
     overwrite: bool = False,
+    output_endpoint: str | None = None,
+    output_profile: str | None = None,
     backend: Backend = "auto",
     adapter: int | str | None = None,
     threads: int | None = None,
@@ -264,6 +271,8 @@ def consolidate(
         "chunks": spec_text(chunks),
         "empty": number_text(empty),
         "max_mem": size_text(max_mem),
+        "output_endpoint": output_endpoint,
+        "output_profile": output_profile,
         "overwrite": overwrite,
         **_compute(backend, adapter, threads),
         **_remote(anonymous, endpoint, concurrency),

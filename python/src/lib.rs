@@ -93,6 +93,7 @@ struct Report(Outcome);
 #[pymethods]
 impl Report {
     fn json(&self, py: Python<'_>) -> PyResult<String> {
+        internal::require_listable(&self.0).map_err(exception)?;
         py.detach(|| serde_json::to_string(&self.0)).map_err(|cause| PyValueError::new_err(cause.to_string()))
     }
 

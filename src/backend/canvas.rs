@@ -1,9 +1,10 @@
 //! A buffer that is put together from strided copies, on either backend.
 
 use super::Engine;
+use crate::buffer::zeroed;
 use crate::cpu;
 use crate::element::{Depth, Judge, Summary};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::geometry::{Strided, Transfer};
 use crate::gpu::{Gpu, Memory};
 
@@ -17,6 +18,8 @@ pub(crate) struct Canvas<'a> {
     cell_bytes: usize,
     host: &'a mut [u8],
     device: Option<OnDevice<'a>>,
+    /// For each cell, whether a layer has written it. Only a canvas that keeps missing values has these.
+    written: Option<Vec<bool>>,
 }
 
 struct OnDevice<'a> {
@@ -33,7 +36,28 @@ impl<'a> Canvas<'a> {
             gpu.allocate(host.len()).map(|memory| OnDevice { gpu, memory, sources: Vec::new(), copies: Vec::new() })
         };
         let device = engine.copier().map(|gpu| on_device(gpu)).transpose()?;
-        Ok(Self { cell_bytes, host, device })
+        Ok(Self { cell_bytes, host, device, written: None })
+    }
+
+    /// One on the host, where [`Self::layer`] keeps a cell's oldest missing value until a valid one comes.
+    pub fn keeping_missing(cell_bytes: usize, host: &'a mut [u8]) -> Result<Self> {
+        Ok(Self { cell_bytes, written: Some(zeroed(host.len() / cell_bytes)?), host, device: None })
+    }
+
+    /// Like [`Self::copy`], for the cells of a source and not of the background.
+    pub fn layer(&mut self, source: &[u8], transfers: Vec<Transfer>, only_valid: Option<&'a Judge>) -> Result<()> {
+        let Some(written) = &mut self.written else { return self.copy(source, transfers, only_valid) };
+        match only_valid.zip(cpu::merge(only_valid, self.cell_bytes, source, &transfers, self.host, written)) {
+            Some((judge, old)) => bail!(
+                Refused,
+                "a sparse copy holds its fill value {} where an older fragment has {}, and that may be data or may be \
+                 unwritten; --empty {} takes it as unwritten, and an offset makes the fragment a dense write",
+                judge.value(judge.background()),
+                judge.value(old),
+                if judge.fill.is_some() { "fill" } else { "0" },
+            ),
+            None => Ok(()),
+        }
     }
 
     /// Within a pass no targets overlap, and `only_valid` is the same. With `only_valid`, missing cells are left out.

@@ -25,6 +25,8 @@ const NAN_OFFSET: u64 = 0x82 << 56;
 /// Blosc2's level 2. On byte planes it is within a few percent of the default level, at several times the speed.
 const BLOSC_LEVEL: u8 = 2;
 const ZSTD_LEVEL: i32 = 3;
+/// A reader decodes one block of the index for each chunk that it looks up.
+const INDEX_BLOCK_BYTES: usize = 16 << 10;
 const TRAILER: [u8; 19] = [0x94, 1, 0x93, 0xcd, 0, 6, 0xde, 0, 0, 0xdc, 0, 0, 0xce, 0, 0, 0, 0x23, 0xd8, 0];
 
 /// The sizes that every chunk of a frame shares.
@@ -77,13 +79,16 @@ impl FrameChunk {
         thread_local!(static CONTEXT: RefCell<zstd::zstd_safe::CCtx<'static>> = RefCell::default());
         // A plane compresses better alone, unless it is too short to repay its own header.
         let streams = if self.block_bytes / self.type_size >= 1024 { self.type_size } else { 1 };
+        // The format never splits a short last block.
+        let stream_bytes =
+            |block: &[u8]| if block.len() < self.block_bytes { block.len() } else { block.len() / streams };
         chunk.clear();
-        chunk.resize(CHUNK_HEADER_BYTES + 4 * (self.chunk_bytes / self.block_bytes), 0);
-        for (number, block) in blocks.chunks_exact(self.block_bytes).enumerate() {
+        chunk.resize(CHUNK_HEADER_BYTES + 4 * self.chunk_bytes.div_ceil(self.block_bytes), 0);
+        for (number, block) in blocks.chunks(self.block_bytes).enumerate() {
             let offset = (chunk.len() as u32).to_le_bytes();
             chunk[CHUNK_HEADER_BYTES + 4 * number..][..4].copy_from_slice(&offset);
             shuffle(self.type_size, block, planes.reset(block.len())?);
-            for plane in planes.chunks_exact(self.block_bytes / streams) {
+            for plane in planes.chunks_exact(stream_bytes(block)) {
                 if plane[1..] == plane[..plane.len() - 1] {
                     // A run: the negated byte in place of the length, and a marker unless the byte is zero.
                     chunk.extend((-i32::from(plane[0])).to_le_bytes());
@@ -157,7 +162,8 @@ impl<'a> FrameWriter<'a> {
             self.offsets.iter().filter_map(|offset| offset.or(in_index)).flat_map(u64::to_le_bytes).collect();
         if !index.is_empty() {
             let mut chunk = Vec::new();
-            let sizes = FrameChunk { type_size: 8, block_bytes: index.len(), chunk_bytes: index.len() };
+            let sizes =
+                FrameChunk { type_size: 8, block_bytes: index.len().min(INDEX_BLOCK_BYTES), chunk_bytes: index.len() };
             sizes.encode(&index, &mut chunk, &mut Buffer::default(), &mut Buffer::default())?;
             self.file.write_all(&chunk)?;
         }

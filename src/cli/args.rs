@@ -55,8 +55,7 @@ pub(super) enum Command {
 
 const STORE: &str = "A Zarr group or array: a path, or an s3://, gs://, az:// or http(s):// URL";
 const SPEC: &str = "4,32,32 by position, time=-1,lat=32 by dimension name, or auto; -1 is the whole axis";
-const RULE: &str =
-    "What is missing besides NaN: auto (CF attributes and the fill value), nan (nothing), fill, or a number";
+const RULE: &str = "What is missing besides NaN: auto (CF attributes and the fill value), cf (what xarray masks), nan (nothing), fill, or a number";
 
 #[derive(Debug, Args)]
 pub(super) struct Scan {
@@ -169,8 +168,9 @@ pub(super) struct Rechunk {
     /// The new store
     #[arg(value_name = "OUT")]
     pub output: PathBuf,
-    #[arg(long, value_name = "SPEC", allow_hyphen_values = true, help = SPEC)]
-    pub chunks: ChunkSpec,
+    /// The new chunks: 4,32,32 by position, time=-1,lat=32 by dimension name, or auto; -1 is the whole axis. Without it they stay
+    #[arg(long, value_name = "SPEC", allow_hyphen_values = true)]
+    pub chunks: Option<ChunkSpec>,
     #[command(flatten)]
     pub shards: Shards,
     /// The format of the output, if not the source's. Only 2 to 3 is possible
@@ -199,6 +199,18 @@ pub(super) struct Writing {
     /// Replace a Zarr store at the output, once the new one is complete
     #[arg(long)]
     pub overwrite: bool,
+    /// The URL of the output's service, where it is not that of the input
+    #[arg(long, value_name = "URL", help_heading = "Remote stores")]
+    output_endpoint: Option<String>,
+    /// The AWS profile whose keys write the output
+    #[arg(long, value_name = "NAME", help_heading = "Remote stores")]
+    output_profile: Option<String>,
+}
+
+impl Writing {
+    pub fn reach(&self, remote: &Remote, output: &std::path::Path) -> Location {
+        remote.reach(output).with_own(self.output_endpoint.as_deref(), self.output_profile.as_deref())
+    }
 }
 
 #[derive(Debug, Args)]

@@ -3,14 +3,13 @@
 mod args;
 mod progress;
 mod request;
+mod signals;
 mod table;
 mod text;
 mod values;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use args::Request;
 pub use request::Outcome;
@@ -31,9 +30,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     let bar = progress::Bar::on_terminal();
-    let hooks = bar
-        .iter()
-        .fold(if request.writes() { stop_on_signal() } else { Hooks::default() }, |hooks, bar| bar.watch(hooks));
+    let hooks =
+        bar.iter().fold(if request.writes() { signals::stop_on_signal() } else { Hooks::default() }, |hooks, bar| {
+            bar.watch(hooks)
+        });
     let outcome = request.run(hooks);
     drop(bar);
 
@@ -70,16 +70,4 @@ fn print(request: &Request, outcome: &Outcome) -> io::Result<()> {
 
 fn complain(severity: &str, message: &dyn std::fmt::Display) {
     _ = writeln!(io::stderr(), "chunkscan: {severity}: {}", printable(&message.to_string()));
-}
-
-/// The first Ctrl-C stops the job cleanly, and the second at once.
-fn stop_on_signal() -> Hooks {
-    let stop = Arc::new(AtomicBool::new(false));
-    let signalled = stop.clone();
-    _ = ctrlc::set_handler(move || {
-        if signalled.swap(true, Relaxed) {
-            std::process::exit(INTERRUPTED.into());
-        }
-    });
-    Hooks::default().cancel_when(move || stop.load(Relaxed))
 }

@@ -164,7 +164,7 @@ impl Request {
                 remote,
             }) => {
                 let options = RechunkOptions {
-                    plan: shards.around(chunks),
+                    plan: shards.around(&chunks.clone().unwrap_or_else(ChunkSpec::keep)),
                     max_mem: writing.max_mem.as_u64(),
                     zarr_format: *zarr_format,
                     fill_value: *fill_value,
@@ -172,7 +172,11 @@ impl Request {
                     overwrite: writing.overwrite,
                     hooks,
                 };
-                Outcome::Rechunk(scanner(compute)?.rechunk(remote.reach(store), remote.reach(output), &options)?)
+                Outcome::Rechunk(scanner(compute)?.rechunk(
+                    remote.reach(store),
+                    writing.reach(remote, output),
+                    &options,
+                )?)
             }
             Command::Consolidate(args::Consolidate {
                 fragments,
@@ -197,7 +201,11 @@ impl Request {
                     overwrite,
                     hooks,
                 };
-                Outcome::Consolidate(scanner(compute)?.consolidate(&fragments, remote.reach(output), &options)?)
+                Outcome::Consolidate(scanner(compute)?.consolidate(
+                    &fragments,
+                    writing.reach(remote, output),
+                    &options,
+                )?)
             }
             Command::Export(args::Export { array, output, chunks, blocks, overwrite, compute, remote }) => {
                 let options =

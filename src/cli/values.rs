@@ -31,7 +31,7 @@ pub(super) fn value(value: Scalar, data_type: DataType) -> String {
 }
 
 pub(super) fn coordinates(range: &CoordinateRange) -> String {
-    let CoordinateRange { dimension, first, last, units, calendar } = range;
+    let CoordinateRange { dimension, first, last, units, calendar, data_type } = range;
     let is_ordinary =
         calendar.as_deref().is_none_or(|name| ["standard", "gregorian", "proleptic_gregorian"].contains(&name));
     if let Some([Some(first), Some(last)]) =
@@ -39,7 +39,7 @@ pub(super) fn coordinates(range: &CoordinateRange) -> String {
     {
         return format!("{dimension} {first} to {last}");
     }
-    let [first, last] = [first, last].map(|&number| value(number, DataType::Float32));
+    let [first, last] = [first, last].map(|&number| value(number, *data_type));
     format!("{dimension} {first} to {last} {}", units.as_deref().unwrap_or_default()).trim_end().to_owned()
 }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::element::{DataType, Judge};
+use crate::element::{Bits, DataType, Judge};
 use crate::geometry::{Offsets, Step, Transfer};
 
 /// Processors follow a stream of reads by themselves after about this much, but not a jump to another.
@@ -16,6 +16,36 @@ pub(crate) fn copy(cell_bytes: usize, source: &[u8], transfers: &[Transfer], tar
 /// Like [`copy`], but a cell that `judge` calls missing leaves the target as it is.
 pub(crate) fn overlay(judge: &Judge, source: &[u8], transfers: &[Transfer], target: &mut [u8]) {
     by_size(judge.data_type.size(), source, transfers, Some(judge), target);
+}
+
+/// Like [`overlay`], but a missing cell is kept where nothing is `written` yet. Without a judge, all cells overwrite.
+///
+/// Returns the first valid value that a valid fill value would have replaced.
+pub(crate) fn merge(
+    judge: Option<&Judge>,
+    cell_bytes: usize,
+    source: &[u8],
+    transfers: &[Transfer],
+    target: &mut [u8],
+    written: &mut [bool],
+) -> Option<Bits> {
+    let mut endangered = None;
+    for transfer in transfers {
+        each_row(transfer, &transfer.steps, |from, to| {
+            let (new, old) = (&source[from * cell_bytes..][..cell_bytes], &mut target[to * cell_bytes..][..cell_bytes]);
+            if let (Some(judge), true) = (judge, std::mem::replace(&mut written[to], true)) {
+                let (new, old) = (DataType::bits_in(new), DataType::bits_in(old));
+                if !judge.is_valid(new) {
+                    return;
+                }
+                if new == judge.background() && old != new && judge.is_valid(old) {
+                    endangered.get_or_insert(old);
+                }
+            }
+            old.copy_from_slice(new);
+        });
+    }
+    endangered
 }
 
 fn by_size(cell_bytes: usize, source: &[u8], transfers: &[Transfer], only_valid: Option<&Judge>, target: &mut [u8]) {

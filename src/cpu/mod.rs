@@ -3,5 +3,5 @@
 mod copy;
 mod reduce;
 
-pub(crate) use copy::{copy, overlay};
+pub(crate) use copy::{copy, merge, overlay};
 pub(crate) use reduce::reduce;

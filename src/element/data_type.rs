@@ -114,6 +114,26 @@ impl DataType {
         }
     }
 
+    /// The integer type of the same size and the other sign.
+    pub(crate) fn with_other_sign(self) -> Option<Self> {
+        let class = match self.class() {
+            Class::Signed => Class::Unsigned,
+            Class::Unsigned if self != Self::Bool => Class::Signed,
+            _ => return None,
+        };
+        Self::sized(class, self.size())
+    }
+
+    /// The ordinary type of this class and size, if there is one.
+    pub(crate) fn sized(class: Class, size: usize) -> Option<Self> {
+        TYPES[1..].iter().find(|row| (row.3, row.4) == (class, size)).map(|row| row.0)
+    }
+
+    /// What a cell reads as where there is no fill value, as in zarr-python: zero, or NaT.
+    pub(crate) fn unset(self) -> Bits {
+        if self.class() == Class::Time { self.sign_bit() } else { 0 }
+    }
+
     pub(crate) fn sign_bit(self) -> Bits {
         1 << (8 * self.size() - 1)
     }
@@ -137,6 +157,13 @@ impl DataType {
     pub(crate) fn is_nan(self, bits: Bits) -> bool {
         let (mask, above) = self.nan_test();
         bits & mask > above || (bits >> (8 * self.part().size())) & mask > above
+    }
+
+    /// Whether a part is a NaN with other bits than the one that `NaN` in a text stands for.
+    pub(crate) fn is_odd_nan(self, bits: Bits) -> bool {
+        let part = self.part();
+        let usual = super::Scalar::Float(f64::NAN).to_bits(part);
+        [bits & part.all_bits(), bits >> (8 * part.size())].into_iter().any(|it| part.is_nan(it) && Some(it) != usual)
     }
 
     /// An unsigned number that sorts as the value does, with -0.0 below 0.0. Complex numbers have none.

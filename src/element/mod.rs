@@ -9,7 +9,7 @@ mod summary;
 pub(crate) use data_type::{Bits, Class, new_cells, require_element};
 pub use data_type::{DataType, Element};
 pub use rule::EmptyRule;
-pub(crate) use rule::{Judge, exact_bits};
+pub(crate) use rule::{Judge, Masking, exact_bits};
 pub use scalar::Scalar;
 pub(crate) use streams::{Lz4Layout, Stream, blocks};
 pub use summary::Depth;

@@ -13,7 +13,7 @@ use crate::limits;
 #[non_exhaustive]
 pub enum EmptyRule {
     /// The CF attributes `_FillValue` and `missing_value`. Also the Zarr fill value, except in a v3 array
-    /// that has one of those attributes or is a coordinate.
+    /// that has one of those attributes, is a coordinate or holds CF times.
     #[default]
     Auto,
     /// Nothing else.
@@ -22,6 +22,8 @@ pub enum EmptyRule {
     Fill,
     /// This number, converted to the array's type and compared by bits.
     Value(Scalar),
+    /// Exactly what xarray masks: as [`Self::Auto`], but a v3 array's fill value is never missing by itself.
+    Cf,
 }
 
 impl FromStr for EmptyRule {
@@ -30,13 +32,61 @@ impl FromStr for EmptyRule {
     fn from_str(text: &str) -> Result<Self> {
         match text {
             "auto" => Ok(Self::Auto),
+            "cf" => Ok(Self::Cf),
             "nan" => Ok(Self::Nan),
             "fill" => Ok(Self::Fill),
             number => number
                 .parse()
                 .map(Self::Value)
-                .map_err(|_| error!(InvalidArgument, "expected auto, nan, fill or a number")),
+                .map_err(|_| error!(InvalidArgument, "expected auto, cf, nan, fill or a number")),
         }
+    }
+}
+
+/// What an array's metadata says of its cells, from which a rule makes a [`Judge`].
+#[derive(Clone, Debug)]
+pub(crate) struct Masking {
+    /// The type that the cells read as.
+    pub data_type: DataType,
+    /// Whether a number may also be spelled as in the type of the other sign.
+    pub takes_either_sign: bool,
+    /// Whether they are times, though the type may be `int64`.
+    pub has_nat: bool,
+    pub fill: Option<Bits>,
+    /// What xarray masks.
+    pub masked: Vec<Bits>,
+    /// What [`EmptyRule::Auto`] takes as missing.
+    pub automatic: Vec<Bits>,
+}
+
+impl Masking {
+    /// Of cells with no metadata but a fill value.
+    pub fn plain(data_type: DataType, fill: Option<Bits>) -> Self {
+        let (masked, automatic) = (Vec::new(), Vec::from_iter(fill));
+        Self { data_type, takes_either_sign: false, has_nat: data_type.class() == Class::Time, fill, masked, automatic }
+    }
+
+    /// The cell that a number stands for, if there is one.
+    pub fn bits(&self, value: Scalar) -> Option<Bits> {
+        if value == Scalar::NaT {
+            return self.has_nat.then(|| self.data_type.sign_bit());
+        }
+        let other = self.data_type.with_other_sign().filter(|_| self.takes_either_sign);
+        value.to_bits(self.data_type).or_else(|| value.to_bits(other?))
+    }
+
+    pub fn judge(&self, rule: EmptyRule) -> Result<Judge> {
+        let markers = match rule {
+            EmptyRule::Auto => self.automatic.clone(),
+            EmptyRule::Cf => self.masked.clone(),
+            EmptyRule::Nan => Vec::new(),
+            EmptyRule::Fill => Vec::from_iter(self.fill),
+            // No cell can equal a number that the type cannot hold. The report shows that it was left out.
+            EmptyRule::Value(value) => Vec::from_iter(self.bits(value)),
+        };
+        let not_a_time = self.bits(Scalar::NaT);
+        let judge = Judge::new(self.data_type, not_a_time.into_iter().chain(markers), self.fill)?;
+        Ok(Judge { has_nat: self.has_nat, ..judge })
     }
 }
 
@@ -47,27 +97,26 @@ pub(crate) struct Judge {
     /// Distinct, and none of them NaN. NaT is one of them.
     pub markers: Vec<Bits>,
     pub fill: Option<Bits>,
+    pub has_nat: bool,
 }
 
 impl Judge {
     pub fn new(data_type: DataType, markers: impl IntoIterator<Item = Bits>, fill: Option<Bits>) -> Result<Self> {
-        let not_a_time = (data_type.class() == Class::Time).then(|| data_type.sign_bit());
+        let has_nat = data_type.class() == Class::Time;
+        let not_a_time = has_nat.then(|| data_type.sign_bit());
         let markers: Vec<_> =
             not_a_time.into_iter().chain(markers).filter(|&bits| !data_type.is_nan(bits)).unique().collect();
         limits::MARKERS.check(markers.len() as u64)?;
-        Ok(Self { data_type, markers, fill })
+        Ok(Self { data_type, markers, fill, has_nat })
     }
 
-    /// `automatic` holds the markers that [`EmptyRule::Auto`] stands for in this array.
-    pub fn for_rule(rule: EmptyRule, data_type: DataType, fill: Option<Bits>, automatic: &[Bits]) -> Result<Self> {
-        let markers = match rule {
-            EmptyRule::Auto => automatic.to_vec(),
-            EmptyRule::Nan => Vec::new(),
-            EmptyRule::Fill => Vec::from_iter(fill),
-            // No cell can equal a number that the type cannot hold. The report shows that it was left out.
-            EmptyRule::Value(value) => Vec::from_iter(value.to_bits(data_type)),
-        };
-        Self::new(data_type, markers, fill)
+    /// A cell as a number.
+    pub fn value(&self, bits: Bits) -> Scalar {
+        if self.has_nat && bits == self.data_type.sign_bit() {
+            Scalar::NaT
+        } else {
+            Scalar::from_bits(bits, self.data_type)
+        }
     }
 
     pub fn is_valid(&self, bits: Bits) -> bool {
@@ -76,13 +125,13 @@ impl Judge {
 
     /// What an absent chunk reads as.
     pub fn background(&self) -> Bits {
-        self.fill.unwrap_or(0)
+        self.fill.unwrap_or(self.data_type.unset())
     }
 
     /// What is missing, for a report.
     pub fn missing(&self) -> Vec<Scalar> {
         let nan = matches!(self.data_type.class(), Class::Float | Class::Complex).then_some(Scalar::Float(f64::NAN));
-        nan.into_iter().chain(self.markers.iter().map(|&bits| Scalar::from_bits(bits, self.data_type))).collect()
+        nan.into_iter().chain(self.markers.iter().map(|&bits| self.value(bits))).collect()
     }
 }
 

@@ -50,8 +50,17 @@ impl Scalar {
         }
     }
 
-    /// This value in a type. A float type rounds to nearest; any other must hold it exactly.
+    /// This value in a type. A float type rounds to nearest, but not to infinity. Any other must hold it exactly.
     pub(crate) fn to_bits(self, data_type: DataType) -> Option<Bits> {
+        let infinite = |value: Self| match value {
+            Self::Complex(real, imaginary) => [real.is_infinite(), imaginary.is_infinite()],
+            real => [real.as_f64().is_infinite(), false],
+        };
+        self.to_nearest_bits(data_type).filter(|&bits| infinite(Self::from_bits(bits, data_type)) == infinite(self))
+    }
+
+    /// Like [`Self::to_bits`], but a number too large for a float type becomes infinite, as in NumPy's casts.
+    pub(crate) fn to_nearest_bits(self, data_type: DataType) -> Option<Bits> {
         let float = |value: f64| match data_type.part() {
             DataType::Float16 => Bits::from(f16::from_f32(round_to_odd(value)).to_bits()),
             DataType::BFloat16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),

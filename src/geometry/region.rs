@@ -64,6 +64,10 @@ impl Region {
         self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| a.start <= b.start && b.end <= a.end)
     }
 
+    pub(crate) fn holds(&self, index: &[u64]) -> bool {
+        self.0.iter().zip(index).all(|(range, position)| range.contains(position))
+    }
+
     pub(crate) fn shifted(&self, by: &[u64]) -> Self {
         Self::new(self.0.iter().zip(by).map(|(range, by)| range.start + by..range.end + by))
     }

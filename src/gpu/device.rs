@@ -1,7 +1,7 @@
 //! An open device, its reusable buffers, and the catching of its errors.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
@@ -79,6 +79,9 @@ impl Tuning {
     }
 }
 
+const FILTERS: [wgpu::ErrorFilter; 3] =
+    [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::OutOfMemory];
+
 /// What a buffer is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -153,8 +156,7 @@ impl Gpu {
 
     /// Runs device work on this thread. Whatever goes wrong in it comes back as an error, and nowhere else.
     pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        let scopes = [Internal, Validation, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
+        let scopes = FILTERS.map(|filter| self.device.push_error_scope(filter));
         // wgpu panics on some uses of a lost device.
         let outcome = catch_unwind(AssertUnwindSafe(work));
         let caught: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
@@ -163,9 +165,23 @@ impl Gpu {
             (Some(reason), ..) => bail!(Gpu, "the device {name} was lost: {}", reason.trim()),
             (_, Some(wgpu::Error::OutOfMemory { .. }), _) => bail!(Gpu, "the device {name} ran out of memory"),
             (_, Some(cause), _) => bail!(Gpu, "the device {name} failed or was lost: {cause}"),
+            // A sound device cannot be the cause, so the panic is the host's own.
+            (_, _, Err(panic)) if self.responds() => resume_unwind(panic),
             (_, _, Err(_)) => bail!(Gpu, "the device {name} failed or was lost"),
             (None, None, Ok(result)) => result,
         }
+    }
+
+    /// Whether a buffer can still be mapped. Nothing else shows the loss of a caller's device.
+    fn responds(&self) -> bool {
+        let scopes = FILTERS.map(|filter| self.device.push_error_scope(filter));
+        let maps = catch_unwind(AssertUnwindSafe(|| {
+            let (buffer, (sender, mapped)) = (self.create(Purpose::Readback, 256), std::sync::mpsc::channel());
+            buffer.map_async(wgpu::MapMode::Read, .., move |outcome| _ = sender.send(outcome));
+            self.device.poll(wgpu::PollType::wait_indefinitely()).is_ok() && mapped.recv() == Ok(Ok(()))
+        }));
+        scopes.into_iter().rev().for_each(|scope| _ = pollster::block_on(scope.pop()));
+        maps.unwrap_or(false)
     }
 
     /// A spare buffer of at least `bytes`, or a new one. A fresh buffer costs many times a copy into it.

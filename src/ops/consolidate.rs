@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::job::{Hooks, Job};
 use super::retile::{DEFAULT_MAX_MEM, Layer, Retile, ZarrOutput};
-use super::scan::scan_zarr;
-use super::{ArrayWritten, ChunkSpec, Plan, PlanOptions, Run, ScanOptions, Scanner};
-use crate::element::{Depth, EmptyRule, Scalar};
+use super::scan::stored_domain;
+use super::{ArrayWritten, ChunkSpec, Plan, PlanOptions, Run, Scanner};
+use crate::element::{EmptyRule, Judge, Scalar};
 use crate::error::{Error, Result, bail, error};
 use crate::geometry::{Region, hull};
 use crate::store::Location;
@@ -115,7 +115,7 @@ impl Scanner {
     /// The type, fill value, codecs and attributes are the first fragment's. The fragments are never changed.
     ///
     /// # Errors
-    /// If the fragments disagree on what their cells mean, one lies outside the shape, the rule calls a sparse copy's fill valid,
+    /// If the fragments disagree on what their cells mean, one lies outside the shape, a fill value that may be unwritten would replace data,
     /// the output is refused, or a chunk cannot be read. A local output then does not appear, and an old one stays whole.
     pub fn consolidate(
         &self,
@@ -142,17 +142,24 @@ impl Scanner {
                 .node(first)?;
         let target = ZarrArray::open(&first.store, &node)?;
         let mut retile = Retile::to_zarr(layers, &target, false, options.max_mem);
+        let calls_fill_valid = |judge: &Judge| judge.is_valid(judge.background());
+        let automatic = first.judge(EmptyRule::Auto)?;
+        let mut judges = retile.layers.iter().flat_map(|layer| &layer.only_valid);
+        retile.keeps_missing = judges.any(|judge| calls_fill_valid(judge) || calls_fill_valid(&automatic));
         retile.check()?;
         let inputs: Vec<_> = fragments.iter().map(|fragment| &fragment.location).collect();
         let output = ZarrOutput::begin(&job, &output.into(), &inputs, options.overwrite)?;
 
         let mut written = None;
         for (layer, fragment) in retile.layers.iter_mut().zip(fragments) {
-            written =
-                hull(written, narrow(&job, layer, options.empty).map_err(|error| error.during(&fragment.location))?);
+            written = hull(
+                written,
+                narrow(&job, layer, retile.keeps_missing).map_err(|error| error.during(&fragment.location))?,
+            );
         }
         let stored = output.write(&job, &retile, &node)?;
         node.attributes.insert(DOMAIN_ATTRIBUTE.into(), serde_json::json!(written));
+        job.require_unchanged(arrays.iter().map(|array| (&array.store, &array.node)).collect())?;
         output.publish(&job, vec![node], &[])?;
         Ok(ConsolidateReport {
             array: ArrayWritten { path: String::new(), plan, stored },
@@ -198,21 +205,14 @@ fn require_agreement(first: &ZarrArray, other: &ZarrArray) -> Result<()> {
 fn layer<'a>(job: &Job<'_>, fragment: &Fragment, array: &'a ZarrArray, rule: EmptyRule) -> Result<Layer<'a>> {
     let recorded = array.node.recorded_domain(array.shape())?;
     let Some(offset) = fragment.offset.clone() else {
-        let judge = job.judge(array, rule)?;
-        if judge.is_valid(judge.background()) {
-            let (fill, remedy) = (
-                Scalar::from_bits(judge.background(), array.data_type),
-                if array.fill.is_some() { "fill" } else { "0" },
-            );
-            bail!(
-                Refused,
-                "its unwritten cells read as {fill}, which the rule calls valid, so they would erase older data; use --empty {remedy}, or give it an offset"
-            );
-        }
-        if let Some(&marker) = array.node.cf_markers(array.data_type).iter().find(|&&marker| judge.is_valid(marker)) {
-            let marker = Scalar::from_bits(marker, array.data_type);
-            job.meter.warn(format!("the rule calls the mask value {marker} valid, so the masked cells of a sparse copy overwrite older data"));
-        }
+        let mut masking = array.masking();
+        // What the attributes mask was never written, so under `fill` too it must not overwrite.
+        let judge = if rule == EmptyRule::Fill {
+            masking.masked.extend(array.fill);
+            masking.judge(EmptyRule::Cf)?
+        } else {
+            job.judge(&masking, rule)?
+        };
         return Ok(Layer { only_valid: Some(judge), ..Layer::whole(array) });
     };
     if offset.len() != array.shape().len() {
@@ -256,13 +256,15 @@ fn output_shape(fragments: &[Fragment], layers: &[Layer<'_>], options: &Consolid
     Ok(shape)
 }
 
-/// Returns the box that a layer has written, after cutting a sparse copy down to its valid cells.
-fn narrow(job: &Job<'_>, layer: &mut Layer<'_>, empty: EmptyRule) -> Result<Option<Region>> {
+/// Returns the box that a layer has written, after cutting a sparse copy down to the cells that can count.
+fn narrow(job: &Job<'_>, layer: &mut Layer<'_>, keeps_missing: bool) -> Result<Option<Region>> {
     let array = layer.array;
-    if layer.only_valid.is_none() {
+    let Some(judge) = &layer.only_valid else {
         return Ok(Some(layer.window.clone()).filter(|window| !window.is_empty()));
+    };
+    let domain = stored_domain(job, array, judge)?;
+    if !keeps_missing {
+        layer.window = domain.clone().unwrap_or_else(|| nothing(array));
     }
-    let domain = scan_zarr(job, array, &ScanOptions { empty, ..ScanOptions::with_depth(Depth::Domain) })?.domain;
-    layer.window = domain.clone().unwrap_or_else(|| nothing(array));
     Ok(hull(domain, array.node.recorded_domain(array.shape())?.flatten()))
 }

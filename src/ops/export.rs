@@ -104,7 +104,7 @@ impl Scanner {
             job.meter.warn(format!("the file holds the cells as stored, and does not carry {}", lost.join(", ")));
         }
 
-        let fill = array.fill.unwrap_or(0);
+        let fill = array.background();
         let mut retile = Retile {
             layers: vec![Layer::whole(&array)],
             chunks: layout.grid(),
@@ -113,6 +113,7 @@ impl Scanner {
             pad: 0,
             fill: Some(fill),
             keep_empty: false,
+            keeps_missing: false,
             sink_bytes: 2 * (layout.blocks_per_chunk() + 1) * layout.cells_per_block() * array.data_type.size() as u64,
             max_mem: 0,
         };
@@ -125,6 +126,7 @@ impl Scanner {
             retile.run(&job, job.workers_for([&array.store], 0), Part::ALL, &output.scratch_folder(), new_sink)?;
         let file_bytes = writer.into_inner().finish(array.data_type, fill)?;
         job.meter.bytes_written.add(file_bytes);
+        job.require_unchanged(vec![(&array.store, &array.node)])?;
         job.proceed()?;
         job.on_threads(|| output.publish())?;
         Ok(ExportReport {

@@ -19,6 +19,8 @@ enum Source<'a> {
 pub(crate) struct HostCells<'a> {
     pub data_type: DataType,
     pub shape: Vec<u64>,
+    /// Whether it shows the same memory at several positions, and so can be larger than any memory.
+    pub is_broadcast: bool,
     source: Source<'a>,
 }
 
@@ -36,6 +38,12 @@ impl<'a> HostCells<'a> {
                 .sum();
             return Self::contiguous(T::DATA_TYPE, bytemuck::cast_slice(cells), Strided { offset, shape, strides });
         }
+        let span = view
+            .shape()
+            .iter()
+            .zip(view.strides())
+            .map(|(length, stride)| length.saturating_sub(1) * stride.unsigned_abs());
+        let is_broadcast = span.sum::<usize>() + 1 < view.len();
         let gather = move |region: &Region| {
             let part = view.slice_each_axis(|axis| {
                 let range = &region.ranges()[axis.axis.index()];
@@ -45,11 +53,11 @@ impl<'a> HostCells<'a> {
             ArrayViewMutD::from_shape(part.raw_dim(), &mut cells).into_iter().for_each(|mut dense| dense.assign(&part));
             Ok(Box::new(Gathered(cells)) as Box<dyn AsRef<[u8]>>)
         };
-        Self { data_type: T::DATA_TYPE, shape, source: Source::Scattered(Box::new(gather)) }
+        Self { data_type: T::DATA_TYPE, shape, is_broadcast, source: Source::Scattered(Box::new(gather)) }
     }
 
     pub fn contiguous(data_type: DataType, bytes: &'a [u8], cells: Strided) -> Self {
-        Self { data_type, shape: cells.shape.clone(), source: Source::Contiguous(bytes, cells) }
+        Self { data_type, shape: cells.shape.clone(), is_broadcast: false, source: Source::Contiguous(bytes, cells) }
     }
 
     /// The same bytes as cells of another type.

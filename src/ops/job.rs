@@ -3,15 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{Run, Scanner};
 use crate::backend::{Backend, Engine};
-use crate::element::{DataType, EmptyRule, Judge};
-use crate::error::{Result, bail, error};
-use crate::store::{Location, Store};
-use crate::work::{Counter, Meter};
-use crate::zarr::{Hierarchy, ZarrArray};
+use crate::cache::Cache;
+use crate::element::{EmptyRule, Judge, Masking};
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::store::{Location, Opener, Store};
+use crate::work::{Counter, Meter, Stop};
+use crate::zarr::{Hierarchy, Node, ZarrArray};
 
 /// How far one step of an operation has come.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +43,7 @@ type OnProgress = dyn Fn(Progress<'_>) + Send + Sync;
 #[derive(Clone, Default)]
 pub struct Hooks {
     progress: Option<Arc<OnProgress>>,
-    cancel: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    stop: Stop,
 }
 
 impl Hooks {
@@ -54,7 +56,7 @@ impl Hooks {
     /// Ends the operation with [`crate::ErrorKind::Cancelled`] once `stop` returns true. No data is lost by it.
     #[must_use]
     pub fn cancel_when(self, stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self { cancel: Some(Arc::new(stop)), ..self }
+        Self { stop: Stop(Some(Arc::new(stop))), ..self }
     }
 }
 
@@ -67,7 +69,10 @@ impl fmt::Debug for Hooks {
 pub(super) struct Job<'a> {
     pub scanner: &'a Scanner,
     pub meter: Arc<Meter>,
+    pub opener: Opener,
     hooks: Hooks,
+    /// Those of other sizes than the scanner's, kept since a job may need one for each of thousands of arrays.
+    pools: Cache<usize, Arc<ThreadPool>>,
 }
 
 /// Counts the work of one step.
@@ -80,7 +85,8 @@ pub(super) struct Ticker<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(scanner: &'a Scanner, hooks: &Hooks) -> Self {
-        Self { scanner, meter: Arc::default(), hooks: hooks.clone() }
+        let opener = Opener::new(hooks.stop.clone());
+        Self { scanner, meter: opener.meter.clone(), opener, hooks: hooks.clone(), pools: Cache::new(2) }
     }
 
     pub fn engine(&self) -> &'a Engine {
@@ -89,9 +95,10 @@ impl<'a> Job<'a> {
 
     /// Opens a store and reads the nodes at or below `paths`.
     pub fn open(&self, location: &Location, paths: &[String]) -> Result<(Arc<dyn Store>, Hierarchy)> {
-        let store = location.open(&self.meter)?;
+        let store = location.open(&self.opener)?;
         let hierarchy =
             self.on_workers(self.workers_for([&store], 0), || Hierarchy::read(&*store, location, paths, &self.meter))?;
+        self.proceed()?;
         Ok((store, hierarchy))
     }
 
@@ -113,17 +120,19 @@ impl<'a> Job<'a> {
         }
     }
 
-    pub fn judge(&self, array: &ZarrArray, rule: EmptyRule) -> Result<Judge> {
-        self.warn_if_unmatchable(rule, array.data_type);
-        array.judge(rule)
+    /// Fails if a source was written again while it was read, since the output could then mix old and new.
+    pub fn require_unchanged(&self, sources: Vec<(&Arc<dyn Store>, &Node)>) -> Result<()> {
+        let check = || sources.par_iter().try_for_each(|(store, node)| node.require_unchanged(&***store));
+        self.on_workers(self.workers_for(sources.iter().map(|source| source.0), 0), check)
     }
 
-    pub fn warn_if_unmatchable(&self, rule: EmptyRule, data_type: DataType) {
+    pub fn judge(&self, masking: &Masking, rule: EmptyRule) -> Result<Judge> {
         if let EmptyRule::Value(value) = rule
-            && value.to_bits(data_type).is_none()
+            && masking.bits(value).is_none()
         {
-            self.meter.warn(format!("{data_type} cannot hold {value}, so no such cell counts as missing"));
+            self.meter.warn(format!("{} cannot hold {value}, so no such cell counts as missing", masking.data_type));
         }
+        masking.judge(rule)
     }
 
     /// A worker per request in flight if any of `stores` is remote, as far as their chunks fit in memory.
@@ -143,15 +152,14 @@ impl<'a> Job<'a> {
         let build = || {
             // Tasks that wait for others run yet others on top of their own frames.
             let builder = ThreadPoolBuilder::new().num_threads(workers).stack_size(8 << 20);
-            builder
-                .thread_name(|number| format!("chunkscan-{number}"))
-                .build()
-                .map_err(|cause| error!(Io, "cannot start {workers} threads: {cause}"))
+            builder.thread_name(|number| format!("chunkscan-{number}")).build().map_err(|cause| {
+                Error::caused_by(ErrorKind::Io, cause).during(format_args!("cannot start {workers} threads"))
+            })
         };
         if workers == self.scanner.threads {
             self.scanner.pool.get_or_try_init(build)?.install(work)
         } else {
-            build()?.install(work)
+            self.pools.get_or_load(workers, || build().map(Arc::new))?.install(work)
         }
     }
 
@@ -161,10 +169,7 @@ impl<'a> Job<'a> {
 
     /// Fails if the caller has asked to stop.
     pub fn proceed(&self) -> Result<()> {
-        if self.hooks.cancel.as_ref().is_some_and(|stop| stop()) {
-            bail!(Cancelled, "cancelled");
-        }
-        Ok(())
+        self.hooks.stop.check()
     }
 
     pub fn ticker(&'a self, array: &'a str, total: u64) -> Ticker<'a> {

@@ -43,6 +43,11 @@ impl ChunkSpec {
         Self(Request::Names(edges.into_iter().map(|(name, edge)| (name.into(), edge)).collect()))
     }
 
+    /// The chunks that an array has now.
+    pub fn keep() -> Self {
+        Self(Request::Names(Vec::new()))
+    }
+
     /// The same request with its positions read as x, y, z.
     pub(crate) fn reversed(mut self) -> Self {
         if let Request::Positions(edges) = &mut self.0 {
@@ -56,6 +61,7 @@ impl ChunkSpec {
         match &self.0 {
             Request::Auto => rank > 0,
             Request::Positions(edges) => edges.len() == rank,
+            Request::Names(edges) if edges.is_empty() => rank > 0,
             Request::Names(edges) => edges.iter().any(|(name, _)| has_dimension(node, name)),
         }
     }

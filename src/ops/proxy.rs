@@ -72,7 +72,7 @@ impl<'a, T: Element> BlockProxy<'a, T> {
                 {
                     Some(decoded) => (decoded.bytes.to_vec(), decoded.cells),
                     None => (
-                        array.data_type.bytes_of(array.fill.unwrap_or(0)),
+                        array.data_type.bytes_of(array.background()),
                         Strided::repeated(&array.chunks.region_of(chunk).shape()),
                     ),
                 },

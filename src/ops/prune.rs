@@ -6,14 +6,18 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::job::{Hooks, Job};
+use super::rechunk::own_marker;
 use super::report::PerArray;
 use super::scan::survey::{JudgedObject, Survey, Verdict};
 use super::share::{Part, Partial};
 use super::{Run, Scanner, Skipped};
-use crate::element::{Class, Depth, EmptyRule, Judge, Scalar};
-use crate::error::{Error, Result, Sent, bail};
+use crate::buffer::Buffer;
+use crate::cpu;
+use crate::element::{Class, DataType, Depth, EmptyRule, Judge, Scalar};
+use crate::error::{Error, ErrorKind, Result, Sent};
 use crate::store::{Location, Span, Stamp, Writable, coalesce};
-use crate::zarr::{Listed, Node, ZarrArray, ZarrFormat};
+use crate::zarr::codec::Scratch;
+use crate::zarr::{ChunkReader, ZarrArray, ZarrFormat};
 
 /// What S3 deletes in one request. The metadata is checked again before each batch.
 const REMOVAL_BATCH: usize = 1000;
@@ -100,6 +104,8 @@ pub enum KeptReason {
     Changed,
     /// Its object is a symbolic link, is the target of one, or is reached through one.
     Linked,
+    /// Its shard would be larger without it.
+    NoGain,
 }
 
 impl Scanner {
@@ -117,7 +123,7 @@ impl Scanner {
         let mut failures = Vec::new();
         let mut outcome = PerArray::collect(&store, &hierarchy, |array| {
             array.node.require_one_meaning(&*store)?;
-            let judge = job.judge(array, options.empty)?;
+            let judge = job.judge(&array.masking(), options.empty)?;
             let prune = Prune {
                 array,
                 judge: &judge,
@@ -132,7 +138,7 @@ impl Scanner {
                 tidied.unwrap_or_else(|error| job.meter.warn(format!("cannot tidy {:?}: {error}", array.node.path)));
             }
             failures.extend(count.failure().map(|error| error.in_array(&array.node.path)));
-            Ok(count.into_report(array))
+            Ok(count.into_report(&job, array))
         })?;
         outcome.errors.extend(failures);
         Ok(PruneReport {
@@ -149,6 +155,8 @@ impl Scanner {
 struct Count {
     done: ArrayPruned,
     kept: BTreeMap<KeptReason, u64>,
+    /// The first chunk that only another fill value would free.
+    example: Option<u64>,
     /// How many objects failed, and the first failure by key.
     failures: u64,
     first_failure: Option<Sent>,
@@ -161,6 +169,7 @@ impl Partial for Count {
         self.done.removed_objects += other.done.removed_objects;
         self.done.rewritten_shards += other.done.rewritten_shards;
         other.kept.into_iter().for_each(|(reason, chunks)| self.keep(reason, chunks));
+        self.example = self.example.into_iter().chain(other.example).min();
         self.failures += other.failures;
         self.first_failure =
             self.first_failure.take().into_iter().chain(other.first_failure).min_by(|a, b| a.0.key().cmp(&b.0.key()));
@@ -176,10 +185,10 @@ impl Count {
         self.merge(Self { failures: 1, first_failure: Some(Sent(error)), ..Self::default() });
     }
 
-    /// Counts a change that was made, or that was given up because the object had changed.
-    fn settle(&mut self, change: &Change, is_made: bool) {
-        if !is_made {
-            return self.keep(KeptReason::Changed, change.chunks);
+    /// Counts a change that was made, or that was given up for a reason.
+    fn settle(&mut self, change: &Change, obstacle: Option<KeptReason>) {
+        if let Some(reason) = obstacle {
+            return self.keep(reason, change.chunks);
         }
         self.done.removed += change.chunks;
         self.done.removed_bytes += change.bytes;
@@ -195,28 +204,54 @@ impl Count {
         })
     }
 
-    fn into_report(self, array: &ZarrArray) -> ArrayPruned {
-        let kept =
-            self.kept.iter().map(|(&reason, &chunks)| Kept { reason, chunks, advice: advice(reason, array) }).collect();
+    fn into_report(self, job: &Job<'_>, array: &ZarrArray) -> ArrayPruned {
+        let remedy = self.example.map(|chunk| remedy(job, array, chunk)).unwrap_or_default();
+        let kept = |(&reason, &chunks)| Kept { reason, chunks, advice: advice(reason, array, &remedy) };
+        let kept = self.kept.iter().map(kept).collect();
         ArrayPruned { path: array.node.path.clone(), kept_empty: self.kept.values().sum(), kept, ..self.done }
     }
 }
 
-fn advice(reason: KeptReason, array: &ZarrArray) -> String {
+/// The command that frees chunks like `example`, which depends on what they really hold.
+fn remedy(job: &Job<'_>, array: &ZarrArray, example: u64) -> String {
+    let (mut encoded, mut scratch) = (Buffer::default(), Scratch::default());
+    let decoded = ChunkReader::on_demand(array).read_stored(example, &mut encoded, &mut scratch, &job.meter);
+    let uniform = decoded.ok().and_then(|chunk| {
+        let first = DataType::bits_in(&chunk.bytes[..array.data_type.size()]);
+        let judge = Judge::new(array.data_type, [first], Some(first)).ok()?;
+        cpu::reduce(chunk.bytes, &chunk.cells, &judge, Depth::Emptiness).all_fill.then_some(first)
+    });
+    let masking = array.masking();
     let convert = if array.node.format == ZarrFormat::V2 { "--zarr-format 3 " } else { "" };
-    let new_fill = if array.node.cf_markers(array.data_type).is_empty() { "VALUE" } else { "masked" };
-    let rechunk = format!("`chunkscan rechunk {convert}--fill-value {new_fill}` writes a copy without them");
+    let is_masked = |bits| !array.node.cf_markers(array.data_type).is_empty() && own_marker(array) == Some(bits);
+    match uniform.map(|bits| (bits, Scalar::from_bits(bits, masking.data_type))) {
+        Some((bits, _)) if is_masked(bits) && !array.node.is_coordinate() => {
+            format!("`chunkscan rechunk {convert}--fill-value masked` writes a copy without them")
+        }
+        Some((bits, value)) if masking.bits(value) == Some(bits) && !array.data_type.is_odd_nan(bits) => {
+            let value = value.to_string().replace(['(', ')'], "");
+            format!(
+                "`chunkscan rechunk {convert}--fill-value {value}`, with this array as its store, writes a copy without them"
+            )
+        }
+        _ => "no fill value can stand for what they hold".into(),
+    }
+}
+
+fn advice(reason: KeptReason, array: &ZarrArray, rechunk: &str) -> String {
     match reason {
         KeptReason::OtherFill => format!(
             "they would read as the fill value {}; {rechunk}",
-            Scalar::from_bits(array.fill.unwrap_or(0), array.data_type)
+            Scalar::from_bits(array.background(), array.masking().data_type)
         ),
         KeptReason::NullFill => format!("the fill value is null, so an absent chunk is undefined; {rechunk}"),
         KeptReason::OtherNan => "they hold a NaN with other bits than the fill value's; --any-nan removes them".into(),
         KeptReason::Changed => "they changed after they were judged; prune again when nobody is writing".into(),
         KeptReason::Linked => {
-            "symbolic links share them with other places; prune those directly, or rechunk into a copy without links"
-                .into()
+            "symbolic links share them with other places; `chunkscan rechunk` writes a copy without them".into()
+        }
+        KeptReason::NoGain => {
+            "their shard would grow without them; `chunkscan rechunk` writes a copy without them".into()
         }
     }
 }
@@ -271,11 +306,20 @@ impl Prune<'_> {
     }
 
     fn object(&self, JudgedObject { index, stamp, verdicts }: JudgedObject) -> Result<()> {
+        if let Err(error) = &verdicts
+            && error.ends_job()
+        {
+            return Err(error.clone());
+        }
         let verdicts = verdicts.map_err(|error| self.count.lock().fail(error)).unwrap_or_default();
         let mut prunable = Vec::new();
         for verdict in verdicts.iter().filter(|verdict| !verdict.summary.has_data) {
             match self.obstacle(verdict) {
-                Some(reason) => self.count.lock().keep(reason, 1),
+                Some(reason) => {
+                    let needs_new_fill = matches!(reason, KeptReason::OtherFill | KeptReason::NullFill);
+                    let example = needs_new_fill.then_some(verdict.chunk);
+                    self.count.lock().merge(Count { kept: [(reason, 1)].into(), example, ..Count::default() });
+                }
                 None => prunable.push(verdict),
             }
         }
@@ -292,8 +336,8 @@ impl Prune<'_> {
         };
         if self.store.is_linked(&change.key).map_err(|error| error.at(&change.key))? {
             self.count.lock().keep(KeptReason::Linked, change.chunks);
-        } else if self.options.dry_run {
-            self.count.lock().settle(&change, true);
+        } else if self.options.dry_run && (change.is_whole || !self.array.shards_may_grow()) {
+            self.count.lock().settle(&change, None);
         } else if change.is_whole {
             let mut doomed = self.doomed.lock();
             doomed.push(change);
@@ -301,9 +345,22 @@ impl Prune<'_> {
             drop(doomed);
             self.remove(batch)?;
         } else {
-            let is_made = self.rewrite(index, &change, &prunable.iter().map(|verdict| verdict.chunk).collect());
-            let is_made = is_made.map_err(|error| error.at(&change.key))?;
-            self.count.lock().settle(&change, is_made);
+            let dropped = prunable.iter().map(|verdict| verdict.chunk).collect();
+            let is_local_to_it = |error: &Error| !error.ends_job() && error.kind() != ErrorKind::Refused;
+            let mut outcome = self.rewrite(&index, &change, &dropped);
+            if outcome.as_ref().is_err_and(is_local_to_it) {
+                // On a full disk, the objects that wait to go may make room for it.
+                let waiting = std::mem::take(&mut *self.doomed.lock());
+                if !waiting.is_empty() {
+                    self.remove(waiting)?;
+                    outcome = self.rewrite(&index, &change, &dropped);
+                }
+            }
+            match outcome {
+                Ok(obstacle) => self.count.lock().settle(&change, obstacle),
+                Err(error) if is_local_to_it(&error) => self.count.lock().fail(error.at(&change.key)),
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     }
@@ -316,7 +373,7 @@ impl Prune<'_> {
                 .remove(&batch.iter().map(|change| (change.key.as_str(), &change.stamp)).collect::<Vec<_>>())?;
             for (change, outcome) in batch.iter().zip(removed) {
                 match outcome {
-                    Ok(is_made) => self.count.lock().settle(change, is_made),
+                    Ok(is_gone) => self.count.lock().settle(change, (!is_gone).then_some(KeptReason::Changed)),
                     Err(error) => self.count.lock().fail(error),
                 }
             }
@@ -324,32 +381,33 @@ impl Prune<'_> {
         Ok(())
     }
 
-    /// Replaces a shard by one without `dropped`. False if it has changed since it was judged.
-    fn rewrite(&self, index: Vec<u64>, change: &Change, dropped: &HashSet<u64>) -> Result<bool> {
-        let listed = Listed { index, stamp: Some(change.stamp.clone()) };
-        let Some(object) = self.array.open_listed(&listed)?.filter(|object| *object.stamp() == change.stamp) else {
-            return Ok(false);
+    /// Replaces a shard by one without `dropped`. Returns why not, if it does not.
+    fn rewrite(&self, index: &[u64], change: &Change, dropped: &HashSet<u64>) -> Result<Option<KeptReason>> {
+        // A bucket's reads are held to the stamp, and a file has its own once it is open.
+        let held_to = (!self.array.store.access().is_local).then(|| change.stamp.clone());
+        let object = self.array.store.open(&change.key, held_to)?;
+        let Some(object) = object.filter(|object| *object.stamp() == change.stamp) else {
+            return Ok(Some(KeptReason::Changed));
         };
-        let Some(parts) = self.array.shard_without(&listed.index, object, &|chunk| !dropped.contains(&chunk))? else {
-            return Ok(false);
+        let Some(parts) = self.array.shard_without(index, object, &|chunk| !dropped.contains(&chunk))? else {
+            return Ok(Some(KeptReason::Changed));
         };
+        if parts.iter().map(Span::len).sum::<u64>() > change.stamp.size {
+            return Ok(Some(KeptReason::NoGain));
+        }
+        if self.options.dry_run {
+            return Ok(None);
+        }
         let mut draft = self.store.draft(&change.key, Some(&change.stamp))?;
         for group in coalesce(&parts, |part| part, u64::MAX, self.array.store.access().granule) {
             Span::fetch_together(group.iter())?.iter().try_for_each(|part| part.copy_to(&mut draft))?;
         }
         self.require_same_metadata()?;
-        draft.commit()
+        Ok((!draft.commit()?).then_some(KeptReason::Changed))
     }
 
     /// An append turns overhang into cells, and a new fill value changes what absence means.
     fn require_same_metadata(&self) -> Result<()> {
-        let node = &self.array.node;
-        if Node::read(&*self.array.store, &node.path)?.as_ref() != Some(node) {
-            bail!(
-                Refused,
-                "the array's metadata changed during the prune, which has stopped; nobody may write meanwhile"
-            );
-        }
-        Ok(())
+        self.array.node.require_unchanged(&*self.array.store)
     }
 }

@@ -156,6 +156,7 @@ impl Scanner {
         if !job.is_worker() {
             hierarchy.other_files.iter().try_for_each(|key| copy_object(&*store, key, None, &*output.store))?;
         }
+        job.require_unchanged(hierarchy.arrays.iter().map(|node| (&store, node)).collect())?;
         output.publish(&job, nodes, &hierarchy.consolidated)?;
         let copied = copies.into_iter().map(|(node, reason)| Skipped { path: node.path.clone(), reason }).collect();
         Ok(RechunkReport { arrays, copied, run: job.finish() })
@@ -199,6 +200,9 @@ fn sort_out<'a>(
         }
     }
     match (&rewrites[..], options.fill_value) {
+        ([], None) if options.plan.chunks == ChunkSpec::keep() && options.plan.shards.is_none() => {
+            Ok((rewrites, copies))
+        }
         ([], _) => Err(undecodable.unwrap_or_else(|| {
             error!(InvalidArgument, "the request touches no array but coordinates and scalars, which keep their chunks")
         })),
@@ -222,8 +226,10 @@ impl Rewrite {
             );
         }
         let fill: Option<Bits> = match options.fill_value {
-            Some(NewFill::Value(value)) => Some(exact_bits(value, source.data_type)?),
-            Some(NewFill::Masked) => to_v3(&source.node)?.cf_markers(source.data_type).first().copied(),
+            Some(NewFill::Value(value)) => {
+                Some(source.masking().bits(value).map_or_else(|| exact_bits(value, source.data_type), Ok)?)
+            }
+            Some(NewFill::Masked) => own_marker(&source),
             None => None,
         };
         let target = Target {
@@ -235,6 +241,11 @@ impl Rewrite {
         };
         Ok(Self { target: ZarrArray::open(&source.store, &target.node(&source)?)?, source, plan })
     }
+}
+
+/// The fill value that [`NewFill::Masked`] gives an array.
+pub(super) fn own_marker(array: &ZarrArray) -> Option<Bits> {
+    to_v3(&array.node).ok()?.cf_markers(array.data_type).first().copied()
 }
 
 fn format_for(node: &Node, options: &RechunkOptions) -> Result<ZarrFormat> {
@@ -256,7 +267,9 @@ fn in_format(node: &Node, options: &RechunkOptions) -> Result<Node> {
 
 fn warn_of_null_fills(job: &Job<'_>, arrays: &[Node], options: &RechunkOptions) {
     let becomes_zero = |node: &&Node| {
-        node.format == ZarrFormat::V2 && node.data_type().is_some() && node.document["fill_value"].is_null()
+        node.format == ZarrFormat::V2
+            && node.data_type().is_some_and(|kind| kind.unset() == 0)
+            && node.document["fill_value"].is_null()
     };
     let names = arrays
         .iter()

@@ -7,7 +7,7 @@ use super::Scanner;
 use super::host_cells::HostCells;
 use super::job::{Hooks, Job};
 use crate::cpu;
-use crate::element::{Bits, DataType, Depth, Element, EmptyRule, Judge, Scalar, exact_bits, new_cells};
+use crate::element::{Bits, DataType, Depth, Element, EmptyRule, Judge, Masking, Scalar, exact_bits, new_cells};
 use crate::error::{Result, bail, error};
 use crate::geometry::{BlockLayout, Region, Strided, Transfer, slabs};
 
@@ -39,7 +39,7 @@ impl RepackOptions {
             bail!(InvalidArgument, "an array in memory has no fill value, so give the missing value as the rule");
         }
         let pad = self.pad.map_or(Ok(0), |value| exact_bits(value, data_type))?;
-        Ok((pad, self.empty.map(|rule| Judge::for_rule(rule, data_type, None, &[])).transpose()?))
+        Ok((pad, self.empty.map(|rule| Masking::plain(data_type, None).judge(rule)).transpose()?))
     }
 }
 

@@ -7,7 +7,7 @@ use zarrs::storage::byte_range::ByteRange;
 use zarrs::storage::{ListableStorageTraits, ReadableStorageTraits, StoreKey, StorePrefix};
 
 use super::{Access, Folder, Object, Stamp, Store, Walk, split};
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, bail};
 use crate::work::Meter;
 
 pub(crate) struct Foreign {
@@ -16,8 +16,8 @@ pub(crate) struct Foreign {
     pub meter: Arc<Meter>,
 }
 
-fn failed(cause: impl std::fmt::Display) -> Error {
-    error!(Io, "{cause}")
+fn failed(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::caused_by(ErrorKind::Io, cause)
 }
 
 impl Foreign {
@@ -47,7 +47,7 @@ impl Store for Foreign {
         Ok(Some(Arc::new(Value {
             storage: self.storage.clone(),
             key,
-            stamp: Stamp::of_size(size),
+            stamp: Stamp::new(size, None),
             meter: self.meter.clone(),
         })))
     }

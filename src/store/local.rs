@@ -24,6 +24,8 @@ const LISTING_BATCH: usize = 4096;
 pub(super) struct Local {
     /// Without any link in it.
     root: PathBuf,
+    /// Absolute, but with its links.
+    as_given: PathBuf,
     name: String,
     meter: Arc<Meter>,
     /// The chunks and folders of chunks that links in the store point at.
@@ -34,7 +36,7 @@ impl Local {
     pub fn new(path: &Path, meter: &Arc<Meter>) -> Result<Self> {
         let root = path.canonicalize().map_err(|cause| Error::from(cause).during(path.display()))?;
         let name = path.file_name().or(root.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { root, name, meter: meter.clone(), shared: OnceLock::new() })
+        Ok(Self { root, as_given: std::path::absolute(path)?, name, meter: meter.clone(), shared: OnceLock::new() })
     }
 
     /// The names in a folder, each with whether it is, or may stand for, a folder.
@@ -73,8 +75,16 @@ impl Local {
     fn is_shared(&self, path: &Path) -> bool {
         // A link to a whole array or group brings the metadata with it, so both names read alike after a prune.
         let is_node = |target: &PathBuf| METADATA_FILES.iter().any(|name| target.join(name).exists());
-        let targets =
-            || links_below(&self.root).filter_map(|link| link.canonicalize().ok()).filter(|target| !is_node(target));
+        // The store may be one array of a larger hierarchy, whose other arrays must read the same afterwards too.
+        let outermost = |path: &Path| path.ancestors().map(Path::to_owned).filter(is_node).last();
+        let tops = || [outermost(&self.root), outermost(&self.as_given), Some(self.root.clone())].into_iter().flatten();
+        let distinct = || tops().filter(|top| !tops().any(|other| other != *top && top.starts_with(other))).unique();
+        let targets = || {
+            distinct()
+                .flat_map(|top| links_below(&top))
+                .filter_map(|link| link.canonicalize().ok())
+                .filter(|target| !is_node(target))
+        };
         let shared = self.shared.get_or_init(|| targets().collect());
         path.ancestors().take_while(|place| *place != self.root).any(|place| shared.contains(place))
     }
@@ -119,7 +129,11 @@ impl Store for Local {
         Access { granule: 16 << 10, concurrency: None, lists: true, is_local: true }
     }
 
-    fn open(&self, key: &str, _listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {
+    fn stamp(&self, key: &str) -> Option<Stamp> {
+        self.root.join(key).metadata().ok().as_ref().map(stamp)
+    }
+
+    fn open(&self, key: &str, listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {
         let mut options = File::options();
         // Opening a named pipe would wait for ever.
         #[cfg(any(target_os = "linux", target_os = "macos"))]
@@ -139,7 +153,11 @@ impl Store for Local {
         if !metadata.is_file() {
             bail!(Io, "a folder or a special file stands where a file should be");
         }
-        Ok(Some(Arc::new(OpenFile { file, stamp: stamp(&metadata), meter: self.meter.clone() })))
+        let stamp = stamp(&metadata);
+        if listed.is_some_and(|listed| !listed.agrees_with(&stamp)) {
+            bail!(Io, "the object changed after it was listed");
+        }
+        Ok(Some(Arc::new(OpenFile { file, stamp, meter: self.meter.clone() })))
     }
 
     fn folder(&self, path: &str) -> Result<Folder> {
@@ -172,7 +190,7 @@ fn stamp(metadata: &fs::Metadata) -> Stamp {
     let inode = std::os::unix::fs::MetadataExt::ino(metadata);
     #[cfg(not(unix))]
     let inode = 0;
-    Stamp { size: metadata.len(), modified: metadata.modified().ok(), inode, etag: None }
+    Stamp::new(metadata.len(), Some(Stamp::version_of((inode, metadata.modified().ok()))))
 }
 
 fn still_is(path: &Path, judged: &Stamp) -> io::Result<bool> {

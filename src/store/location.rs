@@ -7,9 +7,8 @@ use std::sync::Arc;
 use url::Url;
 
 use super::local::Local;
-use super::{METADATA_FILES, Store};
-use crate::error::{Result, bail, error};
-use crate::work::Meter;
+use super::{METADATA_FILES, Opener, Store};
+use crate::error::{Error, Result, bail, error};
 
 /// A path, or a `file://`, `s3://`, `gs://`, `az://` or `http(s)://` URL, with the options for reaching it.
 ///
@@ -22,9 +21,17 @@ use crate::work::Meter;
 #[derive(Clone)]
 pub struct Location {
     text: PathBuf,
-    pub(super) anonymous: bool,
-    pub(super) endpoint: Option<String>,
-    pub(super) concurrency: usize,
+    pub(super) reach: Reach,
+    concurrency: usize,
+}
+
+/// The server and the login of a remote store.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Reach {
+    pub anonymous: bool,
+    pub endpoint: Option<String>,
+    pub profile: Option<String>,
+    pub options: Vec<(String, String)>,
 }
 
 pub(super) enum Place {
@@ -34,7 +41,7 @@ pub(super) enum Place {
 
 impl<P: AsRef<Path>> From<P> for Location {
     fn from(text: P) -> Self {
-        Self { text: text.as_ref().to_owned(), anonymous: false, endpoint: None, concurrency: 32 }
+        Self { text: text.as_ref().to_owned(), reach: Reach::default(), concurrency: 32 }
     }
 }
 
@@ -42,13 +49,31 @@ impl Location {
     /// Whether to send requests unsigned, as public buckets allow.
     #[must_use]
     pub fn anonymous(self, anonymous: bool) -> Self {
-        Self { anonymous, ..self }
+        Self { reach: Reach { anonymous, ..self.reach }, ..self }
     }
 
     /// The URL of the service, where it is not the provider's own.
     #[must_use]
     pub fn endpoint(self, url: impl Into<String>) -> Self {
-        Self { endpoint: Some(url.into()), ..self }
+        Self { reach: Reach { endpoint: Some(url.into()), ..self.reach }, ..self }
+    }
+
+    /// Logs in to S3 with the static keys of this AWS profile, whatever the environment holds.
+    #[must_use]
+    pub fn profile(self, name: impl Into<String>) -> Self {
+        Self { reach: Reach { profile: Some(name.into()), ..self.reach }, ..self }
+    }
+
+    /// An output with a server or a login of its own. What it does not bring stays as for the inputs.
+    pub(crate) fn with_own(mut self, endpoint: Option<&str>, profile: Option<&str>) -> Self {
+        if let Some(name) = profile {
+            #[cfg(feature = "remote")]
+            if let Some(url) = super::remote::endpoint_of_profile(name) {
+                self = self.endpoint(url);
+            }
+            self = self.profile(name).anonymous(false);
+        }
+        endpoint.into_iter().fold(self, Self::endpoint)
     }
 
     /// How many requests to keep in flight. The default is 32.
@@ -101,14 +126,16 @@ impl Location {
         Ok(place)
     }
 
-    pub(crate) fn open(&self, meter: &Arc<Meter>) -> Result<Arc<dyn Store>> {
+    pub(crate) fn open(&self, opener: &Opener) -> Result<Arc<dyn Store>> {
         match self.root()? {
             Place::Local(path) => {
                 require_folder(&path)?;
-                Ok(Arc::new(Local::new(&path, meter)?))
+                Ok(Arc::new(Local::new(&path, &opener.meter)?))
             }
             #[cfg(feature = "remote")]
-            Place::Remote(url) => Ok(Arc::new(super::remote::Remote::new(&url, self, meter)?)),
+            Place::Remote(url) => {
+                Ok(Arc::new(super::remote::Remote::new(&url, &self.reach, self.concurrency, opener)?))
+            }
             #[cfg(not(feature = "remote"))]
             Place::Remote(_) => bail!(Unsupported, "{self} needs chunkscan's `remote` feature"),
         }
@@ -122,7 +149,7 @@ fn require_folder(path: &Path) -> Result<()> {
     let metadata = match path.metadata() {
         Ok(metadata) if metadata.is_dir() => return Ok(()),
         Ok(metadata) => metadata,
-        Err(cause) if cause.kind() != ErrorKind::NotFound => bail!(Io, "{shown}: {cause}"),
+        Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(Error::from(cause).during(shown)),
         Err(_) if path.is_symlink() => bail!(Io, "{shown} is a dangling link"),
         Err(_) => bail!(NotFound, "{shown} does not exist"),
     };
@@ -130,7 +157,7 @@ fn require_folder(path: &Path) -> Result<()> {
     if metadata.is_file() {
         std::fs::File::open(path)
             .and_then(|file| file.take(4).read_to_end(&mut magic))
-            .map_err(|cause| error!(Io, "{shown}: {cause}"))?;
+            .map_err(|cause| Error::from(cause).during(&shown))?;
     }
     match magic[..] {
         [b'C', b'D', b'F', _] | [0x89, b'H', b'D', b'F'] => bail!(

@@ -7,11 +7,12 @@ mod location;
 mod output;
 #[cfg(feature = "remote")]
 mod remote;
-#[cfg(feature = "remote")]
-mod remote_client;
+
 mod span;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::Write;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 pub(crate) use foreign::Foreign;
@@ -22,7 +23,8 @@ pub(crate) use span::{Span, SpanReader, coalesce};
 
 use crate::buffer::zeroed;
 use crate::error::{Result, bail};
-use crate::limits::Limit;
+use crate::limits;
+use crate::work::{Meter, Stop};
 
 /// Starts the name of every temporary file or folder.
 const TEMPORARY: &str = ".chunkscan-tmp-";
@@ -34,13 +36,37 @@ pub(crate) const METADATA_FILES: [&str; 5] = ["zarr.json", ".zarray", ".zgroup",
 pub(crate) struct Stamp {
     pub size: u64,
     modified: Option<std::time::SystemTime>,
-    inode: u64,
-    etag: Option<String>,
+    /// A digest of what changes with the content: the ETag, or a file's inode and time.
+    pub version: Option<NonZeroU64>,
 }
 
 impl Stamp {
-    pub fn of_size(size: u64) -> Self {
-        Self { size, ..Self::default() }
+    pub fn new(size: u64, version: Option<NonZeroU64>) -> Self {
+        Self { size, modified: None, version }
+    }
+
+    fn version_of(marks: impl Hash) -> NonZeroU64 {
+        NonZeroU64::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(marks)).unwrap_or(NonZeroU64::MIN)
+    }
+
+    /// Whether they can be of the same content. A listing and a response give the time differently, so it has no say.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.size == other.size && self.version.zip(other.version).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}
+
+/// What the stores of one job share.
+#[derive(Default)]
+pub(crate) struct Opener {
+    pub meter: Arc<Meter>,
+    pub stop: Stop,
+    #[cfg(feature = "remote")]
+    clients: remote::Clients,
+}
+
+impl Opener {
+    pub fn new(stop: Stop) -> Self {
+        Self { stop, ..Self::default() }
     }
 }
 
@@ -95,6 +121,16 @@ pub(crate) trait Store: Send + Sync {
     /// `listed` spares a request where it is known.
     fn open(&self, key: &str, listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>>;
 
+    /// Like [`Self::open`], for text that a server may have compressed on its way.
+    fn open_document(&self, key: &str) -> Result<Option<Arc<dyn Object>>> {
+        self.open(key, None)
+    }
+
+    /// An object's stamp where the listing gives none and finding it costs no request.
+    fn stamp(&self, _key: &str) -> Option<Stamp> {
+        None
+    }
+
     fn folder(&self, path: &str) -> Result<Folder>;
 
     /// Lists everything below `path` as it is found, on the threads of the current pool.
@@ -104,12 +140,12 @@ pub(crate) trait Store: Send + Sync {
         bail!(Refused, "this store is read-only")
     }
 
-    /// A whole object, refused by its size if that is past `limit`.
-    fn get(&self, key: &str, limit: &Limit) -> Result<Option<Vec<u8>>> {
-        let Some(object) = self.open(key, None)? else { return Ok(None) };
-        let mut bytes = zeroed(limit.check(object.stamp().size)? as usize)?;
+    /// All of a metadata document.
+    fn document(&self, key: &str) -> Result<Option<(Vec<u8>, Stamp)>> {
+        let Some(object) = self.open_document(key)? else { return Ok(None) };
+        let mut bytes = zeroed(limits::METADATA_BYTES.check(object.stamp().size)? as usize)?;
         object.read(0, &mut bytes)?;
-        Ok(Some(bytes))
+        Ok(Some((bytes, object.stamp().clone())))
     }
 }
 

@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
-use tempfile::TempDir;
 
 use super::links::{links_below, passes_through, resolve};
 use super::local::temporary;
 use super::location::Place;
-use super::{Location, METADATA_FILES, Store, TEMPORARY};
+use super::{Location, METADATA_FILES, Opener, Store, TEMPORARY};
 use crate::error::{Error, Result, bail};
 use crate::work::Meter;
 
@@ -63,7 +62,7 @@ impl OutputKind {
 
 /// A hidden folder beside the target that holds the output until it is complete.
 struct Staging {
-    folder: TempDir,
+    folder: PathBuf,
     target: PathBuf,
     replaces: bool,
     /// Held while this process lives, so that a later run can tell what a killed one left.
@@ -89,6 +88,12 @@ impl Staging {
                 bail!(Refused, "the output {shown} is, holds or lies inside the input {input}");
             }
         }
+        let (Some(parent), Some(name)) = (target.parent(), target.file_name()) else {
+            bail!(Refused, "{shown} cannot be an output")
+        };
+        let prefix = format!("{TEMPORARY}{:08x}-", crc32c::crc32c(name.as_encoded_bytes()));
+        // Before any refusal, since a run may be killed after its output is in place.
+        clear_abandoned(parent, &prefix);
         if replaces && !overwrite {
             bail!(Refused, "the output {shown} already exists; --overwrite replaces it");
         }
@@ -97,18 +102,15 @@ impl Staging {
                 if let OutputKind::Zarr = kind { "Zarr store".into() } else { format!("{} file", kind.extension()) };
             bail!(Refused, "{shown} exists and is not a {wanted}, so it is not replaced");
         }
-        let (Some(parent), Some(name)) = (target.parent(), target.file_name()) else {
-            bail!(Refused, "{shown} cannot be an output")
-        };
-        let prefix = format!("{TEMPORARY}{:08x}-", crc32c::crc32c(name.as_encoded_bytes()));
         let create = || {
             fs::create_dir_all(parent)?;
-            clear_abandoned(parent, &prefix)?;
             let folder = temporary(&prefix, 0o777).tempdir_in(parent)?;
-            let lock = File::create(folder.path().join("lock"))?;
+            let lock = open_lock(folder.path())?;
             // A file system without locks only loses the clearing of leftovers.
-            _ = lock.try_lock();
-            io::Result::Ok((folder, lock))
+            if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+                return Err(io::Error::other("another run is writing the same output"));
+            }
+            Ok((folder.keep(), lock))
         };
         let (folder, _lock) =
             create().map_err(|cause| Error::from(cause).during(format_args!("cannot write beside {shown}")))?;
@@ -116,7 +118,7 @@ impl Staging {
     }
 
     fn path(&self) -> PathBuf {
-        self.folder.path().join("new")
+        self.folder.join("new")
     }
 
     fn publish(self) -> Result<()> {
@@ -129,11 +131,11 @@ impl Staging {
                     fs::rename(&new, target)
                 };
             }
-            let entries = walkdir::WalkDir::new(&new).into_iter().par_bridge();
-            entries.try_for_each(|entry| sync(entry?.path()))?;
             if new.is_dir() {
+                walkdir::WalkDir::new(&new).into_iter().par_bridge().try_for_each(|entry| sync(entry?.path()))?;
                 swap(&new, target)?
             } else {
+                sync(&new)?;
                 fs::rename(&new, target)?
             }
             // The old output is deleted with the staging folder, so the new name must be durable first.
@@ -147,7 +149,8 @@ impl Staging {
 impl Drop for Staging {
     /// Workers in other processes may still be writing. Taking their folder away stops them, so that it can be removed.
     fn drop(&mut self) {
-        _ = fs::rename(self.path(), self.folder.path().join("dropped"));
+        _ = fs::rename(self.path(), self.folder.join("dropped"));
+        _ = fs::remove_dir_all(&self.folder);
     }
 }
 
@@ -174,13 +177,21 @@ fn swap(new: &Path, target: &Path) -> io::Result<()> {
     fs::rename(&old, new)
 }
 
-fn clear_abandoned(parent: &Path, prefix: &str) -> io::Result<()> {
-    for entry in parent.read_dir()?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix)) {
-        if File::options().write(true).open(entry.path().join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {
+/// Makes the file if it is missing: a run may have been killed before it made it, or while it removed its folder.
+fn open_lock(folder: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).open(folder.join("lock"))
+}
+
+fn clear_abandoned(parent: &Path, prefix: &str) {
+    for entry in parent.read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(prefix)
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && let Ok(lock) = open_lock(&entry.path())
+            && lock.try_lock().is_ok()
+        {
             _ = fs::remove_dir_all(entry.path());
         }
     }
-    Ok(())
 }
 
 /// A Zarr store being written. Dropping a local one removes it.
@@ -190,14 +201,14 @@ pub(crate) struct OutputStore {
 }
 
 impl OutputStore {
-    pub fn begin(output: &Location, inputs: &[&Location], overwrite: bool, meter: &Arc<Meter>) -> Result<Self> {
-        OutputKind::Zarr.warn_about_name(output, meter);
+    pub fn begin(output: &Location, inputs: &[&Location], overwrite: bool, opener: &Opener) -> Result<Self> {
+        OutputKind::Zarr.warn_about_name(output, &opener.meter);
         let url = match output.place()? {
             Place::Remote(url) => url,
             Place::Local(path) => {
                 let staging = Staging::begin(&path, OutputKind::Zarr, inputs, overwrite)?;
                 fs::create_dir(staging.path())?;
-                return Ok(Self { store: output.moved_to(&staging.path()).open(meter)?, staging: Some(staging) });
+                return Ok(Self { store: output.moved_to(&staging.path()).open(opener)?, staging: Some(staging) });
             }
         };
         if overwrite {
@@ -216,12 +227,13 @@ impl OutputStore {
         for input in inputs {
             if let Place::Remote(other) = input.root()?
                 && other.scheme() == url.scheme()
+                && input.reach.endpoint == output.reach.endpoint
                 && (as_folder(&url).starts_with(as_folder(&other)) || as_folder(&other).starts_with(as_folder(&url)))
             {
                 bail!(Refused, "the output {output} is, holds or lies inside the input {input}");
             }
         }
-        let store = output.open(meter)?;
+        let store = output.open(opener)?;
         store.writable()?;
         let found = store.folder("")?;
         if !found.files.is_empty() || !found.folders.is_empty() {
@@ -261,7 +273,7 @@ impl OutputFile {
     }
 
     pub fn scratch_folder(&self) -> PathBuf {
-        self.0.folder.path().to_owned()
+        self.0.folder.clone()
     }
 
     pub fn publish(self) -> Result<()> {

@@ -43,7 +43,7 @@ impl Span {
 
     pub fn in_memory(bytes: impl Into<Buffer>) -> Self {
         let bytes = bytes.into();
-        Self::whole(Arc::new(InMemory { stamp: Stamp::of_size(bytes.len() as u64), bytes }))
+        Self::whole(Arc::new(InMemory { stamp: Stamp::new(bytes.len() as u64, None), bytes }))
     }
 
     pub fn len(&self) -> u64 {
@@ -53,6 +53,15 @@ impl Span {
     /// Where it starts in its object.
     pub fn offset(&self) -> u64 {
         self.range.start
+    }
+
+    /// Grows to cover `other`, if that starts within it in the same object. Returns where `other` then starts in it.
+    pub fn absorb(&mut self, other: &Self) -> Option<u64> {
+        let overlaps = Arc::ptr_eq(&self.object, &other.object) && self.range.contains(&other.range.start);
+        overlaps.then(|| {
+            self.range.end = self.range.end.max(other.range.end);
+            other.range.start - self.range.start
+        })
     }
 
     /// `range` counts from the start of this span.

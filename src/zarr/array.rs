@@ -5,13 +5,13 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::attributes::parse_fill;
-use super::codec::{Chain, take_transposes};
+use super::codec::{Chain, take_transposes, understood};
 use super::convert::{v3_document, v3_keys};
 use super::keys::Keys;
+use super::node::{is_optional, require_known};
 use super::shard::Sharding;
 use super::{Node, ZarrFormat, json};
-use crate::element::{Bits, DataType, EmptyRule, Judge};
+use crate::element::{Bits, DataType, EmptyRule, Judge, Masking};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::geometry::{ChunkGrid, Grid, Region, Strided};
 use crate::limits;
@@ -149,22 +149,17 @@ impl ZarrArray {
             ));
         };
         let document = if node.format == ZarrFormat::V2 { &v3_document(&node.document)? } else { &node.document };
-        let is_unknown = |(key, value): &(&String, &Value)| {
-            !KNOWN_FIELDS.contains(&key.as_str()) && value["must_understand"] != false
-        };
-        if let Some((key, _)) = document.as_object().into_iter().flatten().find(is_unknown) {
-            bail!(Unsupported, "the metadata field {key:?} is not supported");
-        }
-        if document["storage_transformers"].as_array().is_some_and(|transformers| !transformers.is_empty()) {
+        require_known(document, &KNOWN_FIELDS)?;
+        if !document["storage_transformers"].as_array().into_iter().flatten().all(is_optional) {
             bail!(Unsupported, "the storage transformers {} are not supported", document["storage_transformers"]);
         }
         let shape = json::lengths(&document["shape"], "shape")?;
         let objects = parse_grid(&document["chunk_grid"])?.over(&shape)?;
-        let fill = parse_fill(&document["fill_value"], data_type)?;
+        let fill = node.fill(data_type)?;
 
-        let Some(mut codecs) = document["codecs"].as_array().map(Vec::as_slice) else {
-            bail!(InvalidMetadata, "the codecs are missing")
-        };
+        let Some(codecs) = document["codecs"].as_array() else { bail!(InvalidMetadata, "the codecs are missing") };
+        let codecs = understood(codecs, data_type.size());
+        let mut codecs = &codecs[..];
         let (mut order, mut shardings, mut chunks) = ((0..shape.len()).collect(), Vec::new(), objects.clone());
         while let Some((sharding, inner)) = Sharding::parse(codecs, &mut order)? {
             let divides = chunks
@@ -248,7 +243,21 @@ impl ZarrArray {
     }
 
     pub fn judge(&self, rule: EmptyRule) -> Result<Judge> {
-        Judge::for_rule(rule, self.data_type, self.fill, &self.node.automatic_markers(self.data_type, self.fill))
+        self.masking().judge(rule)
+    }
+
+    pub fn masking(&self) -> Masking {
+        self.node.masking(self.data_type, self.fill)
+    }
+
+    /// What an absent chunk reads as.
+    pub fn background(&self) -> Bits {
+        self.fill.unwrap_or(self.data_type.unset())
+    }
+
+    /// Whether replacing a shard by one with fewer chunks could make it larger.
+    pub fn shards_may_grow(&self) -> bool {
+        self.shardings.len() > 1 || self.shardings.iter().any(Sharding::is_encoded_whole)
     }
 
     /// The key of an object, relative to the store.

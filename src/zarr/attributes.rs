@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
 use super::{Node, ZarrFormat, json};
-use crate::element::{Bits, Class, DataType, Scalar};
+use crate::element::{Bits, Class, DataType, Masking, Scalar};
 use crate::error::{Result, bail, error};
 use crate::geometry::Region;
 
@@ -18,7 +18,7 @@ pub(super) const DIMENSIONS_ATTRIBUTE: &str = "_ARRAY_DIMENSIONS";
 pub(super) fn parse_fill(value: &Value, data_type: DataType) -> Result<Option<Bits>> {
     let part = |value: &Value| match value.as_str().and_then(|text| text.strip_prefix("0x")) {
         Some(hex) => Bits::from_str_radix(hex, 16).ok().filter(|&bits| bits <= data_type.part().all_bits()),
-        None => json::number(value)?.to_bits(data_type.part()),
+        None => json::number(value)?.to_nearest_bits(data_type.part()),
     };
     let bits = match (value, data_type.class()) {
         (Value::Null, _) => return Ok(None),
@@ -39,9 +39,7 @@ pub(super) fn fill_to_json(bits: Bits, data_type: DataType) -> Value {
         }
         (_, DataType::Bool) => (bits != 0).into(),
         (Scalar::NaT, _) => i64::MIN.into(),
-        _ if part.is_nan(bits) && Scalar::Float(f64::NAN).to_bits(part) != Some(bits) => {
-            format!("0x{bits:0width$x}", width = 2 * part.size()).into()
-        }
+        _ if part.is_odd_nan(bits) => format!("0x{bits:0width$x}", width = 2 * part.size()).into(),
         (value, _) => serde_json::json!(value),
     }
 }
@@ -63,8 +61,37 @@ fn parse_marker(value: &Value) -> Option<Scalar> {
 }
 
 impl Node {
+    /// The type that cells of `stored` read as, if `_Unsigned` has a say.
+    pub(super) fn signedness(&self, stored: DataType) -> Option<DataType> {
+        let is_unsigned = match self.attributes.get("_Unsigned")? {
+            Value::String(text) => text.trim().to_ascii_lowercase().parse().ok()?,
+            other => other.as_bool()?,
+        };
+        let other = stored.with_other_sign()?;
+        Some(if (stored.class() == Class::Unsigned) == is_unsigned { stored } else { other })
+    }
+
+    /// The fill value, which under `_Unsigned` may be spelled with either sign.
+    pub(super) fn fill(&self, data_type: DataType) -> Result<Option<Bits>> {
+        let value = &self.document["fill_value"];
+        match self.signedness(data_type).and(data_type.with_other_sign()) {
+            Some(other) => parse_fill(value, data_type).or_else(|_| parse_fill(value, other)),
+            None => parse_fill(value, data_type),
+        }
+    }
+
+    /// Whether the units are those of a CF time, or of a duration as xarray writes it.
+    fn counts_time(&self) -> bool {
+        const DURATIONS: [&str; 7] =
+            ["days", "hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds"];
+        let units = self.attributes.get("units").and_then(Value::as_str).unwrap_or_default();
+        DURATIONS.contains(&units)
+            || units.split_whitespace().nth(1).is_some_and(|word| word.eq_ignore_ascii_case("since"))
+    }
+
     /// The values that the CF attributes name, as far as the type can hold them.
     pub fn cf_markers(&self, data_type: DataType) -> Vec<Bits> {
+        let spelling = self.unmasked(data_type, None);
         let values = MARKER_ATTRIBUTES.iter().filter_map(|name| self.attributes.get(*name));
         let markers = values.flat_map(|value| {
             let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
@@ -77,17 +104,33 @@ impl Node {
                 (markers, _) => markers,
             }
         });
-        markers.filter_map(|marker| marker.to_bits(data_type)).collect()
+        markers.filter_map(|marker| spelling.bits(marker)).collect()
     }
 
-    /// What the `auto` rule takes as missing: what xarray masks, plus the background of a plain v3 array.
-    pub(super) fn automatic_markers(&self, data_type: DataType, fill: Option<Bits>) -> Vec<Bits> {
+    fn unmasked(&self, stored: DataType, fill: Option<Bits>) -> Masking {
+        let read_as = self.signedness(stored);
+        let plain = Masking::plain(read_as.unwrap_or(stored), fill);
+        let has_nat = plain.has_nat || plain.data_type == DataType::Int64 && self.counts_time();
+        Masking { takes_either_sign: read_as.is_some(), has_nat, ..plain }
+    }
+
+    pub(super) fn masking(&self, stored: DataType, fill: Option<Bits>) -> Masking {
         let names_one = |name: &&str| {
             self.attributes.get(*name).is_some_and(|value| !value.is_null() && *value != Value::Array(Vec::new()))
         };
-        let fill_is_data =
-            self.format == ZarrFormat::V3 && (MARKER_ATTRIBUTES.iter().any(names_one) || self.is_coordinate());
-        self.cf_markers(data_type).into_iter().chain(fill.filter(|_| !fill_is_data)).collect()
+        let (unmasked, is_numpy_time) = (self.unmasked(stored, fill), stored.class() == Class::Time);
+        let mut masked = self.cf_markers(stored);
+        if self.format == ZarrFormat::V2 {
+            masked.extend(fill);
+        }
+        let mut automatic = masked.clone();
+        // The fill value of CF times is their reference date.
+        let is_cf_time = unmasked.has_nat && !is_numpy_time;
+        if !(MARKER_ATTRIBUTES.iter().any(names_one) || self.is_coordinate() || is_cf_time) {
+            automatic.extend(fill);
+        }
+        // xarray masks nothing in an array of NumPy's times.
+        Masking { masked: if is_numpy_time { Vec::new() } else { masked }, automatic, ..unmasked }
     }
 
     /// One entry per axis, if the array names its dimensions.

@@ -4,9 +4,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
 
-use super::attributes::{DIMENSIONS_ATTRIBUTE, fill_to_json, marker_to_json, parse_fill};
-use super::codec::codec_name;
-use super::{Node, ZarrFormat};
+use super::attributes::{DIMENSIONS_ATTRIBUTE, fill_to_json, marker_to_json};
+use super::codec::{codec_name, normalise};
+use super::{Node, ZarrFormat, records};
 use crate::element::{Class, DataType};
 use crate::error::{Result, bail, error};
 
@@ -31,13 +31,28 @@ const BYTE_CODECS: [&str; 13] = [
 
 /// The v3 document that reads the same objects as a v2 array's. A null fill stays null.
 pub(super) fn v3_document(v2: &Value) -> Result<Value> {
-    let Some(dtype) = v2["dtype"].as_str() else { bail!(Unsupported, "the data type {} has no v3 form", v2["dtype"]) };
-    let codecs = codecs(v2, dtype)?;
+    let dtype = v2["dtype"].as_str().map_or_else(|| records::byte_order(&v2["dtype"]), Ok)?;
+    let codecs = codecs(&with_normal_codecs(v2), dtype)?;
     let mut document = v3_keys(v2);
-    document["data_type"] = data_type(dtype, &codecs)?;
+    document["data_type"] =
+        if v2["dtype"].is_array() { records::struct_type(&v2["dtype"])? } else { data_type(dtype, &codecs)? };
     document["fill_value"] = v2["fill_value"].clone();
     document["codecs"] = codecs.into();
     Ok(document)
+}
+
+/// A v2 array's document with its codecs' settings as every reader takes them.
+pub(super) fn with_normal_codecs(v2: &Value) -> Value {
+    let size_of = |dtype: &Value| dtype.as_str()?.parse().ok().map(DataType::size);
+    let (mut document, mut type_size) = (v2.clone(), size_of(&v2["dtype"]).unwrap_or(1));
+    let mut tidy = |codec: &mut Value| {
+        let id = codec["id"].as_str().unwrap_or_default().to_owned();
+        codec.as_object_mut().into_iter().for_each(|settings| normalise(&id, settings, type_size));
+        type_size = size_of(&codec["astype"]).or(size_of(&codec["encode_dtype"])).unwrap_or(type_size);
+    };
+    document.get_mut("filters").and_then(Value::as_array_mut).into_iter().flatten().for_each(&mut tidy);
+    document.get_mut("compressor").into_iter().for_each(tidy);
+    document
 }
 
 /// The part of [`v3_document`] that says which keys there are.
@@ -52,7 +67,7 @@ pub(super) fn v3_keys(v2: &Value) -> Value {
     })
 }
 
-fn data_type(dtype: &str, codecs: &[Value]) -> Result<Value> {
+pub(super) fn data_type(dtype: &str, codecs: &[Value]) -> Result<Value> {
     let unknown = || error!(Unsupported, "the data type {dtype} has no v3 form");
     let uses = |name: &str| codecs.iter().any(|codec| codec["name"] == name);
     let sized = |name: &str, count: &str, unit: u64| {
@@ -109,6 +124,12 @@ fn codecs(v2: &Value, dtype: &str) -> Result<Vec<Value>> {
                     bail!(Unsupported, "the codec {id} reads {current} cells as {decoded}");
                 }
                 typed = Some(named(["astype", "encode_dtype"]));
+                // In v3 the byte order is the serializer's alone, and a filter gets native cells.
+                let native = |dtype: &str| dtype.replacen('>', "<", 1);
+                for value in configuration.values_mut() {
+                    *value = value.as_str().map_or_else(|| value.clone(), |text| native(text).into());
+                }
+                let decoded = native(&decoded);
                 // zarr-python's v3 form of quantize keeps the type, so a narrowing becomes a step of its own.
                 let narrowed = (id == "quantize")
                     .then(|| configuration.shift_remove("astype"))
@@ -182,11 +203,12 @@ pub(crate) fn to_v3(node: &Node) -> Result<Node> {
     let fill = &node.document["fill_value"];
     let (v3_fill, marker) = match node.data_type() {
         Some(data_type) => {
-            let bits = parse_fill(fill, data_type)?;
+            let bits = node.fill(data_type)?;
             // NaT is missing without being named, and xarray cannot read it as an attribute.
             let marker = bits.filter(|_| data_type.class() != Class::Time).map(|bits| marker_to_json(bits, data_type));
-            (fill_to_json(bits.unwrap_or(0), data_type), marker)
+            (fill_to_json(bits.unwrap_or(data_type.unset()), data_type), marker)
         }
+        None if node.document["dtype"].is_array() => (records::struct_fill(&node.document["dtype"], fill)?, None),
         None => {
             // The fill of fixed-length bytes is base64, but xarray reads the attribute as the text itself.
             let is_bytes = converted.document["data_type"]["name"] == "null_terminated_bytes";

@@ -1,13 +1,13 @@
 //! Finding the nodes of a store, and its consolidated metadata.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
 
 use super::node::read_object;
 use super::{Node, ZarrFormat, json};
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::limits;
 use crate::store::{METADATA_FILES, Store, Writable, is_temporary, join, split};
 use crate::work::Meter;
@@ -42,7 +42,7 @@ impl Hierarchy {
             finder.index = consolidated.as_ref();
         }
 
-        let mut found = if paths.is_empty() {
+        let mut found = if paths.is_empty() || root.as_ref().is_err_and(is_not_understood) {
             finder.visit("", root, 0)
         } else {
             paths.par_iter().map(|path| finder.named(path)).reduce(Self::default, Self::joined)
@@ -65,11 +65,12 @@ impl Hierarchy {
 
     /// Adds the groups that the paths of the arrays imply, where their metadata is missing.
     pub fn complete_groups(&mut self, store: &dyn Store) -> Result<()> {
+        let mut known: HashSet<String> = self.groups.iter().map(|group| group.path.clone()).collect();
         for array in &self.arrays {
             let mut path = array.path.as_str();
             while !path.is_empty() {
                 path = split(path).0;
-                if self.groups.iter().all(|group| group.path != path) {
+                if known.insert(path.to_owned()) {
                     let document = if array.format == ZarrFormat::V2 {
                         json!({"zarr_format": 2})
                     } else {
@@ -83,6 +84,7 @@ impl Hierarchy {
                         is_array: false,
                         document,
                         attributes,
+                        stamp: None,
                     });
                 }
             }
@@ -112,7 +114,7 @@ impl Hierarchy {
         };
         let is_gone = |path: &&String| {
             self.arrays.binary_search_by(|node| node.path.cmp(path)).is_err()
-                && !self.errors.iter().any(|error| error.array() == Some(path))
+                && self.errors.binary_search_by(|error| error.array().cmp(&Some(path))).is_err()
         };
         let gone = consolidated
             .iter()
@@ -125,6 +127,11 @@ impl Hierarchy {
             ));
         }
     }
+}
+
+/// Whether a group has an extension that could change what lies below it.
+fn is_not_understood(error: &Error) -> bool {
+    error.kind() == ErrorKind::Unsupported
 }
 
 /// The consolidated copy of each node's main document, by path.
@@ -156,6 +163,11 @@ impl Finder<'_> {
         let path = itertools::join(given.split('/').filter(|name| !["", "."].contains(name)), "/");
         if path.split('/').any(|name| name == "..") {
             return Hierarchy::failed(&path, error!(InvalidArgument, "an array's path cannot leave its store"));
+        }
+        for (end, _) in path.match_indices('/') {
+            if let Some(error) = Node::read(self.store, &path[..end]).err().filter(is_not_understood) {
+                return Hierarchy::failed(&path, error);
+            }
         }
         let node = Node::read(self.store, &path);
         let is_nothing = matches!(node, Ok(None));
@@ -197,11 +209,12 @@ impl Finder<'_> {
                 }
                 bail!(
                     Unsupported,
-                    "this store cannot be listed and has no consolidated metadata, so name its arrays with --array"
+                    "this store cannot be listed and has no consolidated metadata, so name one of its arrays: at the end of the URL, or with --array where there is one"
                 );
             };
             let prefix = folder_prefix(path);
-            let names = index.keys().filter_map(|member| member.strip_prefix(&prefix)?.split('/').next());
+            let below = index.range(prefix.clone()..).map_while(|(member, _)| member.strip_prefix(&prefix));
+            let names = below.filter_map(|member| member.split('/').next());
             return Ok(itertools::Itertools::unique(names.filter(|name| !["", ".", ".."].contains(name)))
                 .map(|name| join(path, name))
                 .collect());
@@ -231,13 +244,16 @@ pub(crate) fn write_hierarchy(mut nodes: Vec<Node>, consolidated: &[String], sto
         .filter_map(|node| node.document.as_object_mut())
         .for_each(|document| _ = document.shift_remove("consolidated_metadata"));
     nodes.par_iter().filter(|node| node.is_array).try_for_each(|array| array.write(store))?;
+    let consolidated: HashSet<&String> = consolidated.iter().collect();
     for group in nodes.iter().rev().filter(|node| !node.is_array) {
         if !consolidated.contains(&group.path) {
             group.write(store)?;
             continue;
         }
         let prefix = folder_prefix(&group.path);
-        let files = nodes.iter().filter(|node| node.format == group.format).flat_map(Node::files);
+        let below = nodes[nodes.partition_point(|node| node.path <= prefix)..].iter();
+        let members = [group].into_iter().chain(below.take_while(|node| node.path.starts_with(&prefix)));
+        let files = members.filter(|node| node.format == group.format).flat_map(Node::files);
         let files = files.filter_map(|(key, document)| Some((key.strip_prefix(&prefix)?.to_owned(), document)));
         if group.format == ZarrFormat::V2 {
             group.write(store)?;

@@ -2,6 +2,7 @@
 //!
 //! `serde_json::Value` cannot hold those, so each is kept as a marked string and written back as it came.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
@@ -17,11 +18,33 @@ const ESCAPED_MARK: &str = "\"\\u0000bare number ";
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value> {
     let malformed = |cause: &dyn fmt::Display| error!(InvalidMetadata, "not valid JSON: {cause}");
     let text = std::str::from_utf8(bytes).map_err(|cause| malformed(&cause))?;
+    let text = &*without_integer_minus_zero(text);
     let too_deep = std::cell::Cell::new(None);
     let parsed = Nested { depth: 0, too_deep: &too_deep }.deserialize(&mut json5::Deserializer::from_str(text));
     too_deep.get().map(|depth| limits::METADATA_NESTING.check(depth)).transpose()?;
     // Only this second form of the parser refuses text after the value. It is safe now that the depth is known.
     parsed.and_then(|value| json5::from_str::<de::IgnoredAny>(text).map(|_| value)).map_err(|cause| malformed(&cause))
+}
+
+/// Python reads `-0` as the integer 0, and the parser here would make it the float -0.0.
+fn without_integer_minus_zero(text: &str) -> Cow<'_, str> {
+    let (mut cleaned, mut in_string, mut is_escaped) = (Cow::Borrowed(text), false, false);
+    for (position, byte) in text.bytes().enumerate() {
+        let starts_a_value = || text[..position].trim_end().ends_with([':', ',', '[']);
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => in_string = !in_string,
+            b'-' if !in_string && starts_a_value() => {
+                let rest = text[position..].strip_prefix("-0");
+                if rest.is_some_and(|rest| rest.trim_start().starts_with([',', ']', '}'])) {
+                    cleaned.to_mut().replace_range(position..=position, " ");
+                }
+            }
+            _ => {}
+        }
+    }
+    cleaned
 }
 
 pub(crate) fn to_bytes(value: &Value) -> Vec<u8> {

@@ -10,6 +10,7 @@ mod keys;
 mod node;
 mod probe;
 mod reader;
+mod records;
 mod shard;
 mod target;
 mod writer;

@@ -4,8 +4,8 @@ use serde_json::{Map, Value};
 
 use super::json;
 use crate::error::{Result, bail};
-use crate::limits;
-use crate::store::{Store, Writable, join, split};
+
+use crate::store::{Stamp, Store, Writable, join, split};
 
 /// A version of the Zarr format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,14 +28,38 @@ pub(crate) struct Node {
     /// An object, without the attributes.
     pub document: Value,
     pub attributes: Map<String, Value>,
+    /// Of the main document, if it was read from a store.
+    pub stamp: Option<Stamp>,
+}
+
+/// Whether an extension says that a reader may ignore it.
+pub(super) fn is_optional(extension: &Value) -> bool {
+    extension["must_understand"] == false
+}
+
+/// Fails on a field that could change what the chunks mean.
+pub(super) fn require_known(document: &Value, known: &[&str]) -> Result<()> {
+    for (key, value) in document.as_object().into_iter().flatten() {
+        let lists_optional = key == "extensions" && value.as_array().is_some_and(|all| all.iter().all(is_optional));
+        if !(known.contains(&key.as_str()) || is_optional(value) || lists_optional) {
+            bail!(Unsupported, "the metadata field {key:?} is not supported");
+        }
+    }
+    Ok(())
 }
 
 /// The JSON object under `key`, if there is such a key.
 pub(super) fn read_object(store: &dyn Store, key: &str) -> Result<Option<Map<String, Value>>> {
-    let read = || match store.get(key, &limits::METADATA_BYTES)?.as_deref().map(json::parse).transpose()? {
-        Some(Value::Object(object)) => Ok(Some(object)),
-        Some(_) => bail!(InvalidMetadata, "not a JSON object"),
-        None => Ok(None),
+    Ok(read_stamped(store, key)?.map(|(object, _)| object))
+}
+
+fn read_stamped(store: &dyn Store, key: &str) -> Result<Option<(Map<String, Value>, Stamp)>> {
+    let read = || {
+        let Some((bytes, stamp)) = store.document(key)? else { return Ok(None) };
+        match json::parse(&bytes)? {
+            Value::Object(object) => Ok(Some((object, stamp))),
+            _ => bail!(InvalidMetadata, "not a JSON object"),
+        }
     };
     read().map_err(|error| error.at(key))
 }
@@ -43,12 +67,13 @@ pub(super) fn read_object(store: &dyn Store, key: &str) -> Result<Option<Map<Str
 impl Node {
     /// `None` if the folder has no Zarr metadata of its own.
     pub fn read(store: &dyn Store, path: &str) -> Result<Option<Self>> {
-        let read = |name| read_object(store, &join(path, name));
+        let read = |name| read_stamped(store, &join(path, name));
         let name = if path.is_empty() { store.name() } else { split(path).1.to_owned() };
-        if let Some(document) = read("zarr.json")? {
-            return Self::new(path, name, document).map(Some).map_err(|error| error.at(join(path, "zarr.json")));
+        if let Some((document, stamp)) = read("zarr.json")? {
+            let node = Self::new(path, name, document).map_err(|error| error.at(join(path, "zarr.json")))?;
+            return Ok(Some(Self { stamp: Some(stamp), ..node }));
         }
-        let (is_array, document) = match read(".zarray")? {
+        let (is_array, (document, stamp)) = match read(".zarray")? {
             Some(document) => (true, document),
             None => match read(".zgroup")? {
                 Some(document) => (false, document),
@@ -62,11 +87,12 @@ impl Node {
             is_array,
             document: document.into(),
             attributes: Map::new(),
+            stamp: Some(stamp),
         };
         if node.document["zarr_format"] != 2 {
             return Err(unknown_version(&node.document["zarr_format"]).at(node.key()));
         }
-        Ok(Some(Self { attributes: read(".zattrs")?.unwrap_or_default(), ..node }))
+        Ok(Some(Self { attributes: read(".zattrs")?.unwrap_or_default().0, ..node }))
     }
 
     /// From a document that holds its attributes and its node type, as v3's do.
@@ -87,7 +113,34 @@ impl Node {
             Some("group") => false,
             _ => bail!(InvalidMetadata, "the node_type is {}, not \"array\" or \"group\"", document["node_type"]),
         };
-        Ok(Self { path: path.to_owned(), name, format, is_array, document, attributes })
+        if format == ZarrFormat::V3 && !is_array {
+            require_known(&document, &["zarr_format", "node_type", "consolidated_metadata"])?;
+        }
+        Ok(Self { path: path.to_owned(), name, format, is_array, document, attributes, stamp: None })
+    }
+
+    /// Fails if the node has been written again since it was read, even with the same content.
+    pub fn require_unchanged(&self, store: &dyn Store) -> Result<()> {
+        let stamps_agree = |now: &Self| now.stamp.iter().zip(&self.stamp).all(|(now, then)| now.agrees_with(then));
+        match Self::read(store, &self.path)? {
+            Some(now) if now.document == self.document && now.attributes == self.attributes && stamps_agree(&now) => {
+                Ok(())
+            }
+            _ => Err(self.changed()),
+        }
+    }
+
+    /// Fails if the same chunks would now read differently. An append or a new attribute is no such change.
+    pub fn require_same_encoding(&self, store: &dyn Store) -> Result<()> {
+        let now = read_object(store, &self.key())?.map(Value::Object).unwrap_or_default();
+        let fields = self.document.as_object().into_iter().flatten().map(|(field, _)| field.as_str());
+        let fields: Vec<_> = fields.filter(|field| *field != "shape").collect();
+        if self.agrees_with(&now, &fields) { Ok(()) } else { Err(self.changed()) }
+    }
+
+    fn changed(&self) -> crate::Error {
+        let error = crate::error::error!(Refused, "the metadata changed while it was read; nobody may write meanwhile");
+        error.at(self.key()).in_array(&self.path)
     }
 
     /// Whether another document says the same in these fields, however it spells its numbers.

@@ -1,5 +1,6 @@
 //! Reading chosen chunks of an array.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -30,6 +31,18 @@ impl OpenShards {
     }
 }
 
+/// A [`Stamp`] in 16 bytes, since a listing holds one for each object.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Seen(u64, Option<NonZeroU64>);
+
+impl Seen {
+    const UNKNOWN: Self = Self(u64::MAX, None);
+
+    fn stamp(self) -> Option<Stamp> {
+        (self != Self::UNKNOWN).then(|| Stamp::new(self.0, self.1))
+    }
+}
+
 /// The cells of a decoded chunk.
 pub(crate) struct Decoded<'a> {
     pub bytes: &'a [u8],
@@ -40,8 +53,8 @@ pub(crate) struct Decoded<'a> {
 /// Finds chunks by number, from many threads, without reading a shard's index each time.
 pub(crate) struct ChunkReader<A> {
     pub array: A,
-    /// The number of each stored object, rising, with its size where the listing gave it.
-    listing: Option<Vec<(u64, Option<u64>)>>,
+    /// The number of each stored object, rising, with what it was then, so that all reads are of one moment.
+    listing: Option<Vec<(u64, Seen)>>,
     shards: OpenShards,
     /// Tells this array from the others in `shards`.
     number: usize,
@@ -62,7 +75,9 @@ impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
     ) -> Result<Self> {
         let (array, listing) = (source.as_ref(), Mutex::new(Vec::new()));
         array.list(&|Listed { index, stamp }| {
-            listing.lock().push((array.objects.number(&index), stamp.map(|stamp| stamp.size)));
+            let stamp = stamp.or_else(|| array.store.stamp(&array.key(&index)));
+            let seen = stamp.map_or(Seen::UNKNOWN, |stamp| Seen(stamp.size, stamp.version));
+            listing.lock().push((array.objects.number(&index), seen));
             proceed()
         })?;
         let mut listing = listing.into_inner();
@@ -81,8 +96,8 @@ impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
     pub fn stored_within(&self, region: &Region) -> Result<Vec<u64>> {
         let array = self.array.as_ref();
         let mut found = Vec::new();
-        for index in array.objects.touching(region).indices() {
-            let number = array.objects.number(&index);
+        for number in self.candidates(&array.objects.touching(region)) {
+            let index = array.objects.index(number);
             if !array.is_sharded() && array.store.access().lists && self.listing.is_some() {
                 found.extend(self.size_of(number).map(|_| number));
                 continue;
@@ -96,6 +111,21 @@ impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
             found.extend(numbers.filter(|number| stored.binary_search_by_key(number, |chunk| chunk.number).is_ok()));
         }
         Ok(found)
+    }
+
+    /// The numbers of the objects among `indices` that may be stored: from the listing, if that is the shorter way.
+    fn candidates(&self, indices: &Region) -> Vec<u64> {
+        let grid = &self.array.as_ref().objects;
+        if let (Some(listing), false) = (&self.listing, indices.is_empty()) {
+            let last: Vec<u64> = indices.ranges().iter().map(|range| range.end - 1).collect();
+            let [first, last] = [indices.start(), last].map(|index| grid.number(&index));
+            let between =
+                &listing[listing.partition_point(|it| it.0 < first)..listing.partition_point(|it| it.0 <= last)];
+            if (between.len() as u64) < indices.cells() {
+                return between.iter().map(|it| it.0).filter(|&number| indices.holds(&grid.index(number))).collect();
+            }
+        }
+        indices.indices().map(|index| grid.number(&index)).collect()
     }
 
     /// `None` if the chunk is absent.
@@ -128,7 +158,7 @@ impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
     }
 
     /// `None` if the listing lacks the object.
-    fn size_of(&self, object: u64) -> Option<Option<u64>> {
+    fn size_of(&self, object: u64) -> Option<Seen> {
         let listing = self.listing.as_ref()?;
         listing.binary_search_by_key(&object, |entry| entry.0).ok().map(|position| listing[position].1)
     }
@@ -142,7 +172,7 @@ impl<A: AsRef<ZarrArray> + Sync> ChunkReader<A> {
         let load = || {
             let index = array.objects.index(number);
             let object = match size {
-                Some(size) => array.open_listed(&Listed { index: index.clone(), stamp: size.map(Stamp::of_size) })?,
+                Some(seen) => array.open_listed(&Listed { index: index.clone(), stamp: seen.stamp() })?,
                 None => array.store.open(&array.key(&index), None).map_err(|error| error.at(array.key(&index)))?,
             };
             let mut chunks = object.map_or(Ok(Vec::new()), |object| array.chunks_in(&index, object))?;

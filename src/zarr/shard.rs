@@ -84,6 +84,10 @@ impl Sharding {
         )))
     }
 
+    pub fn is_encoded_whole(&self) -> bool {
+        !self.around.0.is_empty()
+    }
+
     /// The slots of a shard of this shape, as offsets into its index.
     pub fn slots(&self, shape: &[u64]) -> Strided {
         let counts: Vec<u64> = shape.iter().zip(&self.inner_shape).map(|(outer, inner)| outer / inner).collect();
@@ -160,13 +164,25 @@ impl Sharding {
 
     /// The parts of a shard of this shape that holds each slot's parts, unchanged.
     pub fn assemble(&self, shape: &[u64], payloads: Vec<(usize, Vec<Span>)>) -> Result<Vec<Span>> {
-        let ranges = payloads.iter().scan(0, |end, (slot, parts)| {
-            let start = *end;
-            *end += parts.iter().map(Span::len).sum::<u64>();
-            Some((*slot, start..*end))
-        });
-        let index = Span::in_memory(self.index(self.slots(shape).cells(), ranges)?);
-        let mut parts: Vec<Span> = payloads.into_iter().flat_map(|(_, parts)| parts).collect();
+        let (mut parts, mut ranges, mut end) = (Vec::<Span>::new(), Vec::new(), 0);
+        for (slot, own) in payloads {
+            let length: u64 = own.iter().map(Span::len).sum();
+            // A writer may let entries share bytes, and they go on sharing them.
+            let shared = match (parts.last_mut(), &own[..]) {
+                (Some(last), [only]) => {
+                    let last_start = end - last.len();
+                    last.absorb(only).map(|within| last_start + within)
+                }
+                _ => None,
+            };
+            let start = shared.unwrap_or(end);
+            if shared.is_none() {
+                parts.extend(own);
+            }
+            end = end.max(start + length);
+            ranges.push((slot, start..start + length));
+        }
+        let index = Span::in_memory(self.index(self.slots(shape).cells(), ranges.into_iter())?);
         parts.insert(if self.index_at_start { 0 } else { parts.len() }, index);
         if self.around.0.is_empty() {
             return Ok(parts);

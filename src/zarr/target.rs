@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::attributes::fill_to_json;
 use super::codec::codec_name;
+use super::convert::with_normal_codecs;
 use super::{Node, ZarrArray, ZarrFormat, to_v3};
 use crate::element::Bits;
 use crate::error::{Result, bail};
@@ -24,7 +25,7 @@ impl Target<'_> {
             if self.shards.is_some() {
                 bail!(InvalidArgument, "shards need Zarr v3, since v2 has none: add --zarr-format 3");
             }
-            let mut node = source.node.clone();
+            let mut node = Node { document: with_normal_codecs(&source.node.document), ..source.node.clone() };
             node.document["shape"] = self.shape.into();
             node.document["chunks"] = self.chunks.into();
             return Ok(node);

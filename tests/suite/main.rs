@@ -6,6 +6,8 @@ mod command;
 mod decode;
 mod fuzz;
 mod geometry;
+#[cfg(feature = "remote")]
+mod guest;
 mod proxy;
 mod prune;
 mod reduce;

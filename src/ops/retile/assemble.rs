@@ -35,6 +35,7 @@ pub(super) struct Sheet<'a> {
     pub pad: Bits,
     pub background: Bits,
     pub data_type: DataType,
+    pub keeps_missing: bool,
 }
 
 /// Where each part starts in the buffer, in cells, by its number.
@@ -77,7 +78,11 @@ impl Sheet<'_> {
         let index = Index(placed.iter().map(|&(part, base)| (part.number, (part, base))).collect(), self.grid);
         let cells: usize = self.parts.iter().map(|part| part.placement.cells()).sum();
         let Memory { sheet, encoded, scratch } = memory;
-        let mut canvas = Canvas::new(job.engine(), cell_bytes, sheet.reset(cells * cell_bytes)?)?;
+        let sheet = sheet.reset(cells * cell_bytes)?;
+        let mut canvas = match self.keeps_missing {
+            true => Canvas::keeping_missing(cell_bytes, sheet)?,
+            false => Canvas::new(job.engine(), cell_bytes, sheet)?,
+        };
 
         let mut transfers = Vec::new();
         placed.iter().for_each(|(part, base)| part.placement.padding(&part.region.shape(), *base, &mut transfers));
@@ -99,16 +104,27 @@ impl Sheet<'_> {
                 }
             }
             canvas.copy(&self.data_type.bytes_of(self.background), std::mem::take(&mut transfers), None)?;
+            if self.keeps_missing && only_valid.is_none() {
+                for &(part, base) in &placed {
+                    part.region.intersection(&feed.window).inspect(|cells| part.fills(cells, base, &mut transfers));
+                }
+                canvas.layer(&self.data_type.bytes_of(self.background), std::mem::take(&mut transfers), None)?;
+            }
 
             canvas.next_pass()?;
             for input in inputs {
                 job.proceed()?;
                 let source = feed.read(job, input, encoded, scratch)?;
-                for (part, base, shared) in index.overlaps(&input.wanted) {
+                // A staged piece also holds background where its source stores nothing.
+                let stored = match self.keeps_missing && only_valid.is_some() {
+                    true => feed.stored(&input.wanted)?.into_iter().map(|chunk| chunk.wanted).collect(),
+                    false => vec![input.wanted.clone()],
+                };
+                for (part, base, shared) in stored.iter().flat_map(|wanted| index.overlaps(wanted)) {
                     let cells = source.cells.window(&shared.relative_to(&source.region.start()));
                     part.placement.transfers(&cells, &shared.relative_to(&part.region.start()), base, &mut transfers);
                 }
-                canvas.copy(source.bytes, std::mem::take(&mut transfers), only_valid)?;
+                canvas.layer(source.bytes, std::mem::take(&mut transfers), only_valid)?;
             }
             canvas.next_pass()?;
         }

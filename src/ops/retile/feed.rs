@@ -210,7 +210,8 @@ impl<'a> Feed<'a> {
             grid: next,
             parts: parts.collect(),
             pad: 0,
-            background: array.fill.unwrap_or(0),
+            background: array.background(),
+            keeps_missing: false,
             data_type: array.data_type,
         }
     }

@@ -9,11 +9,12 @@ mod spill;
 mod tiling;
 mod to_zarr;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use assemble::{Memory, Part, Sheet};
 use feed::{Feed, Staging};
+use itertools::Itertools;
 use once_cell::sync::OnceCell;
 use rayon::prelude::*;
 use tiling::Budget;
@@ -69,6 +70,8 @@ pub(super) struct Retile<'a> {
     pub fill: Option<Bits>,
     /// Writes every chunk of the grid.
     pub keep_empty: bool,
+    /// Whether a cell that is valid in no sparse layer keeps its oldest stored value, because the fill value would be data.
+    pub keeps_missing: bool,
     /// What a sink needs to encode one chunk.
     pub sink_bytes: u64,
     pub max_mem: u64,
@@ -81,7 +84,7 @@ impl Retile<'_> {
 
     /// What cells read as where no source stores any.
     fn background(&self) -> Bits {
-        self.first().fill.unwrap_or(0)
+        self.first().background()
     }
 
     /// Whether even chunks that no source touches are written.
@@ -125,7 +128,7 @@ impl Retile<'_> {
             let (shards, spill) = (OpenShards::for_workers(budget.workers), OnceCell::new());
             let staging = Staging {
                 tiles: &tiles,
-                drops: self.fill.is_some(),
+                drops: self.fill.is_some() && !self.keeps_missing,
                 folder: scratch_folder,
                 spill: &spill,
                 memory: &memory,
@@ -137,23 +140,40 @@ impl Retile<'_> {
                 feeds.push_mut(Feed::new(layer, window, reader)).stage(job, route, &staging)?;
             }
 
+            // Which feeds have something to read for each tile, by task.
+            let mut touched: BTreeMap<u64, BTreeMap<u64, Vec<usize>>> = BTreeMap::new();
+            for (position, feed) in feeds.iter().enumerate() {
+                for tile in feed.touched(&tiles) {
+                    let task = tasks.number(&tasks.touching(&tiles.region_of(tile)).start());
+                    let readers = touched.entry(task).or_default().entry(tile).or_default();
+                    readers.extend((readers.last() != Some(&position)).then_some(position));
+                }
+            }
             let (count, numbers): (_, Box<dyn Iterator<Item = u64> + Send>) = if self.writes_everywhere() {
                 let all = tasks.touching(&own);
                 (all.cells(), Box::new(all.indices().map(|index| tasks.number(&index))))
             } else {
-                let mut touched = BTreeSet::new();
-                feeds.iter().for_each(|feed| touched.extend(feed.touched(&tasks)));
-                (touched.len() as u64, Box::new(touched.into_iter()))
+                (touched.len() as u64, Box::new(touched.keys().copied()))
             };
-            let windows = Overlaps::new(feeds.iter().map(|feed| feed.window.clone()).collect());
+            // A dense layer also overwrites where it stores nothing.
+            let dense: Vec<_> =
+                (0..feeds.len()).filter(|&position| feeds[position].layer.only_valid.is_none()).collect();
+            let windows = Overlaps::new(dense.iter().map(|&position| feeds[position].window.clone()).collect());
             let ticker = job.ticker(&self.first().node.path, count);
             let task = |number: u64| {
-                let (mut sink, mut written) = (new_sink(), 0);
-                for tile in tiles.touching(&tasks.region_of(number)).indices() {
-                    let Some(region) = tiles.region(&tile).intersection(&own) else { continue };
-                    let feeds: Vec<_> = windows.with(&region).map(|position| &feeds[position]).collect();
-                    written += memory
-                        .lend(|memory| self.tile(job, &feeds, tiles.number(&tile), &region, memory, &mut sink))?;
+                let (mut sink, mut written, touched) = (new_sink(), 0, touched.get(&number));
+                let numbers: Vec<u64> = match self.writes_everywhere() {
+                    true => {
+                        tiles.touching(&tasks.region_of(number)).indices().map(|tile| tiles.number(&tile)).collect()
+                    }
+                    false => touched.into_iter().flat_map(BTreeMap::keys).copied().collect(),
+                };
+                for tile in numbers {
+                    let Some(region) = tiles.region_of(tile).intersection(&own) else { continue };
+                    let readers = touched.and_then(|touched| touched.get(&tile)).into_iter().flatten().copied();
+                    let positions = readers.merge(windows.with(&region).map(|position| dense[position])).dedup();
+                    let feeds: Vec<_> = positions.map(|position| &feeds[position]).collect();
+                    written += memory.lend(|memory| self.tile(job, &feeds, tile, &region, memory, &mut sink))?;
                 }
                 sink.finish()?;
                 ticker.advance(1).map(|()| written)
@@ -213,6 +233,7 @@ impl Retile<'_> {
             pad: self.pad,
             background: self.background(),
             data_type: self.first().data_type,
+            keeps_missing: self.keeps_missing,
         };
         let dropped = self.fill.filter(|_| !self.keep_empty);
         let kept = sheet.assemble(
@@ -221,7 +242,7 @@ impl Retile<'_> {
             dropped,
             memory,
         )?;
-        if job.engine().copier().is_some() {
+        if job.engine().copier().is_some() && !self.keeps_missing {
             job.meter.chunks_repacked_on_gpu.add(sheet.parts.len() as u64);
         }
         for (part, bytes) in &kept {

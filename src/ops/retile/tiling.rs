@@ -43,7 +43,12 @@ impl Budget {
 
     pub fn least(retile: &Retile<'_>) -> u64 {
         let (fixed, tile) = Self::needs(retile);
-        fixed + tile + tile / 4
+        fixed + (tile + tile / 4) * Self::copies(retile)
+    }
+
+    /// Keeping missing values takes a mark for each cell of a tile.
+    fn copies(retile: &Retile<'_>) -> u64 {
+        1 + u64::from(retile.keeps_missing)
     }
 
     pub fn new(retile: &Retile<'_>, most_workers: usize) -> Result<Self> {
@@ -62,7 +67,8 @@ impl Budget {
         }
         let workers = (retile.max_mem / least).min(most_workers as u64);
         // A fifth is left for reading a staged piece.
-        Ok(Self { workers: workers as usize, tile_bytes: (retile.max_mem / workers - Self::needs(retile).0) / 5 * 4 })
+        let room = (retile.max_mem / workers - Self::needs(retile).0) / 5 * 4;
+        Ok(Self { workers: workers as usize, tile_bytes: room / Self::copies(retile) })
     }
 
     /// The shape of the output's tiles, and the route of each layer to them.

@@ -57,9 +57,10 @@ impl<'a> Retile<'a> {
             chunks: &target.chunks,
             objects: &target.objects,
             placement: Placement::plain(target.chain.layout(&chunk_shape)),
-            pad: target.fill.unwrap_or(0),
+            pad: target.background(),
             fill: target.fill,
             keep_empty,
+            keeps_missing: false,
             sink_bytes: target.chain.working_bytes(&chunk_shape)
                 + target.chain.encoder_bytes(&chunk_shape)
                 + 72 * target.slots(),
@@ -81,10 +82,10 @@ impl ZarrOutput {
         if job.is_worker() {
             let staging = job.given_staging().map(PathBuf::from);
             let store =
-                staging.as_ref().map_or_else(|| output.clone(), |folder| output.moved_to(folder)).open(&job.meter)?;
+                staging.as_ref().map_or_else(|| output.clone(), |folder| output.moved_to(folder)).open(&job.opener)?;
             return Ok(Self { store, staging, owned: None });
         }
-        let owned = OutputStore::begin(output, inputs, overwrite, &job.meter)?;
+        let owned = OutputStore::begin(output, inputs, overwrite, &job.opener)?;
         Ok(Self { store: owned.store.clone(), staging: owned.staging_folder(), owned: Some(owned) })
     }
 

@@ -20,7 +20,11 @@ pub(super) fn label(job: &Job<'_>, store: &Arc<dyn Store>, hierarchy: &Hierarchy
                 split(&report.path).0,
                 name.as_ref().filter(|name| !name.contains(['/', '\\']) && !name.starts_with('.'))?,
             );
-            let known = hierarchy.arrays.iter().find(|node| node.path == path).cloned();
+            let known = hierarchy
+                .arrays
+                .binary_search_by(|node| node.path.cmp(&path))
+                .ok()
+                .map(|at| hierarchy.arrays[at].clone());
             let node = known
                 .or_else(|| Node::read(&**store, &path).ok()?)
                 .filter(|node| node.is_array && node.is_coordinate())?;
@@ -32,6 +36,8 @@ pub(super) fn label(job: &Job<'_>, store: &Arc<dyn Store>, hierarchy: &Hierarchy
                 last: value_at(job, &array, range.end - 1).ok()?,
                 units: time_units(&array).or_else(|| text("units")),
                 calendar: text("calendar"),
+                // The last digits of an unpacked value are noise.
+                data_type: if array.data_type.class() == Class::Float { array.data_type } else { DataType::Float32 },
             })
         });
         report.domain_coordinates = ranges.collect();
@@ -49,7 +55,7 @@ fn value_at(job: &Job<'_>, array: &ZarrArray, position: u64) -> Result<Scalar> {
     let bits = decoded.map(|chunk| {
         DataType::bits_in(&chunk.bytes[(position - chunk.region.ranges()[0].start) as usize * size..][..size])
     });
-    let stored = Scalar::from_bits(bits.or(array.fill).unwrap_or(0), array.data_type);
+    let stored = Scalar::from_bits(bits.unwrap_or(array.background()), array.masking().data_type);
     Ok(
         match ["scale_factor", "add_offset"]
             .map(|name| array.node.attributes.get(name).and_then(json::number).map(Scalar::as_f64))

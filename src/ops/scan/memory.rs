@@ -41,6 +41,10 @@ impl Scanner {
     pub(crate) fn scan_cells(&self, cells: &HostCells<'_>, grid: &Grid, options: &ScanOptions) -> Result<ScanReport> {
         let job = Job::new(self, &options.hooks);
         let (grid, judge) = (grid.over(&cells.shape)?, options.judge_in_memory(&job, cells.data_type)?);
+        if cells.is_broadcast {
+            crate::limits::BROADCAST_BYTES.check_product([grid.cells(), cells.data_type.size() as u64])?;
+            crate::limits::BROADCAST_CHUNKS.check(grid.len())?;
+        }
         let tally = job.on_threads(|| tally(&job, cells, &grid, &judge, options))?;
         Ok(ScanReport::of_one(tally.into_report(&grid, &judge, options), &job))
     }

@@ -23,7 +23,7 @@ use super::Scanner;
 use super::job::{Hooks, Job};
 use super::report::PerArray;
 use super::share::{Part, Partial};
-use crate::element::{DataType, Depth, EmptyRule, Judge, Scalar, exact_bits};
+use crate::element::{DataType, Depth, EmptyRule, Judge, Masking, Scalar, exact_bits};
 use crate::error::{Result, bail, error};
 use crate::store::{Foreign, Location, Store, split};
 use crate::work::Meter;
@@ -60,9 +60,9 @@ impl ScanOptions {
         if !self.arrays.is_empty() {
             bail!(InvalidArgument, "only a store has arrays to choose from");
         }
-        job.warn_if_unmatchable(self.empty, data_type);
+
         let fill = self.fill_value.map(|value| exact_bits(value, data_type)).transpose()?;
-        Judge::for_rule(self.empty, data_type, fill, fill.as_slice())
+        job.judge(&Masking::plain(data_type, fill), self.empty)
     }
 }
 
@@ -85,7 +85,10 @@ impl Scanner {
     pub fn scan(&self, store: impl Into<Location>, options: &ScanOptions) -> Result<ScanReport> {
         let job = Job::new(self, &options.hooks);
         let (store, hierarchy) = job.open(&store.into(), &options.arrays)?;
-        let mut outcome = PerArray::collect(&store, &hierarchy, |array| scan_zarr(&job, array, options))?;
+        let mut outcome = PerArray::collect(&store, &hierarchy, |array| {
+            let report = scan_zarr(&job, array, options)?;
+            array.node.require_same_encoding(&*store).map(|()| report)
+        })?;
         if !job.is_worker() {
             coordinates::label(&job, &store, &hierarchy, &mut outcome.arrays);
         }
@@ -141,17 +144,33 @@ pub(super) fn scan_zarr(job: &Job<'_>, array: &ZarrArray, options: &ScanOptions)
         if options.fill_value.is_some() {
             bail!(InvalidArgument, "a Zarr array has its own fill value, so none can be given");
         }
-        let judge = job.judge(array, options.empty)?;
+        let judge = job.judge(&array.masking(), options.empty)?;
         let tally = job.shared(&array.node.path, None, |part| tally_objects(job, array, &judge, options, part))?;
+        let report = tally.into_report(&array.chunks, &judge, options);
+        if report.absent_is_data && report.stored < report.chunks && !job.is_worker() {
+            job.meter.warn(format!(
+                "{} of the {} chunks of {} are absent and read as {}, which counts as valid; they may never have been written",
+                report.chunks - report.stored,
+                report.chunks,
+                if array.node.path.is_empty() { "the array" } else { &array.node.path },
+                judge.value(judge.background()),
+            ));
+        }
         Result::<_>::Ok(ArrayReport {
+            data_type: array.data_type,
             path: array.node.path.clone(),
             shard_shape: array.is_sharded().then(|| array.objects.longest_edges()),
             dimension_names: array.node.dimension_names(),
             is_coordinate: array.node.is_coordinate(),
-            ..tally.into_report(&array.chunks, &judge, options)
+            ..report
         })
     };
     scan().map_err(|error| error.in_array(&array.node.path))
+}
+
+/// The smallest region that holds the valid cells of the stored chunks.
+pub(super) fn stored_domain(job: &Job<'_>, array: &ZarrArray, judge: &Judge) -> Result<Option<crate::Region>> {
+    Ok(tally_objects(job, array, judge, &ScanOptions::with_depth(Depth::Domain), Part::ALL)?.summary.bounds)
 }
 
 fn tally_objects(job: &Job<'_>, array: &ZarrArray, judge: &Judge, options: &ScanOptions, part: Part) -> Result<Tally> {

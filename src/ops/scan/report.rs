@@ -30,6 +30,16 @@ pub struct ScanReport {
 }
 
 impl ScanReport {
+    /// Fails if `listed` would be too long to hold in memory.
+    pub(crate) fn require_listable(&self) -> Result<()> {
+        let listed = self.arrays.iter().map(|array| match array.list {
+            None => 0,
+            Some(ChunkSet::Empty) => array.empty,
+            Some(ChunkSet::Data) => array.chunks - array.empty,
+            Some(ChunkSet::Prunable) => array.prunable,
+        });
+        crate::limits::LISTED_CHUNKS.check(listed.fold(0, u64::saturating_add)).map(drop)
+    }
     pub(in crate::ops) fn of_one(array: ArrayReport, job: &Job<'_>) -> Self {
         Self { arrays: vec![array], skipped: Vec::new(), errors: Vec::new(), run: job.finish() }
     }
@@ -74,6 +84,9 @@ pub struct CoordinateRange {
     pub units: Option<String>,
     /// The CF calendar, for a time that names one.
     pub calendar: Option<String>,
+    /// The type that says how many digits they have.
+    #[serde(skip)]
+    pub(crate) data_type: DataType,
 }
 
 /// What a scan found in one array.

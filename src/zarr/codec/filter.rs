@@ -24,7 +24,7 @@ pub(super) struct Filter {
 /// NumPy's `astype`: integers wrap, and floats are cut toward zero.
 fn cast(value: Scalar, to: DataType) -> Bits {
     let integer = match (value, to.class()) {
-        (_, Class::Float) => return value.to_bits(to).unwrap_or(0),
+        (_, Class::Float) => return value.to_nearest_bits(to).unwrap_or(0),
         (Scalar::Int(value), _) => value,
         (Scalar::NaT, _) => i64::MIN.into(),
         (float, _) => float.as_f64() as i128,
@@ -35,6 +35,18 @@ fn cast(value: Scalar, to: DataType) -> Bits {
 /// A float operation is done in the type of its array.
 fn rounded(value: f64, within: DataType) -> f64 {
     if within.class() == Class::Float { Scalar::from_bits(cast(value.into(), within), within).as_f64() } else { value }
+}
+
+/// The type in which NumPy combines two real types.
+fn promoted(a: DataType, b: DataType) -> DataType {
+    let class = match (a.class(), b.class()) {
+        (a, b) if a == b => a,
+        (Class::Float, _) | (_, Class::Float) => Class::Float,
+        _ => Class::Signed,
+    };
+    // A type of another class needs twice the size to be held exactly.
+    let needed = |kind: DataType| if kind.class() == class { kind.size() } else { 2 * kind.size() };
+    DataType::sized(class, needed(a).max(needed(b))).unwrap_or(DataType::Float64)
 }
 
 fn add(a: Scalar, sign: i8, b: Scalar, within: DataType) -> Scalar {
@@ -87,8 +99,8 @@ impl Filter {
             }
             Operation::Cast => map(encoded, from, decoded, to, |value| value),
             Operation::Delta => {
-                let mut sum = None;
-                map(encoded, from, decoded, to, |step| *sum.insert(sum.map_or(step, |sum| add(sum, 1, step, to))))
+                let (within, mut sum) = (promoted(from, to), None);
+                map(encoded, from, decoded, to, |step| *sum.insert(sum.map_or(step, |sum| add(sum, 1, step, within))))
             }
             Operation::ScaleOffset { scale, offset } => {
                 let (scale, offset) = (rounded(scale, from), rounded(offset, from));

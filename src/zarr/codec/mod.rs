@@ -4,6 +4,7 @@
 //! Every other one is left to zarrs.
 
 mod filter;
+mod settings;
 mod stage;
 
 use std::borrow::Cow;
@@ -11,6 +12,7 @@ use std::num::NonZeroU64;
 
 use filter::Filter;
 use serde_json::Value;
+pub(super) use settings::{normalise, understood};
 pub(crate) use stage::{Stage, with_zstd_decoder};
 use zarrs::array::{ArrayBytes, ArrayToBytesCodecTraits, CodecChain, CodecOptions, FillValue};
 

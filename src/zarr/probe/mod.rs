@@ -58,6 +58,7 @@ impl<'a> Probe<'a> {
             data_type: DataType::UInt8,
             markers: (0..256).filter(could_be_missing).collect(),
             fill: None,
+            has_nat: false,
         });
         Some(Self { judge: Judge { fill: None, ..judge.clone() }, top_byte, big_endian, codec, meter })
     }

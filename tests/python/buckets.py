@@ -1,9 +1,12 @@
 """Buckets on a real S3 server behind a proxy, and the stores that tests put in them."""
 
+import hashlib
 import json
+import re
 import shutil
 import uuid
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numcodecs
 import numpy as np
@@ -91,6 +94,16 @@ class Bucket:
 
     def requests(self, matches):
         return [request for request in self.proxy.log if matches(request)]
+
+    def list_with_etags(self, request, serve):
+        """A fault that lists as S3 does. s3s-fs leaves ETags out."""
+
+        def tag(found):
+            digest = hashlib.md5((self.folder / found[1].decode()).read_bytes()).hexdigest()
+            return found[0] + f"<ETag>&quot;{digest}&quot;</ETag>".encode()
+
+        response = serve(request)
+        return replace(response, body=re.sub(rb"<Key>(.*?)</Key>", tag, response.body))
 
     def changes(self):
         return self.requests(lambda request: request.method != "GET")

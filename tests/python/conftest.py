@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["buckets"]
+pytest_plugins = ["buckets", "sites"]
 
 
 class Command:

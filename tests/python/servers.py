@@ -1,5 +1,6 @@
 """Loopback servers for remote stores: a real S3 server, and a front that logs requests and injects faults."""
 
+import gzip
 import http.client
 import os
 import re
@@ -20,23 +21,30 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 LOOPBACK = "127.0.0.1"
 ACCESS_KEY = "DUMMYACCESSKEY"
 SECRET_KEY = "dummy/secret+key"
+PIECE_BYTES = 64 << 10
 
 
-def client_environment(endpoint: str, **variables: str) -> dict[str, str]:
-    """The environment of a cloud client. Without an endpoint and credentials it would ask a metadata address."""
-    foreign = re.compile(r"(AWS|AZURE|GOOGLE|IDENTITY)_.*|SERVICE_ACCOUNT|.*_PROXY", re.IGNORECASE)
+def client_environment(endpoint: str, **variables: str | None) -> dict[str, str]:
+    """The environment of a cloud client that knows no login and no server but the test's. None removes a variable."""
+    foreign = re.compile(r"(AWS|AZURE|AZURITE|GOOGLE|IDENTITY)_.*|SERVICE_ACCOUNT|.*_PROXY", re.IGNORECASE)
     kept = {name: value for name, value in os.environ.items() if not foreign.fullmatch(name)}
     dummy = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
-    return kept | dummy | variables
+    no_other_login = {
+        "AWS_METADATA_ENDPOINT": endpoint,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_CONFIG_FILE": os.devnull,
+    }
+    environment = kept | dummy | no_other_login | {"CHUNKSCAN_RETRY_SECONDS": "0.5"} | variables
+    return {name: value for name, value in environment.items() if value is not None}
 
 
 @contextmanager
-def s3_server(root: Path, *, public: bool = False) -> Iterator[int]:
+def s3_server(root: Path, *, public: bool = False, login: tuple[str, str] = (ACCESS_KEY, SECRET_KEY)) -> Iterator[int]:
     """Runs s3s-fs and yields its port. Each folder of `root` is a bucket. A public one takes only unsigned requests."""
     program = os.environ.get("S3_SERVER") or shutil.which("s3s-fs")
     if not program:
         raise RuntimeError("no S3 server: run `cargo install s3s-fs@0.14.1 --features binary`, or set S3_SERVER")
-    keys = [] if public else ["--access-key", ACCESS_KEY, "--secret-key", SECRET_KEY]
+    keys = [] if public else ["--access-key", login[0], "--secret-key", login[1]]
     command = [program, "--host", LOOPBACK, "--port", "0", *keys, str(root)]
     only_start_up = {"RUST_LOG": "s3s_fs=info,s3s_fs::s3=off,s3s_fs::fs=off,s3s_fs::error=off"}
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stdout=log, env=only_start_up) as process:
@@ -83,6 +91,7 @@ class Response:
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=dict)
     withheld: int = 0  # bytes that are announced and never sent
+    has_length: bool = True  # or else the body is sent in HTTP's chunks
 
 
 Serve = Callable[[Request], Response]
@@ -132,6 +141,29 @@ def answer(status: int) -> Fault:
     return lambda request, _: Response(status, f"<Error>{request.target} {request.headers}</Error>".encode())
 
 
+def hang_up(request: Request, serve: Serve) -> Response:
+    """Closes the connection without a word."""
+    return Response(0)
+
+
+def without_length(request: Request, serve: Serve) -> Response:
+    return replace(serve(request), has_length=False)
+
+
+def gzipped(request: Request, serve: Serve) -> Response:
+    """Sends the whole object under a content encoding. Only for unsigned requests."""
+    response = ignore_range(request, serve)
+    return replace(response, body=gzip.compress(response.body), headers=response.headers | {"content-encoding": "gzip"})
+
+
+def edited(pattern: bytes, replacement: bytes) -> Fault:
+    def fault(request: Request, serve: Serve) -> Response:
+        response = serve(request)
+        return replace(response, body=re.sub(pattern, replacement, response.body, flags=re.DOTALL))
+
+    return fault
+
+
 def cut_body(request: Request, serve: Serve) -> Response:
     response = serve(request)
     return replace(response, withheld=(len(response.body) + 1) // 2)
@@ -155,6 +187,14 @@ def afterwards(action: Callable[[], object]) -> Fault:
         response = serve(request)
         action()
         return response
+
+    return fault
+
+
+def beforehand(action: Callable[[], object]) -> Fault:
+    def fault(request: Request, serve: Serve) -> Response:
+        action()
+        return serve(request)
 
     return fault
 
@@ -193,7 +233,9 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://{LOOPBACK}:{self.server_port}"
         self.serve, self.latency = serve, latency
         self.log: list[Request] = []
-        self.most_in_flight = self._in_flight = 0
+        self.pause = 0.0  # seconds after each piece of a body, in either direction
+        self.connections = self.most_in_flight = self._in_flight = 0
+        self.has_stalled = threading.Event()
         self._injections: list[_Injection] = []
         self._lock, self._closing = threading.Lock(), threading.Event()
 
@@ -211,6 +253,7 @@ class Server(ThreadingHTTPServer):
 
     def stall(self, request: Request, serve: Serve) -> Response:
         """The fault of never answering."""
+        self.has_stalled.set()
         self._closing.wait()
         return Response(503)
 
@@ -229,6 +272,10 @@ class Server(ThreadingHTTPServer):
             self._in_flight -= 1
         return response
 
+    def process_request(self, request, client_address) -> None:
+        self.connections += 1
+        super().process_request(request, client_address)
+
     def handle_error(self, request, client_address) -> None:
         # Clients may hang up on an answer that they no longer want.
         if not isinstance(sys.exception(), ConnectionError):
@@ -242,15 +289,32 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(self.command, self.path, headers, self.rfile.read(int(headers.get("content-length", 0))))
+        body = b"".join(
+            self.rfile.read(end - start) for start, end in self.pieces(int(headers.get("content-length", 0)))
+        )
+        request = Request(self.command, self.path, headers, body)
         response = self.server.respond(request)
+        self.close_connection |= response.withheld > 0 or not response.status
+        if not response.status:
+            return
         self.send_response_only(response.status)
         for name, value in response.headers.items():
             if name not in ("connection", "content-length", "transfer-encoding"):
                 self.send_header(name, value)
-        self.send_header("content-length", str(len(response.body)))
+        if response.has_length:
+            self.send_header("content-length", str(len(response.body)))
+        else:
+            self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        self.wfile.write(memoryview(response.body)[: request.bytes_sent])
-        self.close_connection |= response.withheld > 0
+        for start, end in self.pieces(request.bytes_sent):
+            piece = response.body[start:end]
+            self.wfile.write(piece if response.has_length else b"%x\r\n%b\r\n" % (len(piece), piece))
+        if not (response.has_length or response.withheld):
+            self.wfile.write(b"0\r\n\r\n")
 
-    do_HEAD = do_PUT = do_POST = do_DELETE = do_PROPFIND = do_GET
+    def pieces(self, length: int) -> Iterator[tuple[int, int]]:
+        for start in range(0, length, PIECE_BYTES):
+            yield start, min(start + PIECE_BYTES, length)
+            time.sleep(self.server.pause)
+
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_PROPFIND = do_CONNECT = do_GET

@@ -114,6 +114,16 @@ def edit_metadata(path, **changes):
     metadata_file(path).write_text(json.dumps(metadata(path) | changes))
 
 
+def repeated(path, cells, count, **options):
+    """A store of one object many times over, which is much quicker than writing each."""
+    write(path, cells, **options)
+    first = (path / "c/0").read_bytes()
+    for number in range(1, count):
+        (path / f"c/{number}").write_bytes(first)
+    edit_metadata(path, shape=[count * len(cells)])
+    return np.tile(cells, count)
+
+
 def background(dtype):
     dtype = np.dtype(dtype)
     return dtype.type("NaT", np.datetime_data(dtype)) if dtype.kind in "mM" else NAN if dtype.kind in "fc" else 0

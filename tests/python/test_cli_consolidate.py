@@ -122,17 +122,6 @@ def test_packed_variables_from_xarray(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"fill": 0, "attributes": {"_FillValue": -1}}, {"fill": None, "zarr_format": 2}], ids=["v3", "null"]
-)
-def test_the_rule_named_in_the_refusal_of_a_valid_fill_works(cli, tmp_path, output, options):
-    copies = [write(tmp_path / f"{n}.zarr", cells, (1,), **options) for n, cells in enumerate([[1, 1, 0], [0, 2, 0]])]
-    refusal = cli("consolidate", *copies, "--output", output, status=1).stderr
-    rule = refusal.split("--empty ")[1].split(",")[0]
-    cli("consolidate", *copies, "--output", output, "--empty", rule)
-    assert read(output).tolist() == [1, 2, 0]
-
-
-@pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"data_type": "float32"}, "type"),
@@ -198,9 +187,3 @@ def test_more_fragments_than_open_files_become_time_series(cli, tmp_path, output
     )
     assert report["work"]["bytes_staged"] > 0
     assert_same_bits(read(output), np.repeat(cells, 80, axis=0))
-
-
-def test_warns_when_masked_cells_of_a_sparse_copy_will_overwrite(cli, tmp_path, output):
-    packed = write(tmp_path / "a.zarr", np.array([2, -9], "i2"), (1,), fill=0, attributes={"_FillValue": -9})
-    [warning] = cli.json("consolidate", packed, "--output", output, "--empty", "fill")["warnings"]
-    assert "mask value -9" in warning

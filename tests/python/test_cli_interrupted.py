@@ -3,48 +3,14 @@
 import os
 import shutil
 import signal
-import subprocess
-import time
 
 import blosc2
 import numpy as np
 import pytest
 
 import stores
-from stores import NAN, TEMPORARY, assert_same_bits, read_with_tensorstore, snapshot, write
-
-
-def interrupt(cli, arguments, is_time, with_signal):
-    """Runs a command in short steps, so that it stands still while `is_time` looks, and signals it there."""
-    command = [cli.path, *map(str, arguments), "--threads", "1", "--backend", "cpu"]
-    # A shell starts its background jobs with SIGINT ignored.
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
-        try:
-            while True:
-                os.kill(process.pid, signal.SIGSTOP)
-                state = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-                assert state.si_code == os.CLD_STOPPED, "the job ended before it could be interrupted"
-                if is_time():
-                    break
-                os.kill(process.pid, signal.SIGCONT)
-                time.sleep(0.0005)
-            os.kill(process.pid, with_signal)
-            process.send_signal(signal.SIGCONT)
-            return process.wait(120)
-        finally:
-            process.kill()
-
-
-def repeated(path, cells, count, **options):
-    """A store of one object many times over, which is much quicker than writing each."""
-    write(path, cells, **options)
-    first = (path / "c/0").read_bytes()
-    for number in range(1, count):
-        (path / f"c/{number}").write_bytes(first)
-    stores.edit_metadata(path, shape=[count * len(cells)])
-    return np.tile(cells, count)
+from processes import interrupt
+from stores import NAN, TEMPORARY, assert_same_bits, read_with_tensorstore, repeated, snapshot
 
 
 def sizes(store):
@@ -128,3 +94,47 @@ def test_an_output_appears_whole_or_not_at_all(cli, long_store, tmp_path, comman
     written = blosc2.open(str(output), mode="r")[...] if command == "export" else read_with_tensorstore(output)
     assert_same_bits(written, cells)
     assert_same_bits(read_with_tensorstore(store), cells)
+
+
+def is_writing_in(folder):
+    return lambda: any(folder.glob(f"{TEMPORARY}/*/c"))
+
+
+@pytest.mark.parametrize("is_ignored", [True, False], ids=["nohup", "terminal"])
+def test_a_hangup_ends_a_job_unless_it_is_ignored(cli, long_store, tmp_path, is_ignored):
+    store, cells = long_store
+    request, ignored = ["rechunk", store, tmp_path / "out.zarr", "--chunks", "2048"], [signal.SIGHUP] * is_ignored
+    status = interrupt(cli, request, is_writing_in(tmp_path), signal.SIGHUP, ignored=ignored)
+    assert (status, os.listdir(tmp_path)) == ((0, ["out.zarr"]) if is_ignored else (130, []))
+    if is_ignored:
+        assert_same_bits(read_with_tensorstore(tmp_path / "out.zarr"), cells)
+
+
+@pytest.mark.parametrize("has_lock", [True, False])
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_the_next_run_clears_what_a_killed_one_left(cli, long_store, tmp_path, has_lock, is_refused):
+    """A run that is killed while it clears up may have removed its lock already, and published its output."""
+    small, output = stores.write(tmp_path / "small.zarr", [1.0], (1,)), tmp_path / "outputs/out.zarr"
+    interrupt(cli, ["rechunk", long_store[0], output], is_writing_in(output.parent), signal.SIGKILL)
+    [lock] = output.parent.glob(f"{TEMPORARY}/lock")
+    if not has_lock:
+        lock.unlink()
+    if is_refused:
+        shutil.copytree(small, output)
+    cli("rechunk", small, output, status=int(is_refused))
+    assert os.listdir(output.parent) == ["out.zarr"]
+
+
+def test_the_folder_of_a_running_job_is_not_cleared(cli, long_store, tmp_path):
+    (store, cells), output = long_store, tmp_path / "out.zarr"
+    small = stores.write(tmp_path / "small.zarr", [1.0], (1,))
+    shutil.copytree(small, output)
+
+    def run_a_second_job():
+        return is_writing_in(tmp_path)() and cli("rechunk", small, output, status=1)
+
+    assert (
+        interrupt(cli, ["rechunk", store, output, "--chunks=8192", "--overwrite"], run_a_second_job, signal.SIGCONT)
+        == 0
+    )
+    assert_same_bits(read_with_tensorstore(output), cells)

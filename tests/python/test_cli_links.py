@@ -62,3 +62,25 @@ def test_v2_metadata_beside_v3_must_agree_before_a_prune(cli, tmp_path, older_fi
     before = snapshot(tmp_path)
     cli("prune", tmp_path, status=status)
     assert (snapshot(tmp_path) == before) == (status == 1)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("linked", ["chunk", "folder"])
+@pytest.mark.parametrize("pruned", ["raw/2020/v", "raw", ". --array raw/2020/v", "../shortcut"])
+def test_prune_keeps_what_a_link_anywhere_in_the_hierarchy_points_at(cli, tmp_path, zarr_format, linked, pruned):
+    root = tmp_path / "all.zarr"
+    for path in ["raw/2020", "views"]:
+        zarr.open_group(root, zarr_format=zarr_format).create_group(path)
+    options = {"zarr_format": zarr_format, "chunk_key_encoding": {"name": "v2", "separator": "/"}}
+    original = write(root / "raw/2020/v", np.zeros((2, 1), "i2"), (1, 1), 0, **options)
+    view = write(root / "views/v", np.full((2, 1), 7, "i2"), (1, 1), 7, dense=False, **options)
+    (tmp_path / "shortcut").symlink_to(original)
+    if linked == "chunk":
+        (view / "0").mkdir()
+        (view / "0/0").symlink_to("../../../raw/2020/v/0/0")
+    else:
+        (view / "0").symlink_to(original / "0")
+
+    [array] = cli.json("prune", *pruned.split(), cwd=root)["arrays"]
+    assert (array["removed"], [(kept["reason"], kept["chunks"]) for kept in array["kept"]]) == (1, [("linked", 1)])
+    assert read(view).tolist() == [[0], [7]]

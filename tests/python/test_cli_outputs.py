@@ -1,8 +1,6 @@
 """Every command that writes an output puts it in place by the same rules."""
 
 import os
-import resource
-import signal
 
 import blosc2
 import numpy as np
@@ -10,6 +8,7 @@ import pytest
 import zarr
 
 import stores
+from processes import fill_the_disk
 from stores import snapshot, write
 
 
@@ -104,11 +103,6 @@ def test_permissions_follow_the_umask(writer):
     writer(writer.output, umask=0o027)
     for entry in [writer.output, *writer.output.rglob("*")]:
         assert entry.stat().st_mode & 0o777 == (0o750 if entry.is_dir() else 0o640), entry
-
-
-def fill_the_disk():
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
 
 
 @pytest.mark.parametrize("replaces", [False, True])

@@ -60,7 +60,7 @@ OTHER_NAN = np.array([0xFFC00001] * 2, "u4").view("f4")
     ("cells", "options", "reason", "advice"),
     [
         ([NAN, NAN], {"fill": 0}, "other_fill", "--fill-value"),
-        ([NAN, 0], {"fill": 0}, "other_fill", "--fill-value"),
+        ([NAN, 0], {"fill": 0}, "other_fill", "no fill value"),
         ([-1, -1], {"fill": 0, "attributes": {"_FillValue": -1}}, "other_fill", "--fill-value masked"),
         ([NAN, NAN], {"fill": None, "zarr_format": 2}, "null_fill", "--zarr-format 3"),
         (OTHER_NAN, {}, "other_nan", "--any-nan"),

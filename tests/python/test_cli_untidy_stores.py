@@ -102,7 +102,7 @@ def test_a_group_without_its_zgroup(cli, tmp_path):
         ("f4", {"fill_value": NAN}, 2),
         ("f4", {"fill_value": "-Infinity"}, 2),
         ("c8", {"fill_value": None}, 3),
-        ("M8[s]", {"fill_value": None}, 3),
+        ("M8[s]", {"fill_value": None}, 2),
         ("m8[s]", {"fill_value": -9999}, 1),
     ],
 )

@@ -20,7 +20,7 @@ WRONG_USAGE = [
     "plan a.zarr --shape 4 --dtype f4",
     "plan --shape 4,4 --dtype f4 --chunks 2",
     "plan --shape 4,4 --dtype f4 --chunks x=2",
-    "rechunk a.zarr b.zarr",
+    "rechunk a.zarr",
     "rechunk a.zarr b.zarr --chunks 0",
     "rechunk a.zarr b.zarr --chunks=-2",
     "rechunk a.zarr b.zarr --chunks 2,x=2",

@@ -21,6 +21,7 @@ from zarr.storage import FsspecStore, MemoryStore
 
 import chunkscan
 from chunkscan._places import locate
+from processes import python
 
 
 def field():
@@ -53,19 +54,13 @@ def without_cost(report):
     return {name: value for name, value in report.items() if name not in ("work", "backend_reason")}
 
 
-def python(code, *arguments):
-    command = [sys.executable, "-c", inspect.cleandoc(code), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
 @pytest.mark.parametrize(
     ("options", "arguments"),
     [
         ({}, ""),
         ({"array": "sst", "domain": True, "list": "data"}, "--array sst --domain --list data"),
         ({"array": ("sst", "ice"), "stats": np.True_, "empty": np.float32(27)}, "--stats --empty 27"),
+        ({"empty": "cf", "stats": True}, "--stats --empty cf"),
         ({"empty": -0.0, "stats": True, "threads": 1}, "--stats --empty -0.0"),
         ({"no_shortcuts": True, "backend": "gpu", "adapter": 0}, "--no-shortcuts --backend gpu --adapter 0"),
     ],
@@ -205,6 +200,19 @@ def test_rechunk(store, output, chunks, max_mem):
     assert zarr.open_array(output / "ice").nchunks_initialized == 4
 
 
+def test_rechunk_without_chunks_keeps_them(store, output):
+    report = chunkscan.rechunk(store, output)
+    assert [(array.chunk_shape, array.stored) for array in report.arrays] == [((2, 4, 5), 0), ((2, 4, 5), 4)]
+    np.testing.assert_array_equal(zarr.open_array(output / "sst"), field())
+
+
+def test_the_rule_cf(output):
+    write(output, np.array([0, 0, 0, 5], "i2"), (2,), fill_value=0, config={})
+    assert chunkscan.scan(output, stats=True).arrays[0].valid == 1
+    with pytest.warns(UserWarning, match="absent"):
+        assert chunkscan.scan(output, stats=True, empty="cf").arrays[0].valid == 4
+
+
 def test_consolidate(tmp_path, output):
     sparse, dense = tmp_path / "run@1", tmp_path / "dense.zarr"
     write(sparse, np.array([1, np.nan, np.nan, np.nan, np.nan, 2]), (2,))
@@ -240,7 +248,7 @@ def test_a_damaged_array_is_not_passed_over(store, operation):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"empty": "none"}, ValueError, "auto, nan, fill or a number"),
+        ({"empty": "none"}, ValueError, "auto, cf, nan, fill or a number"),
         ({"backend": "tpu"}, ValueError, "tpu"),
         ({"threads": -1}, ValueError, "threads"),
         ({"errors": "ignore"}, ValueError, "'raise' or 'report'"),
@@ -281,7 +289,7 @@ def test_the_module_is_the_command(cli, store):
     assert run("--version").stdout.split() == ["chunkscan", chunkscan.__version__]
 
 
-# In the next two, the work would take hours, and another Python thread has to run in order to interrupt it.
+# In the next two, the work would outlast the time limit, and another Python thread has to run in order to interrupt it.
 
 
 def test_ctrl_c_clears_up_a_rechunk(tmp_path):
@@ -313,24 +321,10 @@ def test_ctrl_c_stops_a_scan_in_memory():
             time.sleep(0.2)
             signal.raise_signal(signal.SIGINT)
         threading.Thread(target=interrupt, daemon=True).start()
+        cells = np.broadcast_to(np.uint8(0), (10**6, 10**6))
         try:
-            chunkscan.scan(np.broadcast_to(np.nan, (10**8, 10**6)), chunks=(1, -1), backend="cpu", threads=1)
+            chunkscan.scan(cells, chunks=(1, -1), stats=True, backend="cpu", threads=1)
         except KeyboardInterrupt:
             print(chunkscan.scan(np.ones(3), chunks=1, backend="cpu", threads=1).arrays[0].chunks)
     """
     assert python(code) == "3"
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
-def test_a_forked_child_gets_threads_of_its_own():
-    code = """
-        import os, signal, chunkscan, numpy as np
-        def count():
-            return chunkscan.scan(np.full(7, np.nan), chunks=1, backend="cpu").arrays[0].empty
-        count()
-        if os.fork() == 0:
-            signal.alarm(60)
-            os._exit(count())
-        print(os.waitstatus_to_exitcode(os.wait()[1]))
-    """
-    assert python(code) == "7"

@@ -2,8 +2,9 @@
 
 import base64
 import json
+import re
 import shutil
-from email.utils import formatdate
+from functools import partial
 from urllib.parse import quote
 
 import blosc2
@@ -14,34 +15,10 @@ import zarr
 
 import servers
 from buckets import EMPTY_KEY, LAYOUTS, assert_holds, contents, field, findings, reads, write_array
-from servers import Response, Server, answer, cut_body, short_body
+from servers import Response, answer, cut_body, gzipped, ignore_range, short_body, without_length
+from sites import listing_mock
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
-
-
-class Site:
-    """The files of `folder` on a web server, and the command to read them with."""
-
-    def __init__(self, cli, folder, server):
-        self.cli, self.folder, self.server = cli, folder, server
-        self.store, self.url = folder / "in.zarr", f"{server.url}/in.zarr"
-
-    def publish(self, layout="zstd"):
-        zarr.consolidate_metadata(write_array(self.store, field(), **LAYOUTS[layout]))
-
-    def run(self, *arguments, status=0, **variables):
-        self.server.log.clear()
-        return self.cli(*arguments, status=status, env=servers.client_environment(self.server.url, **variables))
-
-    def json(self, *arguments, **options):
-        return json.loads(self.run(*arguments, "--json", **options).stdout)
-
-
-@pytest.fixture
-def site(cli, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    with Server(servers.static_files(folder)) as server:
-        yield Site(cli, folder, server)
 
 
 @pytest.fixture(params=[True, False], ids=["ranges", "no-ranges"])
@@ -186,36 +163,6 @@ def test_messages_about_a_url_leave_out_its_secrets(site, tmp_path, arguments):
     assert "hidden" not in done.stdout + done.stderr
 
 
-def listing_mock(folder):
-    """Adds the listings of GCS and Azure, in one page, to a web server. Each folder of `folder` is a bucket."""
-    files = servers.static_files(folder)
-
-    def serve(request):
-        is_azure = request.query.get("comp") == "list"
-        if not (is_azure or request.is_listing):
-            return files(request)
-        prefix, entries = request.query.get("prefix", ""), {}
-        for key, body in sorted(contents(folder / request.path.strip("/")).items()):
-            name, slash, _ = key.removeprefix(prefix).partition("/")
-            if not key.startswith(prefix):
-                continue
-            if slash and "delimiter" in request.query:
-                outer, inner = ("BlobPrefix", "Name") if is_azure else ("CommonPrefixes", "Prefix")
-                entries[name] = f"<{outer}><{inner}>{prefix}{name}/</{inner}></{outer}>"
-            elif is_azure:
-                entries[key] = (
-                    f"<Blob><Name>{key}</Name><Properties><Last-Modified>{formatdate(0, usegmt=True)}</Last-Modified>"
-                    f"<Content-Length>{len(body)}</Content-Length><Content-Type/></Properties></Blob>"
-                )
-            else:
-                modified = "<LastModified>1970-01-01T00:00:00Z</LastModified>"
-                entries[key] = f"<Contents><Key>{key}</Key><Size>{len(body)}</Size>{modified}</Contents>"
-        page = "<EnumerationResults><Blobs>{}</Blobs></EnumerationResults>" if is_azure else "<Result>{}</Result>"
-        return Response(200, page.format("".join(entries.values())).encode())
-
-    return serve
-
-
 @pytest.mark.parametrize("scheme", ["gs", "az"])
 def test_anonymous_scan_of_other_clouds(cli, site, tmp_path, scheme):
     """Reads only: the mock knows nothing of these services' credentials, writes or deletes."""
@@ -227,3 +174,44 @@ def test_anonymous_scan_of_other_clouds(cli, site, tmp_path, scheme):
     assert findings(report) == findings(cli.json("scan", store, "--stats"))
     assert report["work"]["requests"] == len(site.server.log)
     assert not [request for request in site.server.log if "authorization" in request.headers]
+
+
+@pytest.mark.parametrize("fault", [ignore_range, without_length], ids=["200", "no-length"])
+def test_a_small_file_that_comes_whole_does_not_turn_ranges_off(site, fault):
+    cells = np.random.default_rng(0).random((3, 512, 1024), "f4")
+    write_array(site.store, cells, name=None, chunks=(1, 512, 1024), compressors=None)
+    site.server.inject(fault, reads("zarr.json"))
+    assert site.json("scan", site.url)["arrays"][0]["empty"] == 0
+    assert [request.status for request in site.server.log if "/c/" in request.path] == [206] * 3
+
+
+@pytest.mark.parametrize("layout", ["lz4-v2", "sharded"])
+@pytest.mark.parametrize("fault", [without_length, gzipped], ids=["no-length", "gzip"])
+def test_every_file_may_come_without_a_length_or_gzipped(cli, any_site, tmp_path, fault, layout):
+    any_site.publish(layout)
+    any_site.server.inject(fault, lambda _: True)
+    assert findings(any_site.json("scan", any_site.url)) == findings(cli.json("scan", any_site.store))
+    any_site.run("rechunk", any_site.url, tmp_path / "out.zarr", "--chunks", "4,100,100")
+    assert_holds(tmp_path / "out.zarr/v", field())
+
+
+def test_not_found_means_absent_whatever_its_page_holds(site):
+    write_array(site.store, np.ones(2, "f4"), name=None, chunks=(1,))
+    site.server.inject(lambda *_: Response(404, "Page non trouvée".encode("latin-1")), reads("c/1"))
+    assert site.json("scan", site.url)["arrays"][0]["stored"] == 1
+
+
+def test_a_gzipped_file_that_is_cut_short_is_an_error(site):
+    site.publish("raw")
+    site.server.inject(lambda request, serve: short_body(request, partial(gzipped, serve=serve)), reads(EMPTY_KEY))
+    assert not site.json("scan", site.url, status=1)["arrays"]
+
+
+@pytest.mark.parametrize("layout", ["zstd", "lz4-v2"])
+def test_the_metadata_of_a_bucket_may_be_gzipped(cli, public_bucket, stores, tmp_path, layout):
+    public_bucket.add(stores[layout])
+    public_bucket.proxy.inject(gzipped, lambda request: re.search(r"/(zarr\.json|\.z[a-z]+)$", request.path))
+    assert findings(public_bucket.json("scan", public_bucket.url())) == findings(cli.json("scan", stores[layout]))
+    public_bucket.run("rechunk", public_bucket.url(), tmp_path / "out.zarr")
+    assert_holds(tmp_path / "out.zarr/v", field())
+    assert public_bucket.json("prune", public_bucket.url())["arrays"][0]["removed"] > 0

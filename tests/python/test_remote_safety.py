@@ -1,11 +1,8 @@
 """Nothing in a bucket is lost or leaked: faults, other writers, refused outputs and credentials."""
 
-import hashlib
 import json
 import os
-import re
 import shutil
-from dataclasses import replace
 from urllib.parse import quote
 
 import numpy as np
@@ -25,7 +22,7 @@ from buckets import (
     reads,
     write_array,
 )
-from servers import Response, Server, afterwards, answer, cut_body, short_body
+from servers import Response, Server, afterwards, answer, beforehand, cut_body, short_body
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 
@@ -128,19 +125,13 @@ class TestOtherWriters:
         chunk, data = remote / EMPTY_KEY, (remote / DATA_KEY).read_bytes()
         before = chunk.stat()
 
-        def tag(found):
-            digest = hashlib.md5((bucket.folder / found[1].decode()).read_bytes()).hexdigest()
-            return found[0] + f"<ETag>&quot;{digest}&quot;</ETag>".encode()
-
-        def list_as_s3_does(request, serve):
-            """s3s-fs leaves ETags out of its listings."""
+        def change_and_list(request, serve):
             if is_recheck(request):
                 chunk.write_bytes(data)
                 os.utime(chunk, ns=(before.st_atime_ns, before.st_mtime_ns))
-            response = serve(request)
-            return replace(response, body=re.sub(rb"<Key>(.*?)</Key>", tag, response.body))
+            return bucket.list_with_etags(request, serve)
 
-        bucket.proxy.inject(list_as_s3_does, lambda request: request.is_listing)
+        bucket.proxy.inject(change_and_list, lambda request: request.is_listing)
         (array,) = bucket.json("prune", bucket.url())["arrays"]
         assert array["kept_empty"] == 1 < array["removed"]
         assert chunk.read_bytes() == data
@@ -177,11 +168,7 @@ class TestOtherWriters:
 
     @staticmethod
     def before_removal(bucket, write):
-        def fault(request, serve):
-            write()
-            return serve(request)
-
-        bucket.proxy.inject(fault, is_recheck, times=1)
+        bucket.proxy.inject(beforehand(write), is_recheck, times=1)
 
 
 class TestOutputs:

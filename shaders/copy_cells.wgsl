@@ -65,13 +65,13 @@ fn main(
     @builtin(local_invocation_index) lane: u32,
 ) {
     let group = group_number(id, counts);
-    if group >= job.groups {
+    if group >= parameters.groups {
         return;
     }
     let piece = piece_of(group);
     let stride = unravel(WORKGROUP_SIZE, piece.shape);
     var position = first_position(piece, group, lane);
-    for (var n = 0u; n < job.passes && position.x < piece.shape.x; n++) {
+    for (var n = 0u; n < parameters.passes && position.x < piece.shape.x; n++) {
         let input_row = piece.input + dot(position.xyz, piece.input_strides.xyz);
         let output_row = piece.output + dot(position.xyz, piece.output_strides.xyz);
         if CELL_BYTES >= 4u {

@@ -35,18 +35,11 @@ var<private> start: vec4<u32>;
 var<private> end: vec4<u32>;
 
 fn load(index: u32) -> vec4<u32> {
-    if index < job.whole_vectors {
+    if index < parameters.whole_vectors {
         return vectors[index];
     }
     let last = arrayLength(&words) - 1u;
     return vec4(words[min(4u * index, last)], words[min(4u * index + 1u, last)], words[min(4u * index + 2u, last)], 0u);
-}
-
-fn wide_max(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
-    if CELL_BYTES <= 4u {
-        return vec2(max(a.x, b.x), 0u);
-    }
-    return select(a, b, (b.x > a.x) | ((b.x == a.x) & (b.y > a.y)));
 }
 
 // A column before the start of the row has wrapped around, so one comparison rules out both ends.
@@ -55,10 +48,9 @@ fn visit(cell: vec4<u32>, column: u32, row_cells: u32) {
         return;
     }
     let counts = is_valid(cell);
-    flags |= select(0u, HAS_DATA, counts) | select(NOT_ALL_FILL, 0u, same_bits(cell, job.fill)) | select(NOT_ALL_NAN, 0u, is_nan(cell));
+    flags |= select(0u, HAS_DATA, counts) | select(NOT_ALL_FILL, 0u, same_bits(cell, parameters.fill)) | select(NOT_ALL_NAN, 0u, is_nan(cell));
     if MEASURE && counts {
-        let negative = u32(i32(cell.x) >> 31u) & job.key_flip_negative;
-        let key = cell.xy ^ vec2(negative | job.key_flip, negative);
+        let key = sort_key(cell);
         valid += 1u;
         least = wide_max(least, ~key);
         greatest = wide_max(greatest, key);
@@ -126,7 +118,7 @@ fn main(
     @builtin(local_invocation_index) lane: u32,
 ) {
     let group = group_number(id, counts);
-    if group >= job.groups {
+    if group >= parameters.groups {
         return;
     }
     let piece = piece_of(group);
@@ -134,7 +126,7 @@ fn main(
     let stride = unravel(WORKGROUP_SIZE, piece.shape);
     var position = first_position(piece, group, lane);
     var items = 0u;
-    for (; items < job.passes && position.x < piece.shape.x; items++) {
+    for (; items < parameters.passes && position.x < piece.shape.x; items++) {
         let row = piece.input + dot(position.xyz, piece.input_strides.xyz);
         let index = row / per_vector + position.w;
         let valid_before = valid;

@@ -55,6 +55,13 @@ impl From<Vec<u8>> for Buffer {
     }
 }
 
+impl From<Buffer> for Vec<u8> {
+    fn from(Buffer { mut storage, length }: Buffer) -> Self {
+        storage.truncate(length);
+        storage
+    }
+}
+
 impl Deref for Buffer {
     type Target = [u8];
 

@@ -43,11 +43,67 @@ pub struct Error {
     key: Option<String>,
     cause: String,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    /// The option that `cause` ends by suggesting.
+    remedy: Option<Box<Remedy>>,
+}
+
+/// An option that would help, which each front spells in its own way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Remedy {
+    /// As the library's field.
+    option: String,
+    value: Option<String>,
+    effect: String,
+}
+
+/// How a front writes its options.
+#[derive(Clone, Copy, Debug)]
+pub enum Spelling {
+    /// The option `max_mem` = 4MiB.
+    Library,
+    /// `--max-mem 4MiB`.
+    Flag,
+    /// `max_mem='4MiB'`.
+    Keyword,
+}
+
+impl Remedy {
+    fn spelled(&self, spelling: Spelling) -> String {
+        let Self { option, value, effect } = self;
+        // The library's lists are in the plural, since the fronts repeat an option instead.
+        let single = if option == "arrays" { "array" } else { option };
+        let is_bare = |value: &str| value.parse::<f64>().is_ok_and(f64::is_finite) || value == "...";
+        match (spelling, value) {
+            (Spelling::Library, None) => format!("the option `{option}` {effect}"),
+            (Spelling::Library, Some(value)) => format!("the option `{option}` = {value} {effect}"),
+            (Spelling::Flag, None) => format!("--{} {effect}", single.replace('_', "-")),
+            (Spelling::Flag, Some(value)) => format!("--{} {value} {effect}", single.replace('_', "-")),
+            (Spelling::Keyword, None) => format!("{single}=True {effect}"),
+            (Spelling::Keyword, Some(value)) if is_bare(value) => format!("{single}={value} {effect}"),
+            (Spelling::Keyword, Some(value)) => format!("{single}='{value}' {effect}"),
+        }
+    }
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        Self { kind, array: None, key: None, cause: cause.to_string(), source: None }
+        Self { kind, array: None, key: None, cause: cause.to_string(), source: None, remedy: None }
+    }
+
+    /// Ends the cause with an option, its value unless it is a switch, and what it would do.
+    pub(crate) fn suggest(self, option: &str, value: Option<&str>, effect: impl fmt::Display) -> Self {
+        let remedy = Remedy { option: option.into(), value: value.map(Into::into), effect: effect.to_string() };
+        let cause = format!("{}; {}", self.cause, remedy.spelled(Spelling::Library));
+        Self { cause, remedy: Some(Box::new(remedy)), ..self }
+    }
+
+    /// The same error with its option as a front writes it.
+    pub(crate) fn spelled(mut self, spelling: Spelling) -> Self {
+        if let Some(remedy) = self.remedy.take() {
+            self.cause.truncate(self.cause.len().saturating_sub(remedy.spelled(Spelling::Library).len()));
+            self.cause += &remedy.spelled(spelling);
+        }
+        self
     }
 
     /// With `source` as both its words and its [`std::error::Error::source`].
@@ -93,6 +149,11 @@ impl Error {
         self
     }
 
+    /// Makes it another array's failure.
+    pub(crate) fn for_array(self, path: &str) -> Self {
+        Self { array: Some(path.to_owned()), ..self }
+    }
+
     /// Puts what was being done before the cause.
     pub(crate) fn during(mut self, activity: impl fmt::Display) -> Self {
         self.cause = format!("{activity}: {}", self.cause);
@@ -120,10 +181,10 @@ impl std::error::Error for Error {
     }
 }
 
-/// As an entry of a report's `errors`.
+/// As an entry of `errors` in the command's JSON.
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (path, reason) = (self.array().unwrap_or_default(), self.to_string());
+        let (path, reason) = (self.array().unwrap_or_default(), self.clone().spelled(Spelling::Flag).to_string());
         serde_json::json!({"path": path, "reason": reason, "kind": self.kind, "key": self.key}).serialize(serializer)
     }
 }
@@ -133,17 +194,17 @@ impl Serialize for Error {
 #[serde(from = "Fields", into = "Fields")]
 pub(crate) struct Sent(pub Error);
 
-type Fields = (ErrorKind, Option<String>, Option<String>, String);
+type Fields = (ErrorKind, Option<String>, Option<String>, String, Option<Box<Remedy>>);
 
 impl From<Fields> for Sent {
-    fn from((kind, array, key, cause): Fields) -> Self {
-        Self(Error { kind, array, key, cause, source: None })
+    fn from((kind, array, key, cause, remedy): Fields) -> Self {
+        Self(Error { kind, array, key, cause, source: None, remedy })
     }
 }
 
 impl From<Sent> for Fields {
     fn from(Sent(error): Sent) -> Self {
-        (error.kind, error.array, error.key, error.cause)
+        (error.kind, error.array, error.key, error.cause, error.remedy)
     }
 }
 

@@ -2,29 +2,115 @@
 
 #![allow(missing_docs)]
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ndarray::{ArrayView, Dimension};
 
-pub use crate::cli::{Outcome, Request, main, printable};
+pub use crate::cli::{Lengths, main};
+use crate::engine::host_cells::HostCells;
+use crate::engine::share::Role;
+pub use crate::engine::share::{Dispatch, Share};
+use crate::error::Spelling;
 pub use crate::gpu::Tuning;
 pub use crate::ops::bench::{BenchReport, Measurement, median_seconds, ocean};
-use crate::ops::host_cells::HostCells;
-use crate::ops::share::Role;
-pub use crate::ops::share::{Dispatch, Part};
-use crate::{BlockLayout, DataType, Element, Grid, Hooks, RepackOptions, Result, ScanOptions, ScanReport, Scanner};
+pub use crate::present::{Outcome, printable};
+pub use crate::store::{Hosted, HostedError, HostedObject};
+use crate::{
+    ArrayReport, BlockLayout, DataType, Depth, Element, Error, Grid, Location, PlanOptions, ReadOptions, RepackOptions,
+    Result, Scalar, ScanOptions, ScanReport, Scanner,
+};
 
-/// Runs a request as the coordinator of workers, which `dispatch` starts.
-pub fn coordinate(request: &Request, hooks: Hooks, dispatch: Dispatch) -> Result<Outcome> {
-    request.execute(hooks, Some(Arc::new(Role::Coordinator { dispatch, records: Default::default() })))
+/// A scanner whose one operation is done by the workers that `dispatch` starts.
+pub fn coordinator(scanner: &Scanner, dispatch: Dispatch) -> Scanner {
+    Scanner { role: Some(Arc::new(Role::Coordinator { dispatch, records: Default::default() })), ..scanner.clone() }
 }
 
-/// Runs one part of a request, and returns its record for the coordinator. It is safe to run again.
-pub fn work(request: &Request, hooks: Hooks, part: Part, staging: Option<PathBuf>) -> Result<String> {
-    let role = Arc::new(Role::Worker { part, staging, record: Default::default() });
-    let outcome = request.execute(hooks, Some(role.clone()))?;
+/// Does one share of an operation, and returns its record for the coordinator. It is safe to run again.
+pub fn work(
+    scanner: &Scanner,
+    share: Share,
+    unpublished: Option<PathBuf>,
+    operation: impl FnOnce(&Scanner) -> Result<Outcome>,
+) -> Result<String> {
+    let role = Arc::new(Role::Worker { share, unpublished, record: Default::default() });
+    let outcome = operation(&Scanner { role: Some(role.clone()), ..scanner.clone() })?;
     Ok(role.record(outcome.run()))
+}
+
+/// With its option as a keyword of Python's.
+pub fn message(error: &Error) -> String {
+    printable(&error.clone().spelled(Spelling::Keyword).to_string())
+}
+
+pub fn depth(domain: bool, stats: bool) -> Depth {
+    Depth::of_switches(domain, stats)
+}
+
+pub fn fastest_first(options: PlanOptions) -> PlanOptions {
+    options.reversed()
+}
+
+/// A path within a store that the host language holds.
+pub fn hosted(host: Arc<dyn Hosted>, path: &str) -> Location {
+    Location::hosted(host, path)
+}
+
+/// An output with a server or a login of its own.
+pub fn output_location(output: Location, endpoint: Option<&str>, profile: Option<&str>) -> Location {
+    output.with_own(endpoint, profile)
+}
+
+/// A scan with `--map` and `--csv`, which a worker leaves to its coordinator.
+pub fn scan_to_files(
+    scanner: &Scanner,
+    store: Location,
+    options: &ScanOptions,
+    picture: Option<&Path>,
+    table: Option<&Path>,
+) -> Result<ScanReport> {
+    scanner.scan_to_files(store, options, picture, table)
+}
+
+/// The cells of [`Scanner::read`], with their shape and their type as NumPy writes it. They are aligned for any type.
+pub fn read(scanner: &Scanner, store: &Location, options: &ReadOptions) -> Result<(Vec<u64>, Vec<u64>, String)> {
+    let wanted = scanner.want(store, options)?;
+    let (data_type, shape) = (wanted.source.data_type, wanted.region.shape());
+    let bytes = wanted.region.cells() as usize * data_type.size();
+    let mut words = crate::buffer::zeroed::<u64>(bytes.div_ceil(8))?;
+    wanted.read_into(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
+    let numpy_type =
+        if data_type == DataType::BFloat16 { data_type.to_string() } else { wanted.source.numpy_type.clone() };
+    Ok((words, shape, numpy_type))
+}
+
+/// The chunks along each axis.
+pub fn chunk_counts(array: &ArrayReport) -> &[u64] {
+    &array.counts
+}
+
+/// What a profile knows besides its JSON.
+#[derive(serde::Serialize)]
+pub struct ProfileDetails {
+    steps: [u64; 2],
+    values: Option<Vec<Scalar>>,
+    units: Option<String>,
+    calendar: Option<String>,
+    /// In physical units.
+    extremes: Vec<Option<(Scalar, Scalar)>>,
+}
+
+pub fn profile_details(array: &ArrayReport) -> Result<Option<ProfileDetails>> {
+    let Some(profile) = &array.profile else { return Ok(None) };
+    let (steps, coordinate) = (profile.steps.clone(), profile.coordinate.as_deref());
+    crate::limits::STEPS.check(steps.end - steps.start)?;
+    Ok(Some(ProfileDetails {
+        steps: [steps.start, steps.end],
+        values: coordinate.map(|it| steps.clone().map(|step| it.value(step)).collect()),
+        units: coordinate.and_then(|it| it.scale.units.clone()),
+        calendar: coordinate.and_then(|it| it.scale.calendar.clone()),
+        extremes: steps.map(|step| profile.extremes(step)).collect(),
+    }))
 }
 
 /// Cells in memory that are read as another type of the same size, such as times held as integers.
@@ -69,7 +155,7 @@ pub fn tuned(scanner: &Scanner, change: impl FnOnce(&mut Tuning)) -> Result<Scan
 
 /// What `chunkscan bench` does.
 pub fn bench(scanner: &Scanner, quick: bool) -> Result<BenchReport> {
-    scanner.bench(quick)
+    scanner.bench(None, quick)
 }
 
 /// Fails if the report's JSON would be too large to hold in memory.

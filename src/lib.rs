@@ -5,8 +5,12 @@
 //! | To | Use |
 //! |---|---|
 //! | find empty chunks, the domain or statistics | [`Scanner::scan`], [`Scanner::scan_array`], [`Scanner::scan_view`] |
+//! | find missing steps, in a [`Selection`] or in all | [`ScanOptions::by`], [`Profile`] |
+//! | find damage, or compare two copies | [`Scanner::verify`], [`Scanner::diff`] |
+//! | get the cells, on the host or on the device | [`Scanner::read`], [`Scanner::load`] |
 //! | remove chunks that hold nothing | [`Scanner::prune`] |
-//! | change the chunks of a store | [`Scanner::plan`], [`Scanner::rechunk`], [`Scanner::consolidate`] |
+//! | change the chunks or the codecs, or convert a file | [`Scanner::plan`], [`Scanner::rechunk`] |
+//! | join stores or files | [`Scanner::concat`], [`Scanner::consolidate`] |
 //! | cut chunks into padded blocks | [`Scanner::repack`], [`BlockProxy`], [`Scanner::export`] |
 //! | keep an array on the device | [`Scanner::on_device`], [`Scanner::wrap_buffer`], [`Scanner::upload`] |
 //!
@@ -36,26 +40,35 @@
 compile_error!("chunkscan needs a little-endian 64-bit target");
 
 mod backend;
-mod blosc;
+
 mod buffer;
 mod cache;
 #[cfg(feature = "cli")]
 mod cli;
+mod codec;
+mod convention;
 mod cpu;
+mod decode_plan;
 mod element;
+mod engine;
 mod error;
+mod format;
 mod geometry;
 mod gpu;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod internal;
+mod json;
 mod limits;
 mod ops;
+#[cfg(feature = "cli")]
+mod present;
+mod setters;
+mod source;
 mod store;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 mod work;
-mod zarr;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
@@ -63,16 +76,21 @@ struct Readme;
 
 pub use backend::Backend;
 pub use element::{DataType, Depth, Element, EmptyRule, Scalar};
+pub use engine::{Hooks, Progress, Run, Scanner, Selection, Skipped};
 pub use error::{Error, ErrorKind, Result};
+pub use format::zarr::{Compressor, ZarrFormat};
 pub use geometry::{BlockLayout, Grid, Region, ShardFit};
 pub use gpu::{Adapter, AdapterKind, adapters};
+#[cfg(feature = "remote")]
+pub use object_store;
 pub use ops::{
-    ArrayPlan, ArrayPruned, ArrayReport, ArrayWritten, BlockProxy, Blocks, ChunkSet, ChunkSpec, ConsolidateOptions,
-    ConsolidateReport, CoordinateRange, ExportOptions, ExportReport, Fragment, Hooks, Kept, KeptReason, NewFill, Plan,
-    PlanOptions, PlanReport, Progress, PruneOptions, PruneReport, RechunkOptions, RechunkReport, RepackOptions,
-    Resident, ResidentBlocks, Run, ScanOptions, ScanReport, Scanner, Skipped,
+    ArrayDiff, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified, ArrayWritten, BlockProxy, Blocks, ChunkSet,
+    ChunkSpec, ConsolidateOptions, ConsolidateReport, CoordinateRange, DamagedChunk, DiffOptions, DiffReport,
+    ExportOptions, ExportReport, Fragment, Kept, KeptReason, NewFill, Plan, PlanOptions, PlanReport, Profile,
+    PruneOptions, PruneReport, ReadOptions, RechunkOptions, RechunkReport, RepackOptions, Resident, ResidentBlocks,
+    ScanOptions, ScanReport, VerifyOptions, VerifyReport,
 };
 pub use store::Location;
 pub use work::Work;
-pub use zarr::ZarrFormat;
+
 pub use {half, ndarray, num_complex, wgpu, zarrs};

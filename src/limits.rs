@@ -25,6 +25,16 @@ pub(crate) const MEMORY_BYTES: Limit = Limit { max: 1 << 40, unit: "bytes in one
 pub(crate) const BROADCAST_BYTES: Limit = Limit { max: 1 << 40, unit: "bytes in a broadcast view" };
 pub(crate) const BROADCAST_CHUNKS: Limit = Limit { max: 1 << 28, unit: "chunks in a broadcast view" };
 pub(crate) const LISTED_CHUNKS: Limit = Limit { max: 1 << 26, unit: "chunks to list in memory" };
+pub(crate) const STEPS: Limit = Limit { max: 1 << 26, unit: "steps to tell one by one" };
+pub(crate) const COORDINATE_VALUES: Limit = Limit { max: 1 << 27, unit: "values in a coordinate" };
+pub(crate) const OPAQUE_BYTES: Limit = Limit { max: 1 << 30, unit: "bytes of text or records to cut or join" };
+pub(crate) const OPAQUE_CELLS: Limit = Limit { max: 1 << 26, unit: "cells of text or records to cut or join" };
+pub(crate) const TEXT_BYTES: Limit = Limit { max: 256 << 20, unit: "bytes in a text variable" };
+pub(crate) const ATTRIBUTE_VALUES: Limit = Limit { max: 1 << 22, unit: "values, times axes, in an HDF5 attribute" };
+pub(crate) const HDF5_READ_BYTES: Limit = Limit { max: 2 << 30, unit: "bytes of HDF5 metadata or of one chunk index" };
+pub(crate) const NETCDF3_HEADER_BYTES: Limit = Limit { max: 16 << 20, unit: "bytes in a netCDF-3 header" };
+pub(crate) const ZIP_DIRECTORY_BYTES: Limit = Limit { max: 1 << 30, unit: "bytes in a zip file's directory" };
+pub(crate) const INFLATED_BYTES: Limit = Limit { max: 2 << 30, unit: "bytes in a deflated zip entry" };
 pub(crate) const B2ND_RANK: Limit = Limit { max: 15, unit: "axes in a .b2nd file" };
 pub(crate) const B2ND_CHUNK_BYTES: Limit =
     Limit { max: i32::MAX as u64 - 32, unit: "bytes (2 GiB) in an extended chunk of a .b2nd file" };

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 
-use crate::backend::Engine;
+use crate::backend::Backends;
+use crate::engine::host_cells::HostCells;
 use crate::gpu::Gpu;
 use crate::ops::bench::{check_kernels, ocean};
-use crate::ops::host_cells::HostCells;
 use crate::{
     Backend, BlockLayout, Depth, ErrorKind, Grid, Hooks, RepackOptions, Result, ScanOptions, ScanReport, Scanner,
 };
@@ -20,14 +20,14 @@ fn new_device() -> Option<Gpu> {
 }
 
 fn on(gpu: Gpu) -> Scanner {
-    Scanner::from_engine(Engine::with_device(Backend::Gpu, gpu))
+    Scanner::from_backends(Backends::with_device(Backend::Gpu, gpu))
 }
 
 #[test]
 fn the_check_of_the_kernels_rejects_a_wrong_one() {
     let Some(gpu) = new_device() else { return };
     for (right, wrong, culprit) in [
-        ("> job.nan_above", ">= job.nan_above", "Reduce"),
+        ("> parameters.nan_above", ">= parameters.nan_above", "Reduce"),
         ("atomicAnd(&output[word], ~bits.y);", "", "Copy"),
         ("state.match_start - state.match_offset + along", "state.match_start - vec4(1u)", "Decode"),
     ] {
@@ -42,7 +42,7 @@ fn the_check_of_the_kernels_rejects_a_wrong_one() {
 #[test]
 fn a_loop_that_ends_early_is_an_error_and_not_a_verdict() {
     let Some(gpu) = new_device() else { return };
-    let scanner = on(gpu.tuned(|tuning| tuning.sabotage = Some(("items < job.passes", "items < 1u"))));
+    let scanner = on(gpu.tuned(|tuning| tuning.sabotage = Some(("items < parameters.passes", "items < 1u"))));
     let error =
         scanner.scan_view(ocean([1, 64, 64]).view(), &Grid::regular([1, 64, 64]), &ScanOptions::default()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Gpu);
@@ -54,7 +54,7 @@ fn a_resident_scan_reads_back_under_a_hundredth_of_the_array() {
     let Some(scanner) = new_device().map(on) else { return };
     let field = ocean([4, 256, 512]);
     let resident = scanner.upload(field.view()).unwrap();
-    let read_back = || scanner.engine.device().unwrap().bytes_read_back.load(std::sync::atomic::Ordering::Relaxed);
+    let read_back = || scanner.backends.device().unwrap().bytes_read_back.load(std::sync::atomic::Ordering::Relaxed);
     for (depth, chunk_shape) in
         [(Depth::Emptiness, [1, 16, 16]), (Depth::Emptiness, [4, 256, 512]), (Depth::Stats, [1, 128, 128])]
     {
@@ -73,7 +73,7 @@ fn a_resident_scan_reads_back_under_a_hundredth_of_the_array() {
 fn a_repack_on_the_device_writes_every_byte_of_poisoned_memory() {
     let Some(gpu) = new_device() else { return };
     let (scanner, cpu) = (on(gpu.tuned(|tuning| tuning.window_bytes = 1024)), Scanner::new(Backend::Cpu).unwrap());
-    let gpu = scanner.engine.device().unwrap();
+    let gpu = scanner.backends.device().unwrap();
     let mut rng = fastrand::Rng::with_seed(0);
     for data_type in crate::DataType::all().cycle().take(60) {
         let shape = [0; 3].map(|_| rng.u64(1..12));
@@ -106,8 +106,8 @@ const SCANS: [Scan; 2] = [
 fn losing_the_device(backend: Backend, scan: Scan) -> Option<(Scanner, Result<ScanReport>)> {
     let gpu = new_device()?.tuned(|tuning| tuning.batch_bytes = 16 << 10);
     let device = gpu.device.clone();
-    let mut engine = Engine::with_device(backend, gpu);
-    engine.eager = true;
+    let mut backends = Backends::with_device(backend, gpu);
+    backends.eager = true;
     let destroy = move |progress: crate::Progress<'_>| {
         if progress.done == 48 {
             device.destroy();
@@ -118,7 +118,7 @@ fn losing_the_device(backend: Backend, scan: Scan) -> Option<(Scanner, Result<Sc
         hooks: Hooks::default().on_progress(destroy),
         ..ScanOptions::with_depth(Depth::Stats)
     };
-    let scanner = Scanner::from_engine(engine).with_threads(1);
+    let scanner = Scanner::from_backends(backends).with_threads(1);
     let report = scan(&scanner, &options);
     Some((scanner, report))
 }
@@ -161,10 +161,10 @@ fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
         decodes_on_device: false,
         threads: 1,
     };
-    let mut engine = Engine::with_device(Backend::Auto, gpu);
-    engine.eager = true;
+    let mut backends = Backends::with_device(Backend::Auto, gpu);
+    backends.eager = true;
     let (reducer, view) = (
-        crate::backend::Reducer::new(&engine, &meter, &judge, Depth::Emptiness, workload),
+        crate::backend::Reducer::new(&backends, &meter, &judge, Depth::Emptiness, workload),
         crate::geometry::Strided::dense(&[4]),
     );
     assert_eq!(reducer.reduce(&[1; 4], &view, || "first"), None);
@@ -177,7 +177,7 @@ fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
 fn auto_opens_no_device_for_a_small_job_and_never_takes_a_software_one() {
     let scanner = Scanner::new(Backend::Auto).unwrap();
     assert_eq!(SCANS[1](&scanner, &ScanOptions::with_depth(Depth::Stats)).unwrap().run.backend, Backend::Cpu);
-    assert!(scanner.engine.open_device().is_none());
+    assert!(scanner.backends.open_device().is_none());
     let has_hardware = crate::adapters().iter().any(|adapter| adapter.kind != crate::AdapterKind::Software);
     assert_eq!(scanner.upload(Array2::<u8>::zeros((2, 2)).view()).is_ok(), has_hardware);
 }

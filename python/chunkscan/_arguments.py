@@ -1,4 +1,4 @@
-"""Python values as command-line arguments, so that the one parser in Rust checks them."""
+"""Python values in the forms that the library's own types parse."""
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,25 +7,50 @@ from typing import Any, Literal, SupportsIndex, TypeAlias
 import numpy as np
 
 Backend: TypeAlias = Literal["auto", "cpu", "gpu"]
-ChunkKind: TypeAlias = Literal["empty", "data", "prunable"]
+ChunkKind: TypeAlias = Literal["empty", "data", "prunable", "absent", "stored"]
 Number: TypeAlias = complex | np.generic
 Rule: TypeAlias = Literal["auto", "cf", "nan", "fill"] | Number
 Lengths: TypeAlias = Sequence[int] | int | str
-Spec: TypeAlias = Lengths | Mapping[str, int]
+Spec: TypeAlias = Sequence[int | str] | int | str | Mapping[str, int | str]
+Picks: TypeAlias = Mapping[Any, Any] | str
 
 
-def command_line(command: str, operands: Iterable[str], options: Mapping[str, object]) -> list[str]:
-    """An option is left out if None or False, a flag if True, and repeated if a list."""
-    arguments = [command]
-    for name, given in options.items():
-        option = "--" + name.replace("_", "-")
-        for value in given if isinstance(given, list) else [given]:
-            if isinstance(value, bool | np.bool_):
-                arguments += [option] if value else []
-            elif value is not None:
-                arguments.append(f"{option}={value}")
-    # Both the "=" and the "--" keep a value that starts with a dash from being read as an option.
-    return [*arguments, "--", *operands]
+def selection(sel: Picks | None, isel: Picks | None) -> dict[str, object]:
+    """Each as its text, or as (dimension, first, last) for values and (dimension, start, stop) for indices."""
+
+    def ends(name: object, pick: Any) -> tuple[Any, Any] | None:
+        if not isinstance(pick, slice | range):
+            return None
+        if pick.step not in (None, 1):
+            raise ValueError(f"the selection of {name} has the step {pick.step}, but only whole ranges are possible")
+        return pick.start, pick.stop
+
+    def values(name: object, pick: Any) -> tuple[str, str | None, str | None]:
+        low, high = ends(name, pick) or (pick, pick)
+        return str(name), _coordinate_text(low), _coordinate_text(high)
+
+    def indices(name: object, pick: Any) -> tuple[str, int | None, int | None]:
+        start, stop = ends(name, pick) or (pick, operator.index(pick) + 1 or None)
+        return (
+            str(name),
+            None if start is None else operator.index(start),
+            None if stop is None else operator.index(stop),
+        )
+
+    return {
+        "sel": [values(*item) for item in sel.items()] if isinstance(sel, Mapping) else sel,
+        "isel": [indices(*item) for item in isel.items()] if isinstance(isel, Mapping) else isel,
+    }
+
+
+def _coordinate_text(value: Any) -> str | None:
+    if hasattr(value, "dims") or isinstance(value, np.ndarray):
+        value = np.asarray(value)[()]
+    if isinstance(value, list | tuple | np.ndarray):
+        raise TypeError(f"a selection is one value or a slice, not {value!r}")
+    if hasattr(value, "isoformat"):
+        return str(value.isoformat())
+    return str(value) if isinstance(value, np.datetime64) else number_text(value)
 
 
 def array_names(array: str | Iterable[str] | None) -> list[str]:
@@ -33,7 +58,7 @@ def array_names(array: str | Iterable[str] | None) -> list[str]:
         return []
     names = [array] if isinstance(array, str) else [str(name) for name in array]
     if not names:
-        # No --array at all would select everything, which is the opposite of what was asked.
+        # No name at all would select everything, which is the opposite of what was asked.
         raise ValueError("array= names no array; leave it out to take them all")
     return names
 
@@ -42,9 +67,12 @@ def spec_text(spec: Spec | None) -> str | None:
     if spec is None or isinstance(spec, str):
         return spec
     if isinstance(spec, Mapping):
-        return ",".join(f"{name}={operator.index(edge)}" for name, edge in spec.items())
-    edges: Iterable[SupportsIndex] = spec if isinstance(spec, Iterable) else [spec]
-    return ",".join(str(operator.index(edge)) for edge in edges)
+        return ",".join(f"{name}={_edge_text(edge)}" for name, edge in spec.items())
+    return ",".join(map(_edge_text, spec if isinstance(spec, Iterable) else [spec]))
+
+
+def _edge_text(edge: SupportsIndex | str) -> str:
+    return edge if isinstance(edge, str) else str(operator.index(edge))
 
 
 def size_text(size: float | str | None) -> str | None:

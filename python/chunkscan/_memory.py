@@ -10,26 +10,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import ChunkKind, Number, Rule, number_text, require_dtype_name
+from ._arguments import Number, Rule, number_text, require_dtype_name
 
 Grid: TypeAlias = int | Sequence[int | Sequence[int]]
 
 _WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 _MOST_AXES = 32
-_MOST_THREADS = 1024
+MOST_THREADS = 1024
+
+
+def checked_threads(threads: int | None) -> int:
+    """Zero is one for each core."""
+    threads = operator.index(threads or 0)
+    if not 0 <= threads <= MOST_THREADS:
+        raise ValueError(f"threads={threads} is not in 0..={MOST_THREADS}")
+    return threads
 
 
 def scanner(backend: str = "auto", adapter: int | str | None = None, threads: int | None = None) -> _native.Scanner:
-    threads = operator.index(threads or 0)
-    if not 0 <= threads <= _MOST_THREADS:
-        raise ValueError(f"threads={threads} is not in 0..={_MOST_THREADS}")
-    return _scanner_of_process(os.getpid(), backend, None if adapter is None else str(adapter), threads)
+    return _scanner_of_process(
+        os.getpid(), backend, None if adapter is None else str(adapter), checked_threads(threads)
+    )
 
 
 @functools.cache
 def _scanner_of_process(process: int, backend: str, adapter: str | None, threads: int) -> _native.Scanner:
     # A forked child has none of its parent's threads, so it can neither use the parent's scanner nor drop it.
-    return _native.Scanner(backend, adapter, threads)
+    if threads:
+        return _scanner_of_process(process, backend, adapter, 0).with_threads(threads)
+    return _native.Scanner(backend, adapter)
+
+
+def is_array(array: object) -> bool:
+    """Not xarray's, whose attributes and chunks would be lost on the way."""
+    is_labelled = type(array).__module__.startswith("xarray")
+    return not is_labelled and (hasattr(array, "__array__") or hasattr(array, "__dlpack__"))
+
+
+def as_numpy(array: Any) -> NDArray[Any]:
+    """In place where the array is in the host's memory."""
+    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
+        return np.asanyarray(array)
+    is_on_host = array.__dlpack_device__()[0] == 1
+    return np.from_dlpack(array) if is_on_host else np.from_dlpack(array, device="cpu")
 
 
 def plain(array: NDArray[Any]) -> NDArray[Any]:
@@ -84,7 +107,12 @@ def _grid(chunks: Grid, shape: Sequence[int]) -> Sequence[int] | Sequence[Sequen
     axes = _per_axis(chunks, shape)
     if not any(isinstance(axis, Iterable) for axis in axes):
         return regular_edges(axes, shape)
-    return [_listed_edges(axis, length) for axis, length in zip(axes, shape, strict=True)]
+    return listed_edges(axes, shape)
+
+
+def listed_edges(chunks: Grid, shape: Sequence[int]) -> list[list[int]]:
+    """The edge of every chunk along each axis."""
+    return [_listed_edges(axis, length) for axis, length in zip(_per_axis(chunks, shape), shape, strict=True)]
 
 
 def _listed_edges(axis: int | Iterable[int], length: int) -> list[int]:
@@ -101,23 +129,10 @@ def scan_cells(
     using: _native.Scanner,
     array: NDArray[Any],
     chunks: Grid,
-    *,
     empty: Rule,
     fill_value: Number | None = None,
-    domain: bool = False,
-    stats: bool = False,
-    no_shortcuts: bool = False,
-    list: ChunkKind | None = None,
+    **call: Any,
 ) -> _native.Report:
     cells = plain(array)
-    return using.scan(
-        words(cells),
-        require_dtype_name(cells.dtype),
-        _grid(chunks, cells.shape),
-        empty=number_text(empty, cells.dtype) or "auto",
-        fill_value=number_text(fill_value, cells.dtype),
-        domain=bool(domain),
-        stats=bool(stats),
-        no_shortcuts=bool(no_shortcuts),
-        list=list,
-    )
+    call |= {"empty": number_text(empty, cells.dtype), "fill_value": number_text(fill_value, cells.dtype)}
+    return using.scan(words(cells), require_dtype_name(cells.dtype), _grid(chunks, cells.shape), call)

@@ -77,6 +77,10 @@ def chunk_dataset(
             encoding = {entry: value for entry, value in variable.encoding.items() if entry not in (key, contradicting)}
             if chunk_sizes is not None:
                 encoding[key] = tuple(_stored_edge(chunked[name], axis, chunk_sizes) for axis in range(variable.ndim))
+                if format_name == "netcdf4":
+                    # xarray drops chunks that pass the shape, and any where the shape is not the one it was read with.
+                    encoding[key] = tuple(map(min, encoding[key], (max(length, 1) for length in variable.shape)))
+                    encoding.pop("original_shape", None)
             variable.encoding = encoding
     return chunked
 

@@ -1,11 +1,11 @@
 //! Operations on NumPy arrays, in place. Python passes them as unsigned integers or complex128, with their real type by name.
 
 use chunkscan::internal::{self, Cells, Outcome};
-use chunkscan::{BlockLayout, DataType, Depth, Grid, RepackOptions, Result, ScanOptions};
+use chunkscan::{BlockLayout, DataType, Grid, RepackOptions, Result};
 use numpy::{Complex64, PyReadonlyArray1, PyReadonlyArrayDyn, PyReadwriteArray1};
 use pyo3::prelude::*;
 
-use crate::{Report, exception, interruptible};
+use crate::{Call, Report, exception, interruptible};
 
 /// An array with any strides, by the width of its cells.
 #[derive(FromPyObject)]
@@ -49,54 +49,34 @@ fn parsed<T: std::str::FromStr<Err = chunkscan::Error>>(text: Option<&str>) -> P
 
 /// A backend and its threads, kept between calls.
 #[pyclass(frozen, module = "chunkscan._native")]
-pub struct Scanner(chunkscan::Scanner);
+pub struct Scanner(pub chunkscan::Scanner);
 
 #[pymethods]
 impl Scanner {
     #[new]
-    fn new(py: Python<'_>, backend: &str, adapter: Option<&str>, threads: usize) -> PyResult<Self> {
+    fn new(py: Python<'_>, backend: &str, adapter: Option<&str>) -> PyResult<Self> {
         let open = || {
             adapter.map_or_else(
                 || chunkscan::Scanner::new(backend.parse()?),
                 |adapter| chunkscan::Scanner::on_adapter(backend.parse()?, adapter),
             )
         };
-        py.detach(open).map(|scanner| Self(scanner.with_threads(threads))).map_err(exception)
+        py.detach(open).map(Self).map_err(exception)
     }
 
-    #[pyo3(signature = (words, dtype, chunks, *, empty, fill_value, domain, stats, no_shortcuts, list))]
-    #[expect(clippy::too_many_arguments)]
-    fn scan(
-        &self,
-        py: Python<'_>,
-        words: Words<'_>,
-        dtype: &str,
-        chunks: Chunks,
-        empty: &str,
-        fill_value: Option<&str>,
-        domain: bool,
-        stats: bool,
-        no_shortcuts: bool,
-        list: Option<&str>,
-    ) -> PyResult<Report> {
-        let mut options = ScanOptions::with_depth(if stats {
-            Depth::Stats
-        } else if domain {
-            Depth::Domain
-        } else {
-            Depth::Emptiness
-        });
-        options.empty = empty.parse().map_err(exception)?;
-        (options.fill_value, options.list, options.no_shortcuts) = (parsed(fill_value)?, parsed(list)?, no_shortcuts);
+    /// On the same device.
+    fn with_threads(&self, threads: usize) -> Self {
+        Self(self.0.clone().with_threads(threads))
+    }
+
+    fn scan(&self, py: Python<'_>, words: Words<'_>, dtype: &str, chunks: Chunks, call: Call<'_>) -> PyResult<Report> {
+        let options = call.scan_options()?;
         let grid = match chunks {
             Chunks::Regular(shape) => Grid::regular(shape),
             Chunks::Irregular(edges) => Grid::irregular(edges),
         };
         let cells = words.as_cells(dtype).map_err(exception)?;
-        let report = interruptible(py, None, |hooks, _| {
-            options.hooks = hooks;
-            cells.scan(&self.0, &grid, &options)
-        });
+        let report = interruptible(py, None, |hooks, _| cells.scan(&self.0, &grid, &options.hooks(hooks)));
         report.map(|report| Report(Outcome::Scan(report)))
     }
 

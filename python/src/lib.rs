@@ -1,6 +1,9 @@
-//! The native half of the Python package. Options arrive as command-line arguments, so there is one parser.
+//! The native half of the Python package.
 
 mod arrays;
+mod call;
+mod errors;
+mod stores;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -8,38 +11,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use chunkscan::internal::{self, Outcome, Part, Request};
-use chunkscan::{Error, ErrorKind, Hooks};
-use pyo3::exceptions::{PyFileNotFoundError, PyIndexError, PyOSError, PyRuntimeError, PyValueError};
+use call::Call;
+use chunkscan::internal::{self, Outcome, Share};
+use chunkscan::{ArrayReport, Hooks, ReadOptions};
+use errors::exception;
+use numpy::{IntoPyArray, PyArray1};
+use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 
 /// How often a waiting call looks for Ctrl-C.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
-
-/// The one place where errors become exceptions.
-fn exception(error: Error) -> PyErr {
-    let message = internal::printable(&error.to_string());
-    match error.kind() {
-        ErrorKind::NotFound => PyFileNotFoundError::new_err(message),
-        ErrorKind::Io | ErrorKind::Damaged => PyOSError::new_err(message),
-        ErrorKind::Gpu | ErrorKind::Cancelled => PyRuntimeError::new_err(message),
-        _ => PyValueError::new_err(message),
-    }
-}
-
-fn parse(arguments: Vec<OsString>) -> PyResult<Request> {
-    Request::from_arguments(["chunkscan".into()].into_iter().chain(arguments)).map_err(|usage| {
-        let text = usage.to_string();
-        PyValueError::new_err(
-            text.lines()
-                .take_while(|line| !line.is_empty())
-                .map(str::trim)
-                .collect::<Vec<_>>()
-                .join(" ")
-                .replacen("error: ", "", 1),
-        )
-    })
-}
 
 /// From the thread that works to the one that Python called on, which alone sees signals.
 enum Message {
@@ -71,10 +52,10 @@ fn interruptible<T: Send>(
                 let step = match (messages.recv_timeout(SIGNAL_INTERVAL), dispatch) {
                     (Ok(Message::Done) | Err(mpsc::RecvTimeoutError::Disconnected), _) => break,
                     _ if raised.is_some() => continue,
-                    (Ok(Message::Dispatch(staging, reply)), Some(dispatch)) => {
-                        Python::attach(|py| dispatch.call1(py, (staging.map(PathBuf::into_os_string),))?.extract(py))
-                            .map(|records| _ = reply.send(records))
-                    }
+                    (Ok(Message::Dispatch(unpublished, reply)), Some(dispatch)) => Python::attach(|py| {
+                        dispatch.call1(py, (unpublished.map(PathBuf::into_os_string),))?.extract(py)
+                    })
+                    .map(|records| _ = reply.send(records)),
                     _ => Python::attach(|py| py.check_signals()),
                 };
                 raised = step.err();
@@ -114,12 +95,23 @@ impl Report {
     }
 
     fn indices(&self, array: usize, kind: &str) -> PyResult<Indices> {
-        let array = self.scan()?.arrays.get(array).ok_or_else(|| PyIndexError::new_err("no such array"))?;
-        Ok(Indices(Box::new(array.indices(kind.parse().map_err(exception)?))))
+        Ok(Indices(Box::new(self.array(array)?.indices(kind.parse().map_err(exception)?))))
+    }
+
+    fn chunk_counts(&self, array: usize) -> PyResult<Vec<u64>> {
+        Ok(internal::chunk_counts(self.array(array)?).to_vec())
+    }
+
+    fn profile_json(&self, array: usize) -> PyResult<String> {
+        Ok(serde_json::json!(internal::profile_details(self.array(array)?).map_err(exception)?).to_string())
     }
 }
 
 impl Report {
+    fn array(&self, position: usize) -> PyResult<&ArrayReport> {
+        self.scan()?.arrays.get(position).ok_or_else(|| PyIndexError::new_err("no such array"))
+    }
+
     fn scan(&self) -> PyResult<&chunkscan::ScanReport> {
         match &self.0 {
             Outcome::Scan(report) => Ok(report),
@@ -143,36 +135,47 @@ impl Indices {
     }
 }
 
-/// Runs a command. With `dispatch`, this process coordinates the workers that it starts.
+fn scanner_of(call: &Call<'_>) -> PyResult<chunkscan::Scanner> {
+    Ok(call.required::<Py<arrays::Scanner>>("scanner")?.get().0.clone())
+}
+
+/// Runs an operation. With `dispatch`, this process coordinates the workers that it starts.
 #[pyfunction]
-#[pyo3(signature = (arguments, dispatch=None))]
-fn run(py: Python<'_>, arguments: Vec<OsString>, dispatch: Option<Py<PyAny>>) -> PyResult<Report> {
-    let (request, coordinates) = (parse(arguments)?, dispatch.is_some());
+#[pyo3(signature = (call, dispatch=None))]
+fn run(py: Python<'_>, call: Call<'_>, dispatch: Option<Py<PyAny>>) -> PyResult<Report> {
+    let (operation, scanner, coordinates) = (call.operation()?, scanner_of(&call)?, dispatch.is_some());
     let outcome = interruptible(py, dispatch.as_ref(), |hooks, caller| {
-        let ask_caller = move |staging: Option<&Path>| {
+        let ask_caller = move |unpublished: Option<&Path>| {
             let (reply, records) = mpsc::channel();
-            _ = caller.send(Message::Dispatch(staging.map(Path::to_owned), reply));
+            _ = caller.send(Message::Dispatch(unpublished.map(Path::to_owned), reply));
             records.recv().map_err(|cause| cause.to_string())
         };
-        if coordinates { internal::coordinate(&request, hooks, Box::new(ask_caller)) } else { request.run(hooks) }
+        operation(&if coordinates { internal::coordinator(&scanner, Box::new(ask_caller)) } else { scanner }, hooks)
     });
     outcome.map(Report)
 }
 
-/// Runs one part of a command on a worker, and returns its record.
+/// Does one share of an operation on a worker, and returns its record.
 #[pyfunction]
-fn run_part(
-    py: Python<'_>,
-    arguments: Vec<OsString>,
-    staging: Option<PathBuf>,
-    index: u64,
-    count: u64,
-) -> PyResult<String> {
+fn run_part(py: Python<'_>, call: Call<'_>, unpublished: Option<PathBuf>, index: u64, count: u64) -> PyResult<String> {
     if index >= count {
         return Err(PyValueError::new_err(format!("there is no part {index} of {count}")));
     }
-    let request = parse(arguments)?;
-    interruptible(py, None, |hooks, _| internal::work(&request, hooks, Part { index, count }, staging))
+    let (operation, scanner) = (call.operation()?, scanner_of(&call)?);
+    interruptible(py, None, |hooks, _| {
+        internal::work(&scanner, Share { index, count }, unpublished, |scanner| operation(scanner, hooks))
+    })
+}
+
+/// The cells of a selection in 64-bit words, their shape, and their type.
+#[pyfunction]
+fn read<'py>(py: Python<'py>, call: Call<'py>) -> PyResult<(Bound<'py, PyArray1<u64>>, Vec<u64>, String)> {
+    let (scanner, store, mut options) =
+        (scanner_of(&call)?, call.location("store")?, ReadOptions::default().selection(call.selection()?));
+    options.array = call.get("array")?;
+    let (words, shape, numpy_type) =
+        interruptible(py, None, |hooks, _| internal::read(&scanner, &store, &options.hooks(hooks)))?;
+    Ok((words.into_pyarray(py), shape, numpy_type))
 }
 
 /// The command line, program name first. Returns the exit code.
@@ -185,7 +188,7 @@ fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Indices, Report, arrays::Scanner, command_line, run, run_part};
+    use super::{Indices, Report, arrays::Scanner, command_line, errors::DamageError, read, run, run_part};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

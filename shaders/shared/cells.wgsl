@@ -9,7 +9,7 @@ override COMPLEX: bool = false;
 override MARKERS: u32 = 0;
 
 fn part_is_nan(high: u32, low: u32) -> bool {
-    return ((high & job.nan_mask) | min(low, 1u)) > job.nan_above;
+    return ((high & parameters.nan_mask) | min(low, 1u)) > parameters.nan_above;
 }
 
 fn is_nan(cell: vec4<u32>) -> bool {
@@ -35,10 +35,10 @@ fn same_bits(a: vec4<u32>, b: vec4<u32>) -> bool {
 fn is_valid(cell: vec4<u32>) -> bool {
     var missing = is_nan(cell);
     if MARKERS == 2u {
-        missing |= same_bits(cell, job.markers[0]) | same_bits(cell, job.markers[1]);
+        missing |= same_bits(cell, parameters.markers[0]) | same_bits(cell, parameters.markers[1]);
     } else if MARKERS > 2u {
-        for (var n = 0u; n < job.marker_count; n++) {
-            missing |= same_bits(cell, job.markers[n]);
+        for (var n = 0u; n < parameters.marker_count; n++) {
+            missing |= same_bits(cell, parameters.markers[n]);
         }
     }
     return !missing;
@@ -48,4 +48,17 @@ fn is_valid(cell: vec4<u32>) -> bool {
 fn narrow_cell(word: u32, slot: u32) -> vec4<u32> {
     let unused = 32u - 8u * min(CELL_BYTES, 4u);
     return vec4((word >> (8u * CELL_BYTES * slot)) << unused, 0u, 0u, 0u);
+}
+
+// An unsigned number that sorts as the cell's value does.
+fn sort_key(cell: vec4<u32>) -> vec2<u32> {
+    let negative = u32(i32(cell.x) >> 31u) & parameters.key_flip_negative;
+    return cell.xy ^ vec2(negative | parameters.key_flip, negative);
+}
+
+fn wide_max(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+    if CELL_BYTES <= 4u {
+        return vec2(max(a.x, b.x), 0u);
+    }
+    return select(a, b, (b.x > a.x) | ((b.x == a.x) & (b.y > a.y)));
 }

@@ -1,10 +1,10 @@
-// How workgroups share out a table of boxes. Mirrors `Job` and `Piece` in src/gpu/table.rs.
+// How workgroups share out a table of boxes. Mirrors `Parameters` and `Piece` in src/gpu/table.rs.
 //
-// An invocation takes at most `job.passes` items, because some drivers silently end long loops.
+// An invocation takes at most `parameters.passes` items, because some drivers silently end long loops.
 
 override WORKGROUP_SIZE: u32 = 256;
 
-struct Job {
+struct Parameters {
     groups: u32,
     pieces: u32,
     passes: u32,
@@ -29,7 +29,7 @@ struct Piece {
     first_group: u32,
 }
 
-@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(0) var<uniform> parameters: Parameters;
 @group(0) @binding(1) var<storage, read> pieces: array<Piece>;
 
 // Dispatches have two dimensions, since one holds only 65,535 workgroups.
@@ -39,7 +39,7 @@ fn group_number(id: vec3<u32>, counts: vec3<u32>) -> u32 {
 
 fn piece_of(group: u32) -> Piece {
     var low = 0u;
-    var high = job.pieces;
+    var high = parameters.pieces;
     while high - low > 1u {
         let middle = (low + high) / 2u;
         if pieces[middle].first_group <= group {
@@ -59,7 +59,7 @@ fn unravel(item: u32, shape: vec4<u32>) -> vec4<u32> {
 
 // Neighbouring invocations start at neighbouring items, so their loads and stores coalesce.
 fn first_position(piece: Piece, group: u32, lane: u32) -> vec4<u32> {
-    return unravel((group - piece.first_group) * job.passes * WORKGROUP_SIZE + lane, piece.shape);
+    return unravel((group - piece.first_group) * parameters.passes * WORKGROUP_SIZE + lane, piece.shape);
 }
 
 // Adds with carries, which keeps division out of the loops.

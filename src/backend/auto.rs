@@ -1,52 +1,116 @@
-//! When the GPU is worth it under `auto`. The rates are estimates: no hardware has been measured.
+//! Whether the device is worth it under `auto`, judged by the rates that a job has measured so far.
 
-/// Opening a device and compiling the shaders.
-const START_SECONDS: f64 = 0.5;
-/// Decoded bytes per second, for Blosc-LZ4 and the reduction together.
-const RATE_PER_THREAD: f64 = 1.5e9;
-const DEVICE_RATE: f64 = 25e9;
-/// Smaller chunks have too few streams each, and the host's work per chunk takes over.
-const SMALLEST_CHUNK_BYTES: u64 = 256 << 10;
+use std::time::Duration;
 
-/// What is known of a reduction before it starts.
+use crate::gpu::Timing;
+
+/// Opening a device and compiling the shaders: the one estimate.
+const OPEN_SECONDS: f64 = 0.5;
+/// What starting costs on a device that an earlier job has opened, as a share of that.
+const WARM_SHARE: f64 = 0.05;
+/// A device that adds less than this to the host's rate cannot repay the wait for its last batches.
+const LEAST_SHARE: f64 = 0.05;
+/// A batch should be this much work for the faster side. Longer ones would leave the host idle at the end.
+const BATCH_SECONDS: f64 = 0.1;
+/// The first batch also compiles the shaders, so it does not count.
+const BATCHES_TO_JUDGE: u32 = 3;
+
+/// Seconds for each decoded byte, which a test puts in place of the measured ones.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Workload {
-    /// The decoded size if every chunk is stored.
-    pub most_bytes: u64,
-    pub chunk_bytes: u64,
-    /// Whether every stored chunk is decoded in full, in a format that the device decodes.
-    pub decodes_on_device: bool,
-    pub threads: usize,
+pub(crate) struct Injected {
+    pub host: f64,
+    pub feeding: f64,
+    pub device: f64,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Choice {
-    /// Stay on the CPU for good, for this reason.
-    Host(&'static str),
-    NotYet,
-    Device,
+#[derive(Clone, Copy, Debug, Default)]
+struct Effort {
+    bytes: f64,
+    seconds: f64,
 }
 
-impl Workload {
-    /// Listing streams, so the size of a sparse array is unknown until the end. The CPU therefore works for as long as
-    /// the device would take to start. Switching then can at most double the time, however little is left.
-    pub(super) fn choose(&self, done_bytes: u64, device_is_open: bool) -> Choice {
-        let host_rate = RATE_PER_THREAD * self.threads as f64;
-        let start = if device_is_open { 0.01 } else { START_SECONDS };
-        let left = self.most_bytes.saturating_sub(done_bytes) as f64;
-        if !self.decodes_on_device {
-            Choice::Host("the CPU reduces these cells faster than they could be uploaded")
-        } else if self.chunk_bytes < SMALLEST_CHUNK_BYTES {
-            Choice::Host("the chunks are too small to keep a device busy")
-        } else if host_rate >= DEVICE_RATE {
-            Choice::Host("this many threads decode as fast as a device")
-        } else if left / host_rate - left / DEVICE_RATE < start {
-            Choice::Host("the job is too small to repay starting a device")
-        } else if (done_bytes as f64) < start * host_rate {
-            Choice::NotYet
-        } else {
-            Choice::Device
+impl Effort {
+    fn add(&mut self, bytes: u64, time: Duration, injected: Option<f64>) {
+        self.bytes += bytes as f64;
+        self.seconds += injected.map_or(time.as_secs_f64(), |per_byte| per_byte * bytes as f64);
+    }
+
+    /// Bytes per second.
+    fn rate(self) -> Option<f64> {
+        (self.seconds > 0.0).then(|| self.bytes / self.seconds)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Balance {
+    /// The most decoded bytes in the job that the device could decode.
+    most_bytes: f64,
+    threads: f64,
+    injected: Option<Injected>,
+    /// One thread decoding and reducing.
+    host: Effort,
+    /// One thread planning, copying and recording for the device.
+    feeding: Effort,
+    device: Effort,
+    batches: u32,
+}
+
+impl Balance {
+    pub fn new(most_bytes: u64, threads: usize, injected: Option<Injected>) -> Self {
+        let [host, feeding, device] = [Effort::default(); 3];
+        Self { most_bytes: most_bytes as f64, threads: threads as f64, injected, host, feeding, device, batches: 0 }
+    }
+
+    pub fn did_on_host(&mut self, bytes: u64, time: Duration) {
+        self.host.add(bytes, time, self.injected.map(|costs| costs.host));
+    }
+
+    pub fn fed(&mut self, bytes: u64, time: Duration) {
+        self.feeding.add(bytes, time, self.injected.map(|costs| costs.feeding));
+    }
+
+    pub fn landed(&mut self, Timing { decoded_bytes, host, device }: Timing) {
+        self.batches += 1;
+        if self.batches > 1 {
+            self.fed(0, host);
+            self.device.add(decoded_bytes, device, self.injected.map(|costs| costs.device));
         }
+    }
+
+    fn host_rate(&self) -> f64 {
+        self.host.rate().unwrap_or(0.0) * self.threads
+    }
+
+    /// A listing streams, so a sparse array may end at any moment. The host therefore works alone for a while first.
+    pub fn repays_starting(&self, is_open: bool) -> bool {
+        let start = if is_open { WARM_SHARE * OPEN_SECONDS } else { OPEN_SECONDS };
+        let left = (self.most_bytes - self.host.bytes) / self.host_rate();
+        self.host.seconds / self.threads >= start / 4.0 && left >= 2.0 * start
+    }
+
+    /// Why the device should be let go, if it should.
+    pub fn objection(&self) -> Option<String> {
+        let (host, feeding, device) = (self.host.rate()?, self.feeding.rate()?, self.device.rate()?);
+        let gb = |rate: f64| format!("{:.2} GB/s", rate / 1e9);
+        if self.batches < BATCHES_TO_JUDGE {
+            None
+        } else if feeding < host {
+            Some(format!("a thread fed the device {}, but decodes {} itself", gb(feeding), gb(host)))
+        } else {
+            let is_slow = device < LEAST_SHARE * self.host_rate();
+            is_slow.then(|| format!("the device did {}, beside the CPU's {}", gb(device), gb(self.host_rate())))
+        }
+    }
+
+    /// The decoded bytes at which a batch is full.
+    pub fn batch_limit(&self) -> usize {
+        (self.device.rate().unwrap_or(0.0).max(self.host_rate()) * BATCH_SECONDS) as usize
+    }
+
+    /// Whether the device frees a slot sooner than this thread would decode so many bytes.
+    pub fn is_worth_waiting(&self, bytes: u64) -> bool {
+        let batch = self.device.bytes / f64::from(self.batches.max(2) - 1);
+        self.device.rate().zip(self.host.rate()).is_some_and(|(device, host)| batch / device < bytes as f64 / host)
     }
 }
 
@@ -54,20 +118,37 @@ impl Workload {
 mod tests {
     use super::*;
 
+    const GB: u64 = 1_000_000_000;
+
+    /// Two threads of 1 GB/s each, after one second.
+    fn after_a_second(most_bytes: u64) -> Balance {
+        let mut balance = Balance::new(most_bytes, 2, None);
+        assert!(!balance.repays_starting(true), "nothing is measured yet");
+        balance.did_on_host(2 * GB, Duration::from_secs(2));
+        balance
+    }
+
     #[test]
-    fn weighs_codec_bytes_and_start_up() {
-        let large = Workload { most_bytes: 100 << 30, chunk_bytes: 4 << 20, decodes_on_device: true, threads: 2 };
-        assert_eq!(large.choose(0, false), Choice::NotYet);
-        assert_eq!(large.choose(1 << 29, false), Choice::NotYet);
-        assert_eq!(large.choose(1 << 30, true), Choice::Device);
-        assert_eq!(large.choose(3 << 30, false), Choice::Device);
-        for hopeless in [
-            Workload { decodes_on_device: false, ..large },
-            Workload { chunk_bytes: 16 << 10, ..large },
-            Workload { threads: 64, ..large },
-            Workload { most_bytes: 4 << 30, ..large },
-        ] {
-            assert!(matches!(hopeless.choose(3 << 30, false), Choice::Host(_)), "{hopeless:?}");
+    fn a_device_is_started_only_if_enough_is_left() {
+        assert!(after_a_second(100 * GB).repays_starting(false));
+        assert!(!after_a_second(3 * GB).repays_starting(false));
+        assert!(after_a_second(3 * GB).repays_starting(true));
+    }
+
+    #[test]
+    fn a_device_stays_while_it_yields_more_than_it_takes() {
+        for (feeding, device, stays) in [(0.1, 0.05, true), (0.1, 2.0, true), (1.5, 0.05, false), (0.1, 30.0, false)] {
+            let mut balance = after_a_second(100 * GB);
+            for _ in 0..BATCHES_TO_JUDGE {
+                assert_eq!(balance.objection(), None);
+                balance.fed(GB, Duration::from_secs_f64(feeding));
+                balance.landed(Timing {
+                    decoded_bytes: GB,
+                    host: Duration::ZERO,
+                    device: Duration::from_secs_f64(device),
+                });
+            }
+            assert_eq!(balance.objection().is_none(), stays, "{feeding} s and {device} s for a gigabyte");
         }
     }
 }

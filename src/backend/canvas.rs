@@ -1,12 +1,12 @@
 //! A buffer that is put together from strided copies, on either backend.
 
-use super::Engine;
+use super::Backends;
 use crate::buffer::zeroed;
 use crate::cpu;
-use crate::element::{Depth, Judge, Summary};
-use crate::error::{Result, bail};
+use crate::element::{Judge, Measures, Summary};
+use crate::error::{Result, error};
 use crate::geometry::{Strided, Transfer};
-use crate::gpu::{Gpu, Memory};
+use crate::gpu::{DeviceBytes, Gpu};
 
 /// Sources wait on the host until there is this much to send together.
 const PENDING_BYTES: usize = 4 << 20;
@@ -24,18 +24,18 @@ pub(crate) struct Canvas<'a> {
 
 struct OnDevice<'a> {
     gpu: &'a Gpu,
-    memory: Memory,
+    memory: DeviceBytes,
     sources: Vec<u8>,
     copies: Vec<(Vec<Transfer>, Option<&'a Judge>)>,
 }
 
 impl<'a> Canvas<'a> {
     /// The result ends up in `host`.
-    pub fn new(engine: &'a Engine, cell_bytes: usize, host: &'a mut [u8]) -> Result<Self> {
+    pub fn new(backends: &'a Backends, cell_bytes: usize, host: &'a mut [u8]) -> Result<Self> {
         let on_device = |gpu: &'a Gpu| {
             gpu.allocate(host.len()).map(|memory| OnDevice { gpu, memory, sources: Vec::new(), copies: Vec::new() })
         };
-        let device = engine.copier().map(|gpu| on_device(gpu)).transpose()?;
+        let device = backends.copier().map(|gpu| on_device(gpu)).transpose()?;
         Ok(Self { cell_bytes, host, device, written: None })
     }
 
@@ -48,14 +48,16 @@ impl<'a> Canvas<'a> {
     pub fn layer(&mut self, source: &[u8], transfers: Vec<Transfer>, only_valid: Option<&'a Judge>) -> Result<()> {
         let Some(written) = &mut self.written else { return self.copy(source, transfers, only_valid) };
         match only_valid.zip(cpu::merge(only_valid, self.cell_bytes, source, &transfers, self.host, written)) {
-            Some((judge, old)) => bail!(
-                Refused,
-                "a sparse copy holds its fill value {} where an older fragment has {}, and that may be data or may be \
-                 unwritten; --empty {} takes it as unwritten, and an offset makes the fragment a dense write",
-                judge.value(judge.background()),
-                judge.value(old),
-                if judge.fill.is_some() { "fill" } else { "0" },
-            ),
+            Some((judge, old)) => {
+                let (fill, old) = (judge.value(judge.background()), judge.value(old));
+                let error = error!(
+                    Refused,
+                    "a sparse copy holds its fill value {fill} where an older fragment has {old}, and that may be data \
+                     or may be unwritten; an offset makes the fragment a dense write"
+                );
+
+                Err(error.suggest("empty", Some("fill"), "takes it as unwritten"))
+            }
             None => Ok(()),
         }
     }
@@ -104,10 +106,10 @@ impl<'a> Canvas<'a> {
     /// The emptiness of each of `views`, found where the cells are.
     pub fn reduce(&mut self, views: &[Strided], judge: &Judge) -> Result<Vec<Summary>> {
         let Some(device) = &mut self.device else {
-            return Ok(views.iter().map(|view| cpu::reduce(self.host, view, judge, Depth::Emptiness)).collect());
+            return Ok(views.iter().map(|view| cpu::reduce(self.host, view, judge, Measures::FLAGS)).collect());
         };
         device.flush(self.cell_bytes)?;
-        device.gpu.reduce(&device.memory, views, judge, Depth::Emptiness)
+        device.gpu.reduce(&device.memory, views, judge, Measures::FLAGS)
     }
 
     /// Brings the bytes to the host.
@@ -134,11 +136,11 @@ fn send(
     cell_bytes: usize,
     sources: &[u8],
     copies: &[(Vec<Transfer>, Option<&Judge>)],
-    target: &Memory,
+    target: &DeviceBytes,
 ) -> Result<()> {
     gpu.run(|commands| {
         let source = commands.scratch(sources.len());
-        commands.write(&source, 0, sources)?;
+        commands.write(&source, 0, &[sources])?;
         copies
             .iter()
             .for_each(|(transfers, only_valid)| commands.copy(cell_bytes, &source, transfers, *only_valid, target));

@@ -1,15 +1,17 @@
 //! The two operations, reduce and copy, behind one interface over the CPU and the GPU.
 
+mod arbiter;
 mod auto;
 mod canvas;
 mod reducer;
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use auto::Workload;
+pub(crate) use arbiter::Arbiter;
+pub(crate) use auto::Injected;
 pub(crate) use canvas::Canvas;
 pub(crate) use reducer::Reducer;
 use serde::{Deserialize, Serialize};
@@ -22,7 +24,9 @@ use crate::gpu::Gpu;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Backend {
-    /// Whichever is faster for the job, but never a software adapter. It finishes on the CPU if the device fails.
+    /// The CPU, with a device beside it where that is measured to help, but never a software adapter.
+    ///
+    /// It finishes on the CPU if the device fails.
     #[default]
     Auto,
     /// Threads and vector instructions.
@@ -39,7 +43,7 @@ impl FromStr for Backend {
             "auto" => Ok(Self::Auto),
             "cpu" => Ok(Self::Cpu),
             "gpu" => Ok(Self::Gpu),
-            _ => bail!(InvalidArgument, "expected auto, cpu or gpu"),
+            _ => bail!(InvalidArgument, "{text:?} is no backend: expected auto, cpu or gpu"),
         }
     }
 }
@@ -51,25 +55,23 @@ impl fmt::Display for Backend {
 }
 
 /// A choice of backend, and the device once it is open.
-pub(crate) struct Engine {
+pub(crate) struct Backends {
     pub backend: Backend,
     adapter: Option<String>,
     device: OnceLock<Result<Arc<Gpu>>>,
     /// Set when the device fails under `auto`, which then leaves it alone.
     abandoned: AtomicBool,
-    /// Makes `auto` take the device for any job.
-    #[cfg(test)]
-    pub eager: bool,
+    pub injected: Option<Injected>,
 }
 
-impl Engine {
+impl Backends {
     /// Only `gpu` opens the device at once.
     pub fn new(backend: Backend, adapter: Option<&str>) -> Result<Self> {
-        let engine = Self::unopened(backend, adapter);
+        let backends = Self::unopened(backend, adapter);
         if backend == Backend::Gpu {
-            engine.device()?;
+            backends.device()?;
         }
-        Ok(engine)
+        Ok(backends)
     }
 
     pub fn with_device(backend: Backend, gpu: Gpu) -> Self {
@@ -82,8 +84,7 @@ impl Engine {
             adapter: adapter.map(str::to_owned),
             device: OnceLock::new(),
             abandoned: AtomicBool::new(false),
-            #[cfg(test)]
-            eager: false,
+            injected: None,
         }
     }
 
@@ -105,9 +106,5 @@ impl Engine {
     /// the cells would cross the bus twice, and the CPU copies faster than that.
     pub fn copier(&self) -> Option<&Arc<Gpu>> {
         self.open_device().filter(|_| self.backend == Backend::Gpu)
-    }
-
-    fn is_abandoned(&self) -> bool {
-        self.abandoned.load(Relaxed)
     }
 }

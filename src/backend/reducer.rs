@@ -1,142 +1,107 @@
-//! Reducing the chunks of one array, from many threads, on whichever backend applies.
+//! Reducing the chunks of a job, from many threads, on whichever backend applies.
 
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
-use super::auto::Choice;
-use super::{Backend, Engine, Workload};
-use crate::cpu;
-use crate::element::{Depth, Judge, Lz4Layout, Summary};
+use super::Arbiter;
+use crate::decode_plan::DecodePlan;
+use crate::element::Question;
 use crate::error::Result;
 use crate::geometry::Strided;
-use crate::gpu::{AdapterKind, Reduced, Uploads};
-use crate::work::{Counter, Meter};
+use crate::gpu::{Pipeline, Reduced, STEP_RECORD_BYTES};
 
 /// The caller's tag, and whether the device decodes the chunk.
 type Tagged<T> = (T, bool);
 
-/// The CPU answers at once. The device answers later, through [`Self::collect`], under the chunk's tag.
-pub(crate) struct Reducer<'a, T> {
-    engine: &'a Engine,
-    meter: &'a Meter,
-    judge: &'a Judge,
-    depth: Depth,
-    workload: Workload,
-    host_bytes: Counter,
-    /// Unset while `auto` is undecided.
-    uploads: OnceLock<Option<Uploads<'a, Tagged<T>>>>,
+/// Offers chunks to the device, which answers later, through [`Self::collect`], under the chunk's tag.
+pub(crate) struct Reducer<'a, T: Send + 'static> {
+    pipeline: OnceLock<Pipeline<Tagged<T>>>,
+    pub arbiter: Arbiter<'a>,
+    most_bytes: u64,
 }
 
-impl<'a, T> Reducer<'a, T> {
-    pub fn new(engine: &'a Engine, meter: &'a Meter, judge: &'a Judge, depth: Depth, workload: Workload) -> Self {
-        Self { engine, meter, judge, depth, workload, host_bytes: Counter::default(), uploads: OnceLock::new() }
+impl<'a, T: Send + 'static> Reducer<'a, T> {
+    /// `most_bytes` bounds the cells of the whole job.
+    pub fn new(arbiter: Arbiter<'a>, most_bytes: u64) -> Self {
+        Self { pipeline: OnceLock::new(), arbiter, most_bytes }
     }
 
-    /// The summary, unless the cells went to the device.
-    pub fn reduce(&self, bytes: &[u8], view: &Strided, tag: impl FnOnce() -> T) -> Option<Summary> {
-        // Under `auto`, cells that the host has decoded stay there.
-        let uploads = self.uploads().filter(|_| self.engine.backend == Backend::Gpu || self.is_eager());
-        let Some(uploads) = uploads else {
-            self.host_bytes.add((view.cells() * self.judge.data_type.size()) as u64);
-            return Some(cpu::reduce(bytes, view, self.judge, self.depth));
-        };
-        uploads.push_cells((tag(), false), bytes, view);
-        None
+    fn pipeline(&self) -> Option<&Pipeline<Tagged<T>>> {
+        let gpu = self.arbiter.device()?;
+        Some(self.pipeline.get_or_init(|| Pipeline::new(gpu, self.most_bytes)))
     }
 
-    /// Sends a chunk to be decoded on the device, if there is one and it can. `layout` is only asked for then.
-    pub fn try_encoded(
+    /// Whether cells that the host holds go to the device. Under `auto` never: it reduces them faster than it could upload them.
+    pub fn takes_cells(&self) -> bool {
+        self.arbiter.backends.copier().is_some()
+    }
+
+    /// True if the device has taken the cells.
+    pub fn offer_cells(&self, question: &Arc<Question>, bytes: &[u8], view: &Strided, tag: impl FnOnce() -> T) -> bool {
+        let pipeline = if self.takes_cells() && suits_device(question, view) { self.pipeline() } else { None };
+        pipeline.map(|pipeline| pipeline.push_cells((tag(), false), question, bytes, view)).is_some()
+    }
+
+    /// True if the device has taken the chunk to decode it. `plan` is only asked for if it might.
+    pub fn offer_encoded(
         &self,
+        question: &Arc<Question>,
         encoded: &[u8],
         view: &Strided,
-        layout: impl FnOnce() -> Option<Lz4Layout>,
+        plan: impl FnOnce() -> Option<DecodePlan>,
         tag: impl FnOnce() -> T,
     ) -> bool {
-        let Some(uploads) = self.uploads() else { return false };
-        let Some(layout) = layout().filter(|layout| uploads.can_decode(encoded.len(), layout)) else { return false };
-        uploads.push_lz4((tag(), true), encoded, layout, view);
+        let (Some(pipeline), true) = (self.pipeline(), suits_device(question, view)) else { return false };
+        let (mut batch_limit, has_room) = (usize::MAX, pipeline.has_room());
+        if self.arbiter.is_auto() {
+            // While the device is busy, this thread is better used decoding.
+            let balance = self.arbiter.balance.lock();
+            if !has_room && !balance.is_worth_waiting((view.cells() * question.judge.data_type.size()) as u64) {
+                return false;
+            }
+            batch_limit = balance.batch_limit();
+        }
+        let started = Instant::now();
+        let Some(plan) = plan().filter(|plan| pipeline.can_decode(encoded.len(), plan)) else { return false };
+        let decoded_bytes = plan.decoded_bytes as u64;
+        pipeline.push_encoded((tag(), true), question, encoded, plan, view, batch_limit);
+        // Time spent waiting for a slot is the device's, not the host's.
+        if has_room {
+            self.arbiter.balance.lock().fed(decoded_bytes, started.elapsed());
+        }
         true
     }
 
     /// What the device has finished. A chunk without a summary is for the host to judge.
     pub fn collect(&self) -> Result<Vec<Reduced<T>>> {
-        let Some(Some(uploads)) = self.uploads.get() else { return Ok(Vec::new()) };
+        let Some(pipeline) = self.pipeline.get() else { return Ok(Vec::new()) };
         // In this order, since a failure is set before its chunks are delivered.
-        let delivered = uploads.take_delivered();
-        match uploads.failure() {
-            Some(error) if self.engine.backend == Backend::Gpu => return Err(error.clone()),
-            Some(error) if !self.engine.abandoned.swap(true, Relaxed) => {
-                self.meter.warn(format!("{error}; finishing on the CPU"))
-            }
-            _ => {}
+        let (delivered, timings) = pipeline.take_delivered();
+        pipeline.failure().map_or(Ok(()), |error| self.arbiter.failed(error))?;
+        for timing in timings {
+            let mut balance = self.arbiter.balance.lock();
+            balance.landed(timing);
+            self.arbiter.judge(&balance);
         }
         let count = |((tag, decoded), summary): Reduced<Tagged<T>>| {
             if summary.is_some() {
-                self.meter.chunks_reduced_on_gpu.add(1);
-                self.meter.chunks_decoded_on_gpu.add(decoded.into());
+                self.arbiter.meter.chunks_reduced_on_gpu.add(1);
+                self.arbiter.meter.chunks_decoded_on_gpu.add(decoded.into());
             }
             (tag, summary)
         };
         Ok(delivered.into_iter().map(count).collect())
     }
 
-    /// Waits for the rest. No other thread may be reducing.
+    /// Waits for the rest. No other thread may be offering.
     pub fn finish(&self) -> Result<Vec<Reduced<T>>> {
-        if let Some(Some(uploads)) = self.uploads.get() {
-            uploads.finish();
-        }
+        self.pipeline.get().inspect(|pipeline| pipeline.finish());
         self.collect()
     }
+}
 
-    fn uploads(&self) -> Option<&Uploads<'a, Tagged<T>>> {
-        let decided = match self.uploads.get() {
-            Some(decided) => decided,
-            None => match self.choose() {
-                Choice::NotYet => return None,
-                choice => self.uploads.get_or_init(|| self.act_on(&choice)),
-            },
-        };
-        decided.as_ref().filter(|_| !self.engine.is_abandoned())
-    }
-
-    fn choose(&self) -> Choice {
-        match self.engine.backend {
-            Backend::Cpu => Choice::Host("asked for"),
-            Backend::Auto if self.engine.is_abandoned() => Choice::Host("the device failed earlier"),
-            Backend::Auto if !self.is_eager() => {
-                self.workload.choose(self.host_bytes.get(), self.engine.open_device().is_some())
-            }
-            _ => Choice::Device,
-        }
-    }
-
-    fn act_on(&self, choice: &Choice) -> Option<Uploads<'a, Tagged<T>>> {
-        let device = match choice {
-            Choice::Host(reason) => Err(reason.to_string()),
-            _ => self.engine.device().map_err(|error| error.to_string()).and_then(|gpu| {
-                // The estimate of a device's rate is for a card with its own memory.
-                let is_fast =
-                    self.engine.backend == Backend::Gpu || self.is_eager() || gpu.adapter.kind == AdapterKind::Discrete;
-                if is_fast { Ok(gpu) } else { Err(format!("{} is not a discrete card", gpu.adapter.name)) }
-            }),
-        };
-        let mut recorded = self.meter.choice.lock();
-        match device {
-            Ok(gpu) => {
-                *recorded = Some("enough Blosc-LZ4 to repay decoding it on the device".into());
-                Some(Uploads::new(gpu, self.judge, self.depth, self.workload.most_bytes))
-            }
-            Err(reason) => {
-                recorded.get_or_insert(reason);
-                None
-            }
-        }
-    }
-
-    fn is_eager(&self) -> bool {
-        #[cfg(test)]
-        return self.engine.eager;
-        #[cfg(not(test))]
-        false
-    }
+/// Steps of a few cells each would bring back more than went up.
+fn suits_device(question: &Question, view: &Strided) -> bool {
+    let steps = question.measures.steps.map_or(0, |axis| view.shape[axis] as usize);
+    steps * STEP_RECORD_BYTES <= 4096.max(view.cells() * question.judge.data_type.size())
 }

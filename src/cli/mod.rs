@@ -1,20 +1,19 @@
 //! The command line: parse, call, print.
 
 mod args;
+mod groups;
 mod progress;
 mod request;
 mod signals;
-mod table;
-mod text;
-mod values;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 
-pub use args::Request;
-pub use request::Outcome;
-pub use table::printable;
+use args::Request;
+pub use groups::Lengths;
 
+use crate::error::Spelling;
+use crate::present::{self, Outcome, printable};
 use crate::{ErrorKind, Hooks};
 
 const FAILED: u8 = 1;
@@ -40,16 +39,16 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match outcome {
         Ok(outcome) => outcome,
         Err(error) => {
-            complain("error", &error);
+            complain("error", &error.clone().spelled(Spelling::Flag));
             return if error.kind() == ErrorKind::Cancelled { INTERRUPTED } else { FAILED };
         }
     };
     // Whoever closes the pipe has read all that they want.
     let unwritten = print(&request, &outcome).err().filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe);
     outcome.warnings().iter().for_each(|warning| complain("warning", warning));
-    outcome.errors().iter().for_each(|error| complain("error", error));
+    outcome.errors().iter().for_each(|error| complain("error", &error.clone().spelled(Spelling::Flag)));
     unwritten.iter().for_each(|cause| complain("error", &format_args!("cannot print the report: {cause}")));
-    if outcome.errors().is_empty() && unwritten.is_none() { 0 } else { FAILED }
+    if outcome.is_success() && unwritten.is_none() { 0 } else { FAILED }
 }
 
 fn print(request: &Request, outcome: &Outcome) -> io::Result<()> {
@@ -63,7 +62,7 @@ fn print(request: &Request, outcome: &Outcome) -> io::Result<()> {
     if let (args::Command::Scan(args::Scan { list: Some(set), .. }), Outcome::Scan(report)) =
         (&request.command, outcome)
     {
-        text::list(&mut out, report, *set)?;
+        present::list(&mut out, report, *set)?;
     }
     out.flush()
 }

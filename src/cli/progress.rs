@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
-use super::printable;
 use crate::Hooks;
+use crate::present::printable;
 
 /// Work that ends sooner shows no bar at all.
 const DELAY: Duration = Duration::from_millis(300);

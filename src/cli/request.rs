@@ -1,68 +1,17 @@
 //! From arguments to one call of the library.
 
-use std::ffi::OsString;
-use std::sync::Arc;
-
 use clap::error::ErrorKind::ValueValidation;
 use clap::{CommandFactory, Parser};
-use serde::Serialize;
+use std::ffi::OsString;
 
-use super::args::{self, Command, Compute, Lengths, Request};
-use crate::error::bail;
-use crate::ops::bench::BenchReport;
-use crate::ops::share::Role;
+use super::args::{self, Command, Request};
+use super::groups::Lengths;
+use crate::error::{Spelling, bail};
+use crate::present::Outcome;
 use crate::{
-    Adapter, Backend, BlockLayout, ChunkSpec, ConsolidateOptions, ConsolidateReport, Error, ExportOptions,
-    ExportReport, Fragment, Hooks, Plan, PlanOptions, PlanReport, PruneOptions, PruneReport, RechunkOptions,
-    RechunkReport, Result, Run, ScanOptions, ScanReport, Scanner, ZarrFormat,
+    Backend, BlockLayout, ConsolidateOptions, Depth, DiffOptions, ExportOptions, Fragment, Hooks, Plan, PlanOptions,
+    PruneOptions, Result, ScanOptions, Scanner, Selection, VerifyOptions, ZarrFormat,
 };
-
-/// The report of any command. It serialises to the command's JSON, and displays as its table.
-#[derive(Debug, Serialize)]
-#[serde(untagged)]
-#[allow(missing_docs)]
-pub enum Outcome {
-    Scan(ScanReport),
-    Prune(PruneReport),
-    PlanShape(Plan),
-    PlanStore(PlanReport),
-    Rechunk(RechunkReport),
-    Consolidate(ConsolidateReport),
-    Export(ExportReport),
-    Adapters { adapters: Vec<Adapter> },
-    Bench(BenchReport),
-}
-
-impl Outcome {
-    pub(crate) fn run(&self) -> Option<&Run> {
-        match self {
-            Self::Scan(ScanReport { run, .. })
-            | Self::Prune(PruneReport { run, .. })
-            | Self::Rechunk(RechunkReport { run, .. })
-            | Self::Consolidate(ConsolidateReport { run, .. })
-            | Self::Export(ExportReport { run, .. }) => Some(run),
-            _ => None,
-        }
-    }
-
-    /// What the user should know, though nothing failed.
-    pub fn warnings(&self) -> &[String] {
-        match self {
-            Self::PlanStore(report) => &report.warnings,
-            other => other.run().map_or(&[], |run| &run.warnings),
-        }
-    }
-
-    /// The arrays that failed while others did not.
-    pub fn errors(&self) -> &[Error] {
-        match self {
-            Self::Scan(ScanReport { errors, .. })
-            | Self::Prune(PruneReport { errors, .. })
-            | Self::PlanStore(PlanReport { errors, .. }) => errors,
-            _ => &[],
-        }
-    }
-}
 
 impl Request {
     /// Parses a command line, program name first. Whatever the arguments alone show to be wrong is an error here.
@@ -72,22 +21,27 @@ impl Request {
             // Errors quote their argument, so the one that is shown comes from URLs without their secrets.
             Self::try_parse_from(arguments.iter().map(without_secrets)).err().unwrap_or(usage)
         })?;
-        request.check().map_err(|error| Self::command().error(ValueValidation, error))?;
+        request.check().map_err(|error| Self::command().error(ValueValidation, error.spelled(Spelling::Flag)))?;
         Ok(request)
     }
 
     fn check(&self) -> Result<()> {
         match &self.command {
             Command::Plan(plan) => plan.for_shape().transpose().map(drop),
-            Command::Rechunk(rechunk)
-                if rechunk.zarr_format == Some(ZarrFormat::V2)
-                    && (rechunk.shards.shards.is_some() || rechunk.fill_value.is_some()) =>
+            Command::Rechunk(args::Rechunk { conversion, .. }) | Command::Concat(args::Concat { conversion, .. })
+                if conversion.zarr_format == Some(ZarrFormat::V2)
+                    && (conversion.shards.shards.is_some() || conversion.fill_value.is_some()) =>
             {
                 bail!(
                     InvalidArgument,
                     "--shards and --fill-value need Zarr v3: v2 has no shards, and its fill value is also the mask"
                 )
             }
+            Command::Scan(args::Scan { part, .. })
+            | Command::Verify(args::Verify { part, .. })
+            | Command::Diff(args::Diff { part, .. })
+            | Command::Prune(args::Prune { part, .. })
+            | Command::Rechunk(args::Rechunk { part, .. }) => part.selection().map(drop),
             Command::Export(args::Export { chunks, blocks, .. }) => match (chunks, blocks) {
                 _ if chunks.iter().chain(blocks).any(|edges| edges.0.contains(&0)) => {
                     bail!(InvalidArgument, "an edge is zero")
@@ -104,77 +58,69 @@ impl Request {
     /// Whether it changes anything, and so has something to clear up when it is interrupted.
     pub(super) fn writes(&self) -> bool {
         match &self.command {
-            Command::Scan(scan) => scan.map.is_some(),
-            Command::Plan(_) | Command::Adapters | Command::Bench(_) => false,
-            Command::Prune(_) | Command::Rechunk(_) | Command::Consolidate(_) | Command::Export(_) => true,
+            Command::Scan(scan) => scan.map.is_some() || scan.csv.is_some(),
+            Command::Prune(_)
+            | Command::Rechunk(_)
+            | Command::Concat(_)
+            | Command::Consolidate(_)
+            | Command::Export(_) => true,
+            _ => false,
         }
     }
 
-    /// Carries it out in this process.
     pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
-        self.execute(hooks, None)
-    }
-
-    pub(crate) fn execute(&self, hooks: Hooks, role: Option<Arc<Role>>) -> Result<Outcome> {
-        let scanner = |compute: &Compute| {
-            // A coordinator touches no cell, so it needs no device even where its workers do.
-            let backend =
-                if matches!(role.as_deref(), Some(Role::Coordinator { .. })) { Backend::Auto } else { compute.backend };
-            compute.resources.scanner(backend).map(|scanner| Scanner { role: role.clone(), ..scanner })
-        };
         let lengths = |given: &Option<Lengths>| given.clone().map(|lengths| lengths.0);
         Ok(match &self.command {
             Command::Scan(scan) => {
-                let (scanner, store, options) =
-                    (scanner(&scan.compute)?, scan.remote.reach(&scan.store), ScanOptions { hooks, ..scan.options() });
-                Outcome::Scan(
-                    match scan.map.as_ref().filter(|_| !matches!(role.as_deref(), Some(Role::Worker { .. }))) {
-                        Some(picture) => scanner.scan_and_draw(store, &options, picture)?,
-                        None => scanner.scan(store, &options)?,
-                    },
-                )
+                let (scanner, store) = (scan.compute.scanner()?, scan.remote.reach(&scan.store));
+                Outcome::Scan(scanner.scan_to_files(
+                    store,
+                    &scan.options(hooks)?,
+                    scan.map.as_deref(),
+                    scan.csv.as_deref(),
+                )?)
             }
-            Command::Prune(args::Prune { store, selection, dry_run, any_nan, compute, remote }) => {
+            Command::Verify(args::Verify { store, part, compute, remote }) => {
+                let options = VerifyOptions { arrays: part.arrays.clone(), selection: part.selection()?, hooks };
+                Outcome::Verify(compute.scanner()?.verify(remote.reach(store), &options)?)
+            }
+            Command::Diff(args::Diff { first, second, any_nan, max_mem, part, compute, remote }) => {
+                let (arrays, selection) = (part.arrays.clone(), part.selection()?);
+                let options = DiffOptions { arrays, selection, any_nan: *any_nan, max_mem: max_mem.as_u64(), hooks };
+                Outcome::Diff(compute.scanner()?.diff(remote.reach(first), remote.reach(second), &options)?)
+            }
+            &Command::Prune(args::Prune { ref store, empty, dry_run, any_nan, ref part, ref compute, ref remote }) => {
                 let options = PruneOptions {
-                    arrays: selection.arrays.clone(),
-                    empty: selection.empty,
-                    dry_run: *dry_run,
-                    any_nan: *any_nan,
+                    arrays: part.arrays.clone(),
+                    selection: part.selection()?,
+                    empty,
+                    dry_run,
+                    any_nan,
                     hooks,
                 };
-                Outcome::Prune(scanner(compute)?.prune(remote.reach(store), &options)?)
+                Outcome::Prune(compute.scanner()?.prune(remote.reach(store), &options)?)
             }
             Command::Plan(plan) => match plan.for_shape() {
                 Some(planned) => Outcome::PlanShape(planned?),
-                None => Outcome::PlanStore(
-                    Scanner::new(Backend::Cpu)?
-                        .plan(plan.remote.reach(plan.store.clone().unwrap_or_default()), &plan.options())?,
-                ),
+                None => {
+                    let store = plan.remote.reach(plan.store.clone().unwrap_or_default());
+                    Outcome::PlanStore(Scanner::new(Backend::Cpu)?.plan(store, &plan.options())?)
+                }
             },
-            Command::Rechunk(args::Rechunk {
-                store,
-                output,
-                chunks,
-                shards,
-                zarr_format,
-                fill_value,
-                keep_empty,
-                writing,
-                compute,
-                remote,
-            }) => {
-                let options = RechunkOptions {
-                    plan: shards.around(&chunks.clone().unwrap_or_else(ChunkSpec::keep)),
-                    max_mem: writing.max_mem.as_u64(),
-                    zarr_format: *zarr_format,
-                    fill_value: *fill_value,
-                    keep_empty: *keep_empty,
-                    overwrite: writing.overwrite,
-                    hooks,
-                };
-                Outcome::Rechunk(scanner(compute)?.rechunk(
-                    remote.reach(store),
-                    writing.reach(remote, output),
+            Command::Rechunk(args::Rechunk { store, output, conversion, part, compute, remote }) => {
+                let (options, output) = (
+                    conversion.options(&part.arrays, part.selection()?, hooks),
+                    conversion.writing.reach(remote, output),
+                );
+                Outcome::Rechunk(compute.scanner()?.rechunk(remote.reach(store), output, &options)?)
+            }
+            Command::Concat(args::Concat { inputs, dim, output, arrays, conversion, compute, remote }) => {
+                let (options, output) =
+                    (conversion.options(arrays, Selection::default(), hooks), conversion.writing.reach(remote, output));
+                Outcome::Rechunk(compute.scanner()?.concat(
+                    inputs.iter().map(|input| remote.reach(input)),
+                    dim,
+                    output,
                     &options,
                 )?)
             }
@@ -188,11 +134,10 @@ impl Request {
                 compute,
                 remote,
             }) => {
-                let fragments: Vec<_> = fragments
-                    .iter()
-                    .map(|given| Fragment { location: remote.reach(given.location.clone()), ..given.clone() })
-                    .collect();
-                let (max_mem, overwrite) = (writing.max_mem.as_u64(), writing.overwrite);
+                let reached =
+                    |given: &Fragment| Fragment { location: remote.reach(given.location.clone()), ..given.clone() };
+                let (fragments, max_mem, overwrite): (Vec<_>, _, _) =
+                    (fragments.iter().map(reached).collect(), writing.max_mem.as_u64(), writing.overwrite);
                 let options = ConsolidateOptions {
                     shape: lengths(shape),
                     chunks: chunks.clone(),
@@ -201,19 +146,47 @@ impl Request {
                     overwrite,
                     hooks,
                 };
-                Outcome::Consolidate(scanner(compute)?.consolidate(
+                Outcome::Consolidate(compute.scanner()?.consolidate(
                     &fragments,
                     writing.reach(remote, output),
                     &options,
                 )?)
             }
-            Command::Export(args::Export { array, output, chunks, blocks, overwrite, compute, remote }) => {
-                let options =
-                    ExportOptions { chunks: lengths(chunks), blocks: lengths(blocks), overwrite: *overwrite, hooks };
-                Outcome::Export(scanner(compute)?.export(remote.reach(array), output, &options)?)
+            Command::Export(args::Export { store, output, array, chunks, blocks, overwrite, compute, remote }) => {
+                let options = ExportOptions {
+                    array: array.clone(),
+                    chunks: lengths(chunks),
+                    blocks: lengths(blocks),
+                    overwrite: *overwrite,
+                    hooks,
+                };
+                Outcome::Export(compute.scanner()?.export(remote.reach(store), output, &options)?)
             }
             Command::Adapters => Outcome::Adapters { adapters: crate::adapters() },
-            Command::Bench(bench) => Outcome::Bench(bench.resources.scanner(Backend::Gpu)?.bench(bench.quick)?),
+            Command::Bench(args::Bench { store, quick, resources, remote }) => Outcome::Bench(
+                resources.scanner(Backend::Gpu)?.bench(store.as_ref().map(|store| remote.reach(store)), *quick)?,
+            ),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(*shell, &mut Self::command(), "chunkscan", &mut script);
+                Outcome::Completions { script: String::from_utf8_lossy(&script).into_owned() }
+            }
+        })
+    }
+}
+
+impl args::Scan {
+    fn options(&self, hooks: Hooks) -> Result<ScanOptions> {
+        Ok(ScanOptions {
+            arrays: self.part.arrays.clone(),
+            selection: self.part.selection()?,
+            by: self.by.clone(),
+            empty: self.empty,
+            depth: Depth::of_switches(self.domain, self.stats),
+            no_shortcuts: self.no_shortcuts,
+            list: self.list,
+            fill_value: None,
+            hooks,
         })
     }
 }
@@ -229,14 +202,7 @@ fn without_secrets(argument: &OsString) -> OsString {
 impl args::Plan {
     fn options(&self) -> PlanOptions {
         let options = self.shards.around(&self.chunks);
-        match self.fastest_first {
-            true => PlanOptions {
-                chunks: options.chunks.reversed(),
-                shards: options.shards.map(ChunkSpec::reversed),
-                ..options
-            },
-            false => options,
-        }
+        if self.fastest_first { options.reversed() } else { options }
     }
 
     fn for_shape(&self) -> Option<Result<Plan>> {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::element::{Bits, DataType, Judge};
-use crate::geometry::{Offsets, Step, Transfer};
+use crate::geometry::{CopyAxis, Offsets, Transfer};
 
 /// Processors follow a stream of reads by themselves after about this much, but not a jump to another.
 const PREFETCH_BYTES: usize = 2048;
@@ -92,7 +92,7 @@ fn copy_cells<const N: usize>(source: &[u8], transfer: &Transfer, only_valid: Op
 
 /// Visits the source and target offset of every position along `steps`. The last step is a plain loop.
 #[inline(always)]
-fn each_row(transfer: &Transfer, steps: &[Step], mut visit: impl FnMut(usize, usize)) {
+fn each_row(transfer: &Transfer, steps: &[CopyAxis], mut visit: impl FnMut(usize, usize)) {
     let Some((inner, outer)) = steps.split_last() else { return visit(transfer.from, transfer.to) };
     let sources = Offsets::new(transfer.from, outer.iter().map(|step| (step.length, step.from)));
     let targets = Offsets::new(transfer.to, outer.iter().map(|step| (step.length, step.to)));

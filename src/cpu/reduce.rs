@@ -10,7 +10,7 @@ use bytemuck::{Pod, pod_read_unaligned};
 use num_traits::{AsPrimitive, PrimInt};
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::element::{Bits, Class, Depth, Judge, Summary};
+use crate::element::{Bits, Class, Judge, Measures, Steps, Summary};
 use crate::geometry::{Region, Strided, unravel};
 
 /// Searches test this much between two branches.
@@ -19,9 +19,37 @@ const SEARCH_BYTES: usize = 512;
 const PIECE_BYTES: usize = 16 << 10;
 
 /// Summarises the cells of `view`, which has at least one.
-pub(crate) fn reduce(bytes: &[u8], view: &Strided, judge: &Judge, depth: Depth) -> Summary {
+pub(crate) fn reduce(bytes: &[u8], view: &Strided, judge: &Judge, measures: Measures) -> Summary {
+    let Some(axis) = measures.steps else { return reduce_rows(bytes, view, judge, measures) };
+    let mut summary = if view.strides[axis].abs() == 1 && view.shape[axis] > 1 {
+        let mut summary = reduce_rows(bytes, view, judge, measures);
+        summary.steps.iter_mut().filter(|_| view.strides[axis] < 0).for_each(|steps| steps.each.reverse());
+        summary
+    } else {
+        reduce_each_step(bytes, view, judge, measures, axis)
+    };
+    summary.steps.take_if(|_| !summary.has_data);
+    summary
+}
+
+/// For steps that are whole rows. The twin of this and of [`Columns`] is `shaders/reduce_steps.wgsl`.
+fn reduce_each_step(bytes: &[u8], view: &Strided, judge: &Judge, measures: Measures, axis: usize) -> Summary {
+    let (mut whole, mut each, mut ranges) =
+        (Summary::NOTHING, Vec::new(), Region::whole(&view.shape).ranges().to_vec());
+    for position in 0..view.shape[axis] {
+        ranges[axis] = position..position + 1;
+        let step = Region::new(ranges.iter().cloned());
+        let summary = reduce_rows(bytes, &view.window(&step), judge, Measures { steps: None, ..measures });
+        each.push(measures.step(summary.valid.max(summary.has_data.into()), summary.extremes));
+        whole.merge(summary.shifted(&step.start()));
+    }
+    Summary { steps: Some(Steps { axis, first: 0, each }), ..whole }
+}
+
+/// If steps are measured, they are the columns of the rows in memory.
+fn reduce_rows(bytes: &[u8], view: &Strided, judge: &Judge, measures: Measures) -> Summary {
     let (rows, reorder) = view.rows();
-    let input = Input { bytes, rows: &rows, judge, depth };
+    let input = Input { bytes, rows: &rows, judge, measures };
     let summary = match (judge.data_type.size(), judge.data_type.class()) {
         (1, _) => input.reduce::<i8, false>(),
         (2, _) => input.reduce::<i16, false>(),
@@ -55,7 +83,7 @@ struct Input<'a> {
     bytes: &'a [u8],
     rows: &'a Strided,
     judge: &'a Judge,
-    depth: Depth,
+    measures: Measures,
 }
 
 impl Input<'_> {
@@ -103,49 +131,74 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> WithSimd for Kernel<'_, W, M, 
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) -> Summary {
-        let Input { bytes, rows, judge, depth } = self.input;
+        let Input { bytes, rows, judge, measures } = self.input;
         let mut summary = Summary { all_fill: judge.fill.is_some(), ..Summary::NOTHING };
         let (outer_shape, row_cells) = (&rows.shape[..rows.shape.len() - 1], rows.shape[rows.shape.len() - 1]);
         let row_bytes = row_cells as usize * W::BYTES;
         let (run_cells, runs) = rows.runs();
-        let piece_bytes = match depth {
-            Depth::Emptiness => usize::MAX,
+        let piece_bytes = match measures {
+            Measures::FLAGS => usize::MAX,
             _ => row_bytes * (PIECE_BYTES / row_bytes).max(1),
         };
 
         let mut bounds = Bounds { outer: vec![0..0; outer_shape.len()], columns: 0..0 };
         let (mut least, mut greatest) = (W::max_value(), W::min_value());
+        let mut columns = Columns::<W>::new(if measures.steps.is_some() { row_cells as usize } else { 0 });
         let mut done_bytes = 0;
         for start in runs {
             for piece in bytes[start * W::BYTES..][..run_cells * W::BYTES].chunks(piece_bytes) {
                 let has_data = self.survey(piece, &mut summary);
                 summary.has_data |= has_data;
-                if depth == Depth::Emptiness && summary.has_data && !summary.all_fill {
+                if measures == Measures::FLAGS && summary.has_data && !summary.all_fill {
                     return summary;
                 }
-                if has_data && depth >= Depth::Stats {
+                if has_data && measures.needs_every_cell() {
                     let (valid, low, high) = self.tally(piece);
                     (least, greatest) = (least.min(low), greatest.max(high));
-                    summary.valid += valid;
+                    summary.valid += if measures.count { valid } else { 0 };
                 }
-                if has_data && depth >= Depth::Domain {
+                if has_data && measures.bounds {
                     let mut index = unravel((done_bytes / row_bytes) as u64, outer_shape);
                     for row in piece.chunks_exact(row_bytes) {
                         self.widen(&mut bounds, row, &index);
                         advance(&mut index, outer_shape);
                     }
                 }
+                if has_data && measures.steps.is_some() {
+                    for row in piece.chunks_exact(row_bytes) {
+                        self.tally_columns(row, &mut columns);
+                    }
+                }
                 done_bytes += piece.len();
             }
         }
-        if summary.has_data && depth >= Depth::Domain {
+        if summary.has_data && measures.bounds {
             summary.bounds = Some(Region::new(bounds.outer.into_iter().chain([bounds.columns])));
         }
-        if summary.valid > 0 && !COMPLEX {
-            let unsigned = |key: W| (key.as_() as u64).wrapping_add(judge.data_type.sign_bit() as u64);
-            summary.extremes = Some((unsigned(least), unsigned(greatest)));
+        let unsigned = |key: W| (key.as_() as u64).wrapping_add(judge.data_type.sign_bit() as u64);
+        let keys = |least, greatest| (!COMPLEX).then(|| (unsigned(least), unsigned(greatest)));
+        if summary.has_data && measures.extremes {
+            summary.extremes = keys(least, greatest);
+        }
+        if let Some(axis) = measures.steps {
+            let steps = itertools::izip!(columns.valid, columns.least, columns.greatest);
+            let each = steps.map(|(valid, least, greatest)| measures.step(valid, keys(least, greatest))).collect();
+            summary.steps = Some(Steps { axis, first: 0, each });
         }
         summary
+    }
+}
+
+/// The count and the extreme keys so far, for each column.
+struct Columns<W> {
+    valid: Vec<u64>,
+    least: Vec<W>,
+    greatest: Vec<W>,
+}
+
+impl<W: Word> Columns<W> {
+    fn new(count: usize) -> Self {
+        Self { valid: vec![0; count], least: vec![W::max_value(); count], greatest: vec![W::min_value(); count] }
     }
 }
 
@@ -216,21 +269,38 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> Kernel<'_, W, M, COMPLEX> {
             let (mut narrow_count, mut count) = (0u16, W::zero());
             for cell in piece.chunks_exact(W::BYTES) {
                 let cell: W = pod_read_unaligned(cell);
-                let key = cell ^ self.flip ^ (W::mask(cell < W::zero()) & self.flip_negative);
+
                 let is_valid = self.is_valid(cell);
                 if W::BYTES == 1 {
                     narrow_count += u16::from(is_valid)
                 } else {
                     count = count - W::mask(is_valid)
                 }
-                // Clamping, where choosing between two values would keep the compiler from vectorising.
-                let missing = W::mask(!is_valid);
-                least = least.min(key.max(missing ^ W::min_value()));
-                greatest = greatest.max(key.min(missing ^ W::max_value()));
+                (least, greatest) = self.widen_keys(cell, is_valid, least, greatest);
             }
             valid += u64::from(narrow_count) + count.as_() as u64;
         }
         (valid, least, greatest)
+    }
+
+    #[inline(always)]
+    fn widen_keys(&self, cell: W, is_valid: bool, least: W, greatest: W) -> (W, W) {
+        let key = cell ^ self.flip ^ (W::mask(cell < W::zero()) & self.flip_negative);
+        // Clamping, where choosing between two values would keep the compiler from vectorising.
+        let missing = W::mask(!is_valid);
+        (least.min(key.max(missing ^ W::min_value())), greatest.max(key.min(missing ^ W::max_value())))
+    }
+
+    #[inline(always)]
+    fn tally_columns(&self, row: &[u8], Columns { valid, least, greatest }: &mut Columns<W>) {
+        for (cell, ((valid, least), greatest)) in
+            row.chunks_exact(W::BYTES).zip(valid.iter_mut().zip(least).zip(greatest))
+        {
+            let cell: W = pod_read_unaligned(cell);
+            let is_valid = self.is_valid(cell);
+            *valid += u64::from(is_valid);
+            (*least, *greatest) = self.widen_keys(cell, is_valid, *least, *greatest);
+        }
     }
 
     /// Takes in one row, reading only the cells that could move the box.

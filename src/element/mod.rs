@@ -3,7 +3,8 @@
 mod data_type;
 mod rule;
 mod scalar;
-mod streams;
+
+mod steps;
 mod summary;
 
 pub(crate) use data_type::{Bits, Class, new_cells, require_element};
@@ -11,6 +12,7 @@ pub use data_type::{DataType, Element};
 pub use rule::EmptyRule;
 pub(crate) use rule::{Judge, Masking, exact_bits};
 pub use scalar::Scalar;
-pub(crate) use streams::{Lz4Layout, Stream, blocks};
+
+pub(crate) use steps::{Step, Steps};
 pub use summary::Depth;
-pub(crate) use summary::Summary;
+pub(crate) use summary::{Difference, Measures, Question, Summary};

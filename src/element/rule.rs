@@ -119,6 +119,11 @@ impl Judge {
         }
     }
 
+    /// The cells that two sort keys stand for.
+    pub fn values(&self, (least, greatest): (u64, u64)) -> (Scalar, Scalar) {
+        [least, greatest].map(|key| self.value(self.data_type.bits_of_key(key))).into()
+    }
+
     pub fn is_valid(&self, bits: Bits) -> bool {
         !self.data_type.is_nan(bits) && !self.markers.contains(&bits)
     }

@@ -33,6 +33,20 @@ impl Scalar {
         }
     }
 
+    /// With no more digits than a cell of this type has.
+    pub(crate) fn text_as(self, data_type: DataType) -> String {
+        match self {
+            Self::Float(float) if float.is_finite() && data_type.size() < 8 => format!("{:?}", float as f32),
+            other => other.to_string(),
+        }
+    }
+
+    /// Of a value that was unpacked from this type, without the noise in its last digits.
+    pub(crate) fn unpacked_text(self, stored: DataType) -> String {
+        let digits = if stored.size() <= 2 { 6 } else { 11 };
+        format!("{:.digits$e}", self.as_f64()).parse().map_or(self, Self::Float).to_string()
+    }
+
     pub(crate) fn from_bits(bits: Bits, data_type: DataType) -> Self {
         let unused = 128 - 8 * data_type.size();
         let float = |bits: Bits| match data_type.part() {

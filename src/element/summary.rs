@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bits, Judge};
+use super::{Bits, Judge, Step, Steps};
 use crate::geometry::{Region, hull};
 
 /// How much a scan finds out. Each depth includes the ones before it.
@@ -18,7 +18,64 @@ pub enum Depth {
     Stats,
 }
 
-/// What is known of some cells. Fields beyond the depth that was asked for are zero or `None`.
+impl Depth {
+    /// As the command and Python ask for it.
+    pub(crate) fn of_switches(domain: bool, stats: bool) -> Self {
+        match (domain, stats) {
+            (_, true) => Self::Stats,
+            (true, false) => Self::Domain,
+            (false, false) => Self::Emptiness,
+        }
+    }
+}
+
+/// What a reduction finds besides the flags, which it always does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Measures {
+    pub bounds: bool,
+    pub count: bool,
+    pub extremes: bool,
+    /// The axis along which each step is told apart: whether it has data, and its count and extremes if those are measured.
+    pub steps: Option<usize>,
+}
+
+impl Measures {
+    pub const FLAGS: Self = Self { bounds: false, count: false, extremes: false, steps: None };
+    pub const BOUNDS: Self = Self { bounds: true, ..Self::FLAGS };
+    pub const STATS: Self = Self { count: true, extremes: true, ..Self::BOUNDS };
+
+    /// Whether one valid cell of a chunk can never be enough to know.
+    pub fn needs_every_cell(self) -> bool {
+        self.count || self.extremes
+    }
+
+    /// A step with no more in it than is measured.
+    pub fn step(self, valid: u64, extremes: Option<(u64, u64)>) -> Step {
+        Step::new(
+            if self.count { valid } else { valid.min(1) },
+            if self.extremes && valid > 0 { extremes } else { None },
+        )
+    }
+}
+
+impl From<Depth> for Measures {
+    fn from(depth: Depth) -> Self {
+        match depth {
+            Depth::Emptiness => Self::FLAGS,
+            Depth::Domain => Self::BOUNDS,
+            Depth::Stats => Self::STATS,
+        }
+    }
+}
+
+/// All that a reduction needs besides the cells.
+#[derive(Clone, Debug)]
+pub(crate) struct Question {
+    pub judge: Judge,
+    pub measures: Measures,
+}
+
+/// What is known of some cells. What was not measured is zero or `None`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub has_data: bool,
@@ -28,12 +85,14 @@ pub(crate) struct Summary {
     pub valid: u64,
     /// The least and the greatest [`super::DataType::sort_key`].
     pub extremes: Option<(u64, u64)>,
+    /// `None` also where no cell is valid.
+    pub steps: Option<Steps>,
 }
 
 impl Summary {
     /// Of no cells: merging it changes nothing.
     pub const NOTHING: Self =
-        Self { has_data: false, all_fill: true, all_nan: true, bounds: None, valid: 0, extremes: None };
+        Self { has_data: false, all_fill: true, all_nan: true, bounds: None, valid: 0, extremes: None, steps: None };
 
     /// Of `cells` cells with the same bits, which `bounds` holds tightly.
     pub fn uniform(judge: &Judge, bits: Bits, cells: u64, bounds: Option<Region>) -> Self {
@@ -45,6 +104,7 @@ impl Summary {
             bounds: bounds.filter(|_| has_data),
             valid: if has_data { cells } else { 0 },
             extremes: judge.data_type.sort_key(bits).filter(|_| has_data).map(|key| (key, key)),
+            steps: None,
         }
     }
 
@@ -54,7 +114,19 @@ impl Summary {
         self.all_nan &= other.all_nan;
         self.bounds = hull(self.bounds.take(), other.bounds);
         self.valid += other.valid;
+        match (&mut self.steps, other.steps) {
+            (Some(ours), Some(theirs)) => ours.merge(theirs),
+            (ours, theirs) => *ours = ours.take().or(theirs),
+        }
         self.extremes = self.extremes.into_iter().chain(other.extremes).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    }
+
+    /// The same, for cells that start at `origin`.
+    pub fn shifted(mut self, origin: &[u64]) -> Self {
+        if let Some(steps) = &mut self.steps {
+            steps.first += origin[steps.axis];
+        }
+        self.reframed(|bounds| bounds.shifted(origin))
     }
 
     /// The same, with its bounds in another frame.
@@ -74,5 +146,20 @@ impl FromIterator<Summary> for Summary {
 impl Default for Summary {
     fn default() -> Self {
         Self::NOTHING
+    }
+}
+
+/// The cells in which two boxes differ.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Difference {
+    pub cells: u64,
+    pub bounds: Option<Region>,
+}
+
+impl Difference {
+    /// Takes in that of a part which starts at `origin`.
+    pub fn merge(&mut self, other: Self, origin: &[u64]) {
+        self.cells += other.cells;
+        self.bounds = hull(self.bounds.take(), other.bounds.map(|bounds| bounds.shifted(origin)));
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::izip;
 
-use super::{ChunkGrid, Region, Step, Strided, Transfer, ravel, unravel};
+use super::{ChunkGrid, CopyAxis, Region, Strided, Transfer, ravel, unravel};
 use crate::error::{Result, bail};
 use crate::limits;
 
@@ -221,7 +221,7 @@ impl Placement {
     /// The copies that put `source` at `part` of a chunk that starts at cell `base` of the target.
     ///
     /// Whole blocks go together, so there are few copies however small the blocks are.
-    pub fn transfers(&self, source: &Strided, part: &Region, base: usize, transfers: &mut Vec<Transfer>) {
+    pub(super) fn transfers(&self, source: &Strided, part: &Region, base: usize, transfers: &mut Vec<Transfer>) {
         let segments: Vec<_> =
             part.ranges().iter().zip(&self.block.shape).map(|(range, &edge)| cut(range, edge)).collect();
         let block_cells = self.block.cells() as isize;
@@ -234,20 +234,20 @@ impl Placement {
                 let (cell_stride, block_stride) = (self.block.strides[axis], self.blocks.strides[axis] * block_cells);
                 from = from.wrapping_add_signed((start - part.ranges()[axis].start) as isize * stride);
                 to += ((start / edge) as isize * block_stride + (start % edge) as isize * cell_stride) as usize;
-                steps.push(Step { length: blocks as usize, from: stride * edge as isize, to: block_stride });
-                steps.push(Step { length: length as usize, from: stride, to: cell_stride });
+                steps.push(CopyAxis { length: blocks as usize, from: stride * edge as isize, to: block_stride });
+                steps.push(CopyAxis { length: length as usize, from: stride, to: cell_stride });
             }
             transfers.push(Transfer::new(from, to, steps));
         }
     }
 
     /// The copies that write one value to `part`.
-    pub fn fills(&self, part: &Region, base: usize, transfers: &mut Vec<Transfer>) {
+    pub(super) fn fills(&self, part: &Region, base: usize, transfers: &mut Vec<Transfer>) {
         self.transfers(&Strided::repeated(&part.shape()), part, base, transfers);
     }
 
     /// The copies that write one value to every cell beyond `extent`.
-    pub fn padding(&self, extent: &[u64], base: usize, transfers: &mut Vec<Transfer>) {
+    pub(super) fn padding(&self, extent: &[u64], base: usize, transfers: &mut Vec<Transfer>) {
         let mut ranges: Vec<_> = self.blocks.shape.iter().zip(&self.block.shape).map(|(n, edge)| 0..n * edge).collect();
         for (axis, &length) in extent.iter().enumerate() {
             ranges[axis].start = length;

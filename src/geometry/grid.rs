@@ -1,5 +1,6 @@
 //! How an array is cut into chunks.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::{Region, ravel, unravel};
@@ -192,6 +193,31 @@ impl ChunkGrid {
     /// The longest edge on each axis: the chunk shape, if the grid is regular.
     pub fn longest_edges(&self) -> Vec<u64> {
         self.axes.iter().map(|axis| axis.edges().max().unwrap_or(1)).collect()
+    }
+
+    /// The hull of the cells of `region` that lie in none of the distinct `chunks`, which all overlap it.
+    ///
+    /// On each axis it leaves out the outer layers that those chunks fill.
+    pub fn hull_without(&self, region: &Region, chunks: impl Iterator<Item = u64>) -> Option<Region> {
+        let (touching, mut layers, mut count) =
+            (self.touching(region), vec![HashMap::<u64, u64>::new(); self.axes.len()], 0);
+        for number in chunks {
+            layers
+                .iter_mut()
+                .zip(self.index(number))
+                .for_each(|(layers, position)| *layers.entry(position).or_default() += 1);
+            count += 1;
+        }
+        if count >= touching.cells() {
+            return None;
+        }
+        let ranges = itertools::izip!(&self.axes, touching.ranges(), layers).map(|(axis, positions, layers)| {
+            let per_layer = touching.cells() / (positions.end - positions.start);
+            let is_open = |position: &u64| layers.get(position).is_none_or(|&chunks| chunks < per_layer);
+            let (first, last) = (positions.clone().find(is_open)?, positions.clone().rfind(is_open)?);
+            Some(axis.range(first).start..axis.range(last).end)
+        });
+        Region::new(ranges.collect::<Option<Vec<_>>>()?).intersection(region)
     }
 
     /// The indices of the chunks that hold a cell of `region`, which must lie inside the shape.

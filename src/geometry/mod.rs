@@ -5,6 +5,8 @@ mod grid;
 mod overlaps;
 mod plan;
 mod region;
+mod runs;
+mod sheet;
 mod strided;
 mod transfer;
 
@@ -17,5 +19,7 @@ pub use plan::ShardFit;
 pub(crate) use plan::{automatic_shard_request, cache_sized_block, chunk_shape_for, shard_shape_for};
 pub use region::Region;
 pub(crate) use region::{hull, ravel, unravel};
+pub(crate) use runs::Runs;
+pub(crate) use sheet::{Berth, Sheet};
 pub(crate) use strided::{Offsets, Reorder, Strided, slabs};
-pub(crate) use transfer::{Step, Transfer};
+pub(crate) use transfer::{CopyAxis, Transfer};

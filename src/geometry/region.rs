@@ -78,7 +78,7 @@ impl Region {
     }
 
     /// Every index in the region, in C order.
-    pub(crate) fn indices(&self) -> impl Iterator<Item = Vec<u64>> + Send + use<> {
+    pub(crate) fn indices(&self) -> impl Iterator<Item = Vec<u64>> + Send + Sync + use<> {
         let ranges = self.0.clone();
         std::iter::successors((!self.is_empty()).then(|| self.start()), move |index| {
             let axis = (0..ranges.len()).rfind(|&axis| index[axis] + 1 < ranges[axis].end)?;

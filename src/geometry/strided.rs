@@ -77,6 +77,18 @@ impl Strided {
         (rows, Reorder { axes, shape: self.shape.clone() })
     }
 
+    /// Where the same cells lie once the runs of [`Self::rows`] are copied one after another.
+    pub fn packed(&self) -> Self {
+        let mut axes: Vec<usize> = (0..self.shape.len()).collect();
+        axes.sort_by_key(|&axis| Reverse(self.strides[axis].unsigned_abs()));
+        let mut packed = Self::ordered(&self.shape, axes.into_iter());
+        for axis in (0..self.shape.len()).filter(|&axis| self.strides[axis] < 0) {
+            packed.offset += (self.shape[axis] as usize - 1) * packed.strides[axis] as usize;
+            packed.strides[axis] *= -1;
+        }
+        packed
+    }
+
     /// The length of the longest contiguous runs that make up the box, and where each starts, in C order.
     pub fn runs(&self) -> (usize, Offsets) {
         let (mut length, mut outer) = (1, self.shape.len());

@@ -6,7 +6,7 @@ use super::Strided;
 
 /// One axis of a [`Transfer`]: its length, and its stride in cells on either side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Step {
+pub(crate) struct CopyAxis {
     pub length: usize,
     pub from: isize,
     pub to: isize,
@@ -19,23 +19,23 @@ pub(crate) struct Step {
 pub(crate) struct Transfer {
     pub from: usize,
     pub to: usize,
-    pub steps: Vec<Step>,
+    pub steps: Vec<CopyAxis>,
 }
 
 impl Transfer {
-    pub fn new(from: usize, to: usize, mut steps: Vec<Step>) -> Self {
+    pub fn new(from: usize, to: usize, mut steps: Vec<CopyAxis>) -> Self {
         steps.retain(|step| step.length != 1);
         steps.sort_by_key(|step| Reverse(step.to));
         steps.dedup_by(|inner, outer| {
             let length = inner.length as isize;
             let contiguous = outer.from == inner.from * length && outer.to == inner.to * length;
             if contiguous {
-                *outer = Step { length: outer.length * inner.length, ..*inner };
+                *outer = CopyAxis { length: outer.length * inner.length, ..*inner };
             }
             contiguous
         });
         if steps.is_empty() {
-            steps.push(Step { length: 1, from: 1, to: 1 });
+            steps.push(CopyAxis { length: 1, from: 1, to: 1 });
         }
         Self { from, to, steps }
     }
@@ -43,13 +43,13 @@ impl Transfer {
     /// From one box to another of the same shape.
     pub fn between(source: &Strided, target: &Strided) -> Self {
         let steps = itertools::izip!(&source.shape, &source.strides, &target.strides)
-            .map(|(&length, &from, &to)| Step { length: length as usize, from, to });
+            .map(|(&length, &from, &to)| CopyAxis { length: length as usize, from, to });
         Self::new(source.offset, target.offset, steps.collect())
     }
 
     /// The copy that undoes this one.
     pub fn backwards(&self) -> Self {
-        let steps = self.steps.iter().map(|step| Step { length: step.length, from: step.to, to: step.from });
+        let steps = self.steps.iter().map(|step| CopyAxis { length: step.length, from: step.to, to: step.from });
         Self::new(self.to, self.from, steps.collect())
     }
 

@@ -4,13 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use super::bytes::Window;
 use super::device::Purpose;
-use super::memory::Window;
-use super::{Gpu, Memory};
+use super::{DeviceBytes, Gpu};
 use crate::error::{Error, Result, bail, error};
 
 /// Submissions are bounded in size, so one that takes this long will never end.
 const PATIENCE: Duration = Duration::from_secs(600);
+const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
 /// Work being recorded. Use it only inside [`Gpu::guarded`].
 pub(crate) struct Commands<'g> {
@@ -28,12 +29,13 @@ pub(super) struct Read(usize);
 
 /// Work that the device has been given.
 pub(super) struct Submitted {
-    index: wgpu::SubmissionIndex,
     uploads: Vec<wgpu::Buffer>,
     reads: Vec<Window>,
     timestamps: Option<Read>,
-    mapped: mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>,
+    mapped: Mapped,
 }
+
+type Mapped = mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>;
 
 /// What finished work read back.
 pub(crate) struct Results(Vec<Vec<u32>>);
@@ -68,24 +70,47 @@ impl Gpu {
         })
     }
 
-    pub(super) fn wait(&self, submitted: Submitted) -> Result<Results> {
-        let Submitted { index, uploads, reads, timestamps, mapped } = submitted;
-        self.guarded(|| {
-            let started = Instant::now();
-            let mut pending = uploads.len() + reads.len();
-            while pending > 0 {
-                let wait = wgpu::PollType::Wait { submission_index: Some(index.clone()), timeout: Some(PATIENCE) };
-                self.device.poll(wait).map_err(lost)?;
-                // Another thread's poll may have taken our callbacks, and not have run them yet.
-                match mapped.recv_timeout(Duration::from_millis(1)) {
-                    Ok(outcome) => pending -= outcome.map(|()| 1).map_err(lost)?,
-                    Err(mpsc::RecvTimeoutError::Timeout) if started.elapsed() < PATIENCE => {}
-                    Err(cause) => return Err(lost(cause)),
-                }
+    /// Waits for `pending` calls of `map_async`. It polls, since a blocking wait would have to hold [`Self::mappings`].
+    pub(super) fn await_mappings(&self, mapped: &Mapped, mut pending: usize) -> Result<()> {
+        let started = Instant::now();
+        while pending > 0 {
+            // Short work is seen to end at once, and long work costs few polls.
+            match mapped.recv_timeout((started.elapsed() / 16).min(LONGEST_PAUSE)) {
+                Ok(outcome) => pending -= outcome.map(|()| 1).map_err(lost)?,
+                Err(mpsc::RecvTimeoutError::Timeout) if started.elapsed() < PATIENCE => self.poll().map_err(lost)?,
+                Err(cause) => return Err(lost(cause)),
             }
+        }
+        Ok(())
+    }
+
+    /// Copies bytes to where `offset` is in an upload buffer.
+    pub(super) fn fill<'b>(
+        &self,
+        upload: &wgpu::Buffer,
+        offset: u64,
+        bytes: usize,
+        runs: impl Iterator<Item = &'b [u8]>,
+    ) -> Result<()> {
+        let _in_use = self.mappings.read();
+        let mut target =
+            upload.get_mapped_range_mut(offset..offset + bytes.next_multiple_of(4) as u64).map_err(lost)?;
+        let mut position = 0;
+        for run in runs {
+            target.slice(position..position + run.len()).copy_from_slice(run);
+            position += run.len();
+        }
+        Ok(())
+    }
+
+    pub(super) fn wait(&self, submitted: Submitted) -> Result<Results> {
+        let Submitted { uploads, reads, timestamps, mapped } = submitted;
+        self.guarded(|| {
+            self.await_mappings(&mapped, uploads.len() + reads.len())?;
             uploads.into_iter().for_each(|buffer| self.give_back(Purpose::Upload, buffer));
             let mut results = Results(Vec::new());
             for Window { buffer, bytes, .. } in reads {
+                let _in_use = self.mappings.read();
                 results.0.push(bytemuck::pod_collect_to_vec(&buffer.get_mapped_range(..bytes).map_err(lost)?));
                 buffer.unmap();
                 self.give_back(Purpose::Readback, buffer);
@@ -144,18 +169,23 @@ impl<'g> Commands<'g> {
         window
     }
 
-    /// Memory with stale contents, ours until these commands are submitted.
-    pub fn scratch(&mut self, bytes: usize) -> Memory {
-        Memory::assemble(self.gpu, bytes as u64, |length| self.borrow(Purpose::Storage, length).buffer)
+    /// DeviceBytes with stale contents, ours until these commands are submitted.
+    pub fn scratch(&mut self, bytes: usize) -> DeviceBytes {
+        DeviceBytes::assemble(self.gpu, bytes as u64, |length| self.borrow(Purpose::Storage, length).buffer)
     }
 
-    /// Puts `bytes` at `start`, which is a multiple of 4.
-    pub fn write(&mut self, memory: &Memory, start: u64, bytes: &[u8]) -> Result<()> {
-        for (window, offset, range) in memory.parts(start..start + bytes.len() as u64) {
-            let part = &bytes[(range.start - start) as usize..(range.end - start) as usize];
-            let padded = part.len().next_multiple_of(4) as u64;
+    /// Puts `runs` one after another from `start` on, which is a multiple of 4.
+    pub fn write(&mut self, memory: &DeviceBytes, start: u64, runs: &[&[u8]]) -> Result<()> {
+        let bytes = runs.iter().map(|run| run.len() as u64).sum::<u64>();
+        for (window, offset, range) in memory.parts(start..start + bytes).filter(|(.., range)| !range.is_empty()) {
+            let within = runs.iter().scan(start, |position, run| {
+                let own = std::mem::replace(position, *position + run.len() as u64);
+                let [from, to] = [range.start, range.end].map(|bound| (bound.clamp(own, *position) - own) as usize);
+                Some(&run[from..to])
+            });
+            let padded = (range.end - range.start).next_multiple_of(4);
             let upload = self.gpu.take(Purpose::Upload, padded);
-            upload.get_mapped_range_mut(..padded).map_err(lost)?.slice(..part.len()).copy_from_slice(part);
+            self.gpu.fill(&upload, 0, padded as usize, within)?;
             self.encoder.copy_buffer_to_buffer(&upload, 0, &window.buffer, offset, padded);
             self.hand_over(upload);
         }
@@ -188,7 +218,9 @@ impl<'g> Commands<'g> {
             self.read(&word.buffer, 0, 4);
         }
         let Self { gpu, encoder, borrowed, uploads, reads, .. } = self;
-        let index = gpu.queue.submit([encoder.finish()]).ok_or_else(|| lost("the queue refused a submission"))?;
+        let (recorded, alone) = (encoder.finish(), gpu.mappings.write());
+        gpu.queue.submit([recorded]).ok_or_else(|| lost("the queue refused a submission"))?;
+        drop(alone);
         // The one queue runs submissions in order, so later ones can use these at once.
         borrowed.into_iter().for_each(|(purpose, buffer)| gpu.give_back(purpose, buffer));
 
@@ -198,7 +230,7 @@ impl<'g> Commands<'g> {
             let sender = sender.clone();
             buffer.map_async(mode, .., move |outcome| _ = sender.send(outcome));
         }
-        Ok(Submitted { index, uploads, reads, timestamps, mapped })
+        Ok(Submitted { uploads, reads, timestamps, mapped })
     }
 }
 

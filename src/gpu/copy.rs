@@ -3,21 +3,21 @@
 use bytemuck::Zeroable;
 
 use super::kernel::{CellKind, Kernel};
-use super::table::{Job, Piece, Tables, cut};
-use super::{Commands, Gpu, Memory};
+use super::table::{Parameters, Piece, Tables, cut};
+use super::{Commands, DeviceBytes, Gpu};
 use crate::element::Judge;
 use crate::error::Result;
-use crate::geometry::{Step, Transfer};
+use crate::geometry::{CopyAxis, Transfer};
 
 impl Gpu {
     /// Does [`Commands::copy`] alone, and waits for it.
     pub fn copy(
         &self,
         cell_bytes: usize,
-        source: &Memory,
+        source: &DeviceBytes,
         transfers: &[Transfer],
         only_valid: Option<&Judge>,
-        target: &Memory,
+        target: &DeviceBytes,
     ) -> Result<()> {
         let copy = self.run(|commands| {
             commands.copy(cell_bytes, source, transfers, only_valid, target);
@@ -34,38 +34,38 @@ impl Commands<'_> {
     pub fn copy(
         &mut self,
         cell_bytes: usize,
-        source: &Memory,
+        source: &DeviceBytes,
         transfers: &[Transfer],
         only_valid: Option<&Judge>,
-        target: &Memory,
+        target: &DeviceBytes,
     ) {
         let window_bytes = source.window_bytes as usize;
         let (mut vectors, mut cells) = (Tables::new(self), Tables::new(self));
         for transfer in transfers {
-            if let Some(Transfer { from, to, mut steps }) =
-                in_vectors(transfer, 16 / cell_bytes).filter(|_| only_valid.is_none())
+            if let Some(Transfer { from, to, mut steps }) = in_vectors(transfer, 16 / cell_bytes)
+                && only_valid.is_none()
             {
-                cut(from, to, &mut steps, window_bytes / 16, &mut |cut| vectors.push(cut.windows, cut.piece, ()));
+                cut(from, to, &mut steps, [window_bytes / 16; 2], &mut |cut| vectors.push(cut.windows, cut.piece, ()));
                 continue;
             }
             let mut steps = transfer.steps.clone();
             if steps.last().is_none_or(|row| row.to != 1) {
-                steps.push(Step { length: 1, from: 1, to: 1 });
+                steps.push(CopyAxis { length: 1, from: 1, to: 1 });
             }
-            cut(transfer.from, transfer.to, &mut steps, window_bytes / cell_bytes, &mut |cut| {
+            cut(transfer.from, transfer.to, &mut steps, [window_bytes / cell_bytes; 2], &mut |cut| {
                 cells.push(cut.windows, in_words(cut.piece, cell_bytes as u32), ());
             });
         }
 
-        let (kind, job) = match only_valid {
-            Some(judge) => (CellKind::judged(judge).with_any_markers(), Job::judging(judge)),
-            None => (CellKind::opaque(cell_bytes), Job::zeroed()),
+        let (kind, parameters) = match only_valid {
+            Some(judge) => (CellKind::judged(judge).with_any_markers(), Parameters::judging(judge)),
+            None => (CellKind::opaque(cell_bytes), Parameters::zeroed()),
         };
         for (kernel, tables) in
             [(Kernel::CopyVectors, vectors), (Kernel::CopyCells { cells: kind, overlay: only_valid.is_some() }, cells)]
         {
-            for ((input, output), table, job) in tables.finish(job) {
-                self.dispatch(kernel, &job, &table.pieces, &[&source.windows[input], &target.windows[output]], 1);
+            for ((input, output), table, parameters) in tables.finish(parameters) {
+                self.dispatch(kernel, &parameters, &table.pieces, &[&source.windows[input], &target.windows[output]]);
             }
         }
     }
@@ -75,15 +75,15 @@ impl Commands<'_> {
 fn in_vectors(transfer: &Transfer, per_vector: usize) -> Option<Transfer> {
     let whole = |cells: usize| cells.is_multiple_of(per_vector).then_some(cells / per_vector);
     let (row, outer) = transfer.steps.split_last().filter(|(row, _)| row.from == 1 && row.to == 1)?;
-    let scaled = |step: &Step| {
-        Some(Step {
+    let scaled = |step: &CopyAxis| {
+        Some(CopyAxis {
             length: step.length,
             from: whole(step.from as usize)? as isize,
             to: whole(step.to as usize)? as isize,
         })
     };
     let mut steps: Vec<_> = outer.iter().map(scaled).collect::<Option<_>>()?;
-    steps.push(Step { length: whole(row.length)?, ..*row });
+    steps.push(CopyAxis { length: whole(row.length)?, ..*row });
     Some(Transfer { from: whole(transfer.from)?, to: whole(transfer.to)?, steps })
 }
 

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use wgpu::{BufferUsages as Usage, Features};
 
 use super::adapter::{self, Adapter, AdapterKind};
@@ -17,13 +17,12 @@ use crate::error::{Result, bail, error};
 pub struct Tuning {
     /// Invocations in a workgroup of the reduce and copy kernels. At least 16.
     pub workgroup_size: u32,
-    /// Invocations that share one LZ4 stream.
-    pub lanes_per_stream: u32,
+
     /// Whether to use subgroup operations where the device has them.
     pub subgroups: bool,
     /// Whether shaders read the buffer that the host wrote, where the device allows it, instead of a copy.
     pub direct_upload: bool,
-    /// Whether Blosc-LZ4 is decoded on the device.
+    /// Whether chunks are decoded on the device, where they can be.
     pub decodes: bool,
     /// Whether to time submissions on the device, where it can.
     pub timestamps: bool,
@@ -35,8 +34,8 @@ pub struct Tuning {
     pub pieces_per_dispatch: usize,
     /// The most workgroups along one dimension of a dispatch.
     pub groups_per_dimension: u32,
-    /// The steps that an LZ4 stream takes in one dispatch.
-    pub lz4_steps: u32,
+    /// The loop passes that a decoder takes in one dispatch.
+    pub decode_steps: u32,
     /// A replacement in every shader's text, to show that checks notice a wrong kernel.
     #[cfg(test)]
     pub sabotage: Option<(&'static str, &'static str)>,
@@ -47,7 +46,7 @@ impl Tuning {
         let software = kind == AdapterKind::Software;
         Self {
             workgroup_size: if software { 64 } else { 256 },
-            lanes_per_stream: if software { 8 } else { 32 },
+
             subgroups: true,
             direct_upload: matches!(kind, AdapterKind::Integrated | AdapterKind::Software),
             decodes: true,
@@ -58,7 +57,7 @@ impl Tuning {
             pieces_per_dispatch: 1 << 16,
             groups_per_dimension: u32::MAX,
             // Half of the 65,535 loop passes after which Mesa's software driver gives up silently.
-            lz4_steps: 1 << 15,
+            decode_steps: 1 << 15,
             #[cfg(test)]
             sabotage: None,
         }
@@ -106,6 +105,9 @@ pub(crate) struct Gpu {
     spare: Mutex<Vec<(Purpose, wgpu::Buffer)>>,
     /// Why the device is gone. Only set for a device of our own: a caller's callbacks are theirs.
     loss: Arc<OnceLock<String>>,
+    /// Shared while a mapped range is in use, and exclusive in a call that frees every buffer of a lost device.
+    /// Nobody waits for the device while holding it.
+    pub(super) mappings: Arc<RwLock<()>>,
 }
 
 impl Gpu {
@@ -143,6 +145,7 @@ impl Gpu {
             pipelines: Mutex::default(),
             spare: Mutex::default(),
             loss: Arc::default(),
+            mappings: Arc::default(),
         }
     }
 
@@ -151,7 +154,20 @@ impl Gpu {
         let mut tuning = self.tuning.clone();
         change(&mut tuning);
         let fresh = Self::on_device(self.device.clone(), self.queue.clone());
-        Self { tuning: tuning.within(&self.device), loss: self.loss.clone(), ..fresh }
+        Self { tuning: tuning.within(&self.device), loss: self.loss.clone(), mappings: self.mappings.clone(), ..fresh }
+    }
+
+    /// Takes the device away as a driver would: without unmapping memory under a thread that is writing to it.
+    #[cfg(test)]
+    pub fn lose(&self) {
+        let _alone = self.mappings.write();
+        self.device.destroy();
+    }
+
+    /// Runs the callbacks of finished work, and does not wait for any.
+    pub(super) fn poll(&self) -> Result<(), wgpu::PollError> {
+        let _alone = self.mappings.write();
+        self.device.poll(wgpu::PollType::Poll).map(drop)
     }
 
     /// Runs device work on this thread. Whatever goes wrong in it comes back as an error, and nowhere else.
@@ -178,7 +194,7 @@ impl Gpu {
         let maps = catch_unwind(AssertUnwindSafe(|| {
             let (buffer, (sender, mapped)) = (self.create(Purpose::Readback, 256), std::sync::mpsc::channel());
             buffer.map_async(wgpu::MapMode::Read, .., move |outcome| _ = sender.send(outcome));
-            self.device.poll(wgpu::PollType::wait_indefinitely()).is_ok() && mapped.recv() == Ok(Ok(()))
+            self.await_mappings(&mapped, 1).is_ok()
         }));
         scopes.into_iter().rev().for_each(|scope| _ = pollster::block_on(scope.pop()));
         maps.unwrap_or(false)
@@ -212,7 +228,7 @@ impl Gpu {
 
     pub(super) fn free_spare_buffers(&self) {
         self.spare.lock().clear();
-        _ = self.guarded(|| Ok(self.device.poll(wgpu::PollType::Poll).is_ok()));
+        _ = self.guarded(|| Ok(self.poll().is_ok()));
     }
 
     pub(super) fn give_back(&self, purpose: Purpose, buffer: wgpu::Buffer) {

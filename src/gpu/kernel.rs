@@ -1,6 +1,7 @@
 //! The shader variants, compiled on first use.
 
 use super::Gpu;
+use super::decode::Pass;
 use crate::element::{Class, Judge};
 
 /// What `shaders/shared/cells.wgsl` is specialised on.
@@ -40,9 +41,10 @@ impl CellKind {
 pub(super) enum Kernel {
     Reduce { cells: CellKind, measure: bool },
     CopyCells { cells: CellKind, overlay: bool },
+    ReduceSteps { cells: CellKind, low_words: bool },
+    Compare { cells: CellKind },
     CopyVectors,
-    Lz4,
-    Unshuffle,
+    Decode(Pass),
 }
 
 macro_rules! shader {
@@ -57,9 +59,10 @@ impl Kernel {
         let parts: &[&str] = match self {
             Self::Reduce { .. } => &[shader!("shared/cells"), lanes, shader!("reduce")],
             Self::CopyCells { .. } => &[shader!("shared/cells"), shader!("copy_cells")],
+            Self::ReduceSteps { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("reduce_steps")],
+            Self::Compare { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("compare")],
             Self::CopyVectors => &[shader!("copy_vectors")],
-            Self::Lz4 => &[shader!("lz4")],
-            Self::Unshuffle => &[shader!("unshuffle")],
+            Self::Decode(pass) => return pass.source().to_owned(),
         };
         shader!("shared/walk").to_owned() + &parts.concat()
     }
@@ -72,7 +75,11 @@ impl Gpu {
     }
 
     fn compile(&self, kernel: Kernel) -> wgpu::ComputePipeline {
-        let size = if kernel == Kernel::Lz4 { self.tuning.lanes_per_stream } else { self.tuning.workgroup_size };
+        let size = if let Kernel::Decode(pass) = kernel {
+            pass.workgroup_size(&self.tuning)
+        } else {
+            self.tuning.workgroup_size
+        };
         let mut constants = vec![("WORKGROUP_SIZE", f64::from(size))];
         match kernel {
             Kernel::Reduce { cells, measure } => {
@@ -81,7 +88,11 @@ impl Gpu {
             Kernel::CopyCells { cells, overlay } => {
                 constants.extend(cells.constants().into_iter().chain([("OVERLAY", overlay.into())]))
             }
-            Kernel::CopyVectors | Kernel::Lz4 | Kernel::Unshuffle => {}
+            Kernel::ReduceSteps { cells, low_words } => {
+                constants.extend(cells.constants().into_iter().chain([("LOW_WORDS", low_words.into())]))
+            }
+            Kernel::Compare { cells } => constants.extend(cells.constants()),
+            Kernel::CopyVectors | Kernel::Decode(_) => {}
         }
         let source = kernel.source(self.tuning.subgroups);
         #[cfg(test)]
@@ -119,8 +130,15 @@ mod tests {
                 .map(drop)
                 .map_err(|e| e.emit_to_string(&source))
         };
-        for kernel in
-            [reduce, Kernel::CopyCells { cells, overlay: true }, Kernel::CopyVectors, Kernel::Lz4, Kernel::Unshuffle]
+        for kernel in [
+            reduce,
+            Kernel::CopyCells { cells, overlay: true },
+            Kernel::CopyVectors,
+            Kernel::ReduceSteps { cells, low_words: true },
+            Kernel::Compare { cells },
+        ]
+        .into_iter()
+        .chain(Pass::ALL.map(Kernel::Decode))
         {
             assert_eq!(valid(kernel, false, Capabilities::empty()), Ok(()), "{kernel:?}");
         }

@@ -3,11 +3,12 @@
 use super::commands::{Read, Results, require_complete};
 use super::device::Purpose;
 use super::kernel::{CellKind, Kernel};
-use super::table::{Job, Table, Tables, cut};
-use super::{Commands, Gpu, Memory};
-use crate::element::{Class, Depth, Judge, Summary};
+use super::steps::StepReduction;
+use super::table::{Origin, Parameters, Table, Tables, cut};
+use super::{Commands, DeviceBytes, Gpu};
+use crate::element::{Class, Judge, Measures, Summary};
 use crate::error::Result;
-use crate::geometry::{Region, Reorder, Step, Strided, Transfer};
+use crate::geometry::{CopyAxis, Reorder, Strided, Transfer};
 
 const HAS_DATA: u32 = 1;
 const NOT_ALL_FILL: u32 = 2;
@@ -17,43 +18,50 @@ const VALID: usize = 2;
 const LEAST: usize = 4;
 const GREATEST: usize = 6;
 const START: usize = 8;
-const END: usize = 12;
-const RECORD_WORDS: usize = 16;
 
-/// Where a piece lies in the view that it was cut from.
-struct Origin {
-    view: usize,
-    start: Vec<u64>,
-    axes: [Option<usize>; 4],
-}
+const RECORD_WORDS: usize = 16;
 
 /// A recorded reduction, waiting for its records.
 pub(super) struct Reduction {
-    tables: Vec<(Table<Origin>, Job, Read)>,
+    tables: Vec<(Table<Origin>, Read)>,
+    steps: Option<StepReduction>,
     reorders: Vec<Reorder>,
-    depth: Depth,
+    measures: Measures,
 }
 
-fn record_words(depth: Depth) -> usize {
-    if depth > Depth::Emptiness { RECORD_WORDS } else { 1 }
+fn record_words(measures: Measures) -> usize {
+    if measures != Measures::FLAGS { RECORD_WORDS } else { 1 }
 }
 
 impl Gpu {
     /// Summarises each of `views` into `memory`. Each has at least one cell.
-    pub fn reduce(&self, memory: &Memory, views: &[Strided], judge: &Judge, depth: Depth) -> Result<Vec<Summary>> {
-        let (reduction, results) = self.run(|commands| Ok(commands.reduce(memory, views, judge, depth)))?;
+    pub fn reduce(
+        &self,
+        memory: &DeviceBytes,
+        views: &[Strided],
+        judge: &Judge,
+        measures: Measures,
+    ) -> Result<Vec<Summary>> {
+        let (reduction, results) = self.run(|commands| Ok(commands.reduce(memory, views, judge, measures)))?;
         reduction.summaries(&results, judge)
     }
 }
 
 impl Commands<'_> {
-    pub(super) fn reduce(&mut self, memory: &Memory, views: &[Strided], judge: &Judge, depth: Depth) -> Reduction {
-        let cell_bytes = judge.data_type.size();
+    pub(super) fn reduce(
+        &mut self,
+        memory: &DeviceBytes,
+        views: &[Strided],
+        judge: &Judge,
+        measures: Measures,
+    ) -> Reduction {
+        let steps = measures.steps.map(|axis| self.reduce_steps(memory, views, judge, measures, axis));
+        let (cell_bytes, measures) = (judge.data_type.size(), Measures { steps: None, ..measures });
         let mut tables = Tables::new(self);
         let mut reorders = Vec::with_capacity(views.len());
         for (view, strided) in views.iter().enumerate() {
             let (mut rows, reorder) = strided.rows();
-            if depth == Depth::Emptiness {
+            if measures == Measures::FLAGS {
                 // With no box to find, contiguous axes can be one, and short rows then waste no loads.
                 rows = Transfer::between(&rows, &rows).target().rows().0;
             }
@@ -62,48 +70,62 @@ impl Commands<'_> {
                 .shape
                 .iter()
                 .zip(&rows.strides)
-                .map(|(&n, &from)| Step { length: n as usize, from, to: 0 })
+                .map(|(&n, &from)| CopyAxis { length: n as usize, from, to: 0 })
                 .collect();
-            cut(rows.offset, 0, &mut steps, memory.window_bytes as usize / cell_bytes, &mut |cut| {
+            cut(rows.offset, 0, &mut steps, [memory.window_bytes as usize / cell_bytes; 2], &mut |cut| {
                 let piece = cut.piece.in_units(16 / cell_bytes as u32, cut.piece.input, cut.piece.input_strides);
-                tables.push(cut.windows, piece, Origin { view, start: cut.origin.to_vec(), axes: cut.axes });
+                tables.push(cut.windows, piece, Origin::new(view, &cut));
             });
         }
 
-        let kernel = Kernel::Reduce { cells: CellKind::judged(judge), measure: depth > Depth::Emptiness };
-        let dispatch = |((window, _), table, mut job): ((usize, usize), Table<Origin>, Job)| {
+        let kernel = Kernel::Reduce { cells: CellKind::judged(judge), measure: measures != Measures::FLAGS };
+        let dispatch = |((window, _), table, mut parameters): ((usize, usize), Table<Origin>, Parameters)| {
             let words = &memory.windows[window];
-            job.whole_vectors = (words.bytes / 16) as u32;
+            parameters.whole_vectors = (words.bytes / 16) as u32;
             // A binding must hold one element, even if it is never read.
-            let vectors = if job.whole_vectors > 0 { words.clone() } else { self.borrow(Purpose::Storage, 16) };
-            let records = self.zeros(u64::from(job.groups) * 4 * record_words(depth) as u64);
-            self.dispatch(kernel, &job, &table.pieces, &[&vectors, words, &records], 1);
-            (table, job, self.read(&records.buffer, 0, records.bytes))
+            let vectors = if parameters.whole_vectors > 0 { words.clone() } else { self.borrow(Purpose::Storage, 16) };
+            let records = self.zeros(u64::from(parameters.groups) * 4 * record_words(measures) as u64);
+            self.dispatch(kernel, &parameters, &table.pieces, &[&vectors, words, &records]);
+            (table, self.read(&records.buffer, 0, records.bytes))
         };
-        Reduction { tables: tables.finish(Job::judging(judge)).map(dispatch).collect(), reorders, depth }
+        Reduction {
+            tables: tables.finish(Parameters::judging(judge)).map(dispatch).collect(),
+            steps,
+            reorders,
+            measures,
+        }
     }
 }
 
 impl Reduction {
     /// One summary per view, in their order.
     pub fn summaries(self, results: &Results, judge: &Judge) -> Result<Vec<Summary>> {
-        let words = record_words(self.depth);
+        let words = record_words(self.measures);
         let mut summaries = vec![Summary::NOTHING; self.reorders.len()];
-        for (table, job, read) in &self.tables {
-            let ends = table.pieces.iter().skip(1).map(|piece| piece.first_group).chain([job.groups]);
-            for (piece, end, origin) in itertools::izip!(&table.pieces, ends, &table.notes) {
-                let records =
-                    results.words(*read)[piece.first_group as usize * words..end as usize * words].chunks_exact(words);
+        for (table, read) in &self.tables {
+            for (piece, origin, records) in table.records(results.words(*read), words) {
                 require_complete(records.clone().map(|record| u64::from(record[0] >> FLAG_BITS)).sum(), piece.items())?;
-                summaries[origin.view].merge(fold(records, origin, judge, self.depth));
+                summaries[origin.owner].merge(fold(records, origin, judge, self.measures));
             }
         }
         let restored = summaries.into_iter().zip(&self.reorders);
-        Ok(restored.map(|(summary, reorder)| summary.reframed(|bounds| reorder.restore(bounds))).collect())
+        let mut summaries: Vec<_> =
+            restored.map(|(summary, reorder)| summary.reframed(|bounds| reorder.restore(bounds))).collect();
+        if let Some(steps) = self.steps {
+            for (summary, steps) in summaries.iter_mut().zip(steps.steps(results, judge)?) {
+                summary.steps = summary.has_data.then_some(steps);
+            }
+        }
+        Ok(summaries)
     }
 }
 
-fn fold<'a>(records: impl Iterator<Item = &'a [u32]> + Clone, origin: &Origin, judge: &Judge, depth: Depth) -> Summary {
+fn fold<'a>(
+    records: impl Iterator<Item = &'a [u32]> + Clone,
+    origin: &Origin,
+    judge: &Judge,
+    measures: Measures,
+) -> Summary {
     let flags = records.clone().fold(0, |flags, record| flags | record[0]);
     let mut summary = Summary {
         has_data: flags & HAS_DATA != 0,
@@ -111,7 +133,7 @@ fn fold<'a>(records: impl Iterator<Item = &'a [u32]> + Clone, origin: &Origin, j
         all_nan: flags & NOT_ALL_NAN == 0,
         ..Summary::NOTHING
     };
-    if !summary.has_data || depth == Depth::Emptiness {
+    if !summary.has_data || measures == Measures::FLAGS {
         return summary;
     }
 
@@ -123,20 +145,14 @@ fn fold<'a>(records: impl Iterator<Item = &'a [u32]> + Clone, origin: &Origin, j
         keys = [keys[0].max(least), keys[1].max(greatest)];
         valid += u64::from(record[VALID]);
     }
-    let mut ranges: Vec<_> = origin.start.iter().map(|&start| start..start + 1).collect();
-    for (slot, axis) in origin.axes.iter().enumerate() {
-        if let &Some(axis) = axis {
-            let start = origin.start[axis];
-            ranges[axis] = start + u64::from(!corners[slot])..start + u64::from(corners[END - START + slot]);
-        }
-    }
-    summary.bounds = Some(Region::new(ranges));
-    if depth == Depth::Stats {
-        summary.valid = valid;
-        if judge.data_type.class() != Class::Complex {
-            let unused = 64 - 8 * judge.data_type.size();
-            summary.extremes = Some((!keys[0] >> unused, keys[1] >> unused));
-        }
-    }
+    summary.bounds = measures.bounds.then(|| origin.bounds(corners));
+    summary.valid = if measures.count { valid } else { 0 };
+    summary.extremes = if measures.extremes { extremes(keys, judge) } else { None };
     summary
+}
+
+/// From a shader's keys, which are aligned to the left, with the least one inverted.
+pub(super) fn extremes([least, greatest]: [u64; 2], judge: &Judge) -> Option<(u64, u64)> {
+    let unused = 64usize.saturating_sub(8 * judge.data_type.size());
+    (judge.data_type.class() != Class::Complex).then_some((!least >> unused, greatest >> unused))
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use bytemuck::{Pod, Zeroable};
 
 use super::Commands;
+use super::bytes::Window;
 use super::device::Purpose;
 use super::kernel::Kernel;
-use super::memory::Window;
 use crate::element::{Bits, Class, Judge};
-use crate::geometry::Step;
+use crate::geometry::{CopyAxis, Region};
 use crate::limits;
 
 /// With every marker tested for every cell, this stays under the software driver's cap on loop passes.
@@ -24,7 +24,7 @@ const MARKER_SLOTS: usize = limits::MARKERS.max as usize;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Job {
+pub(super) struct Parameters {
     pub groups: u32,
     pub pieces: u32,
     pub passes: u32,
@@ -39,12 +39,15 @@ pub(super) struct Job {
     markers: [[u32; 4]; MARKER_SLOTS],
 }
 
-impl Job {
+impl Parameters {
+    pub fn without_nan() -> Self {
+        Self { nan_above: u32::MAX, ..Self::zeroed() }
+    }
     pub fn judging(judge: &Judge) -> Self {
         let data_type = judge.data_type;
         let words = |bits: Bits, bytes: usize| [96, 64, 32, 0].map(|shift| (bits << (128 - 8 * bytes) >> shift) as u32);
         let (mask, above) = data_type.nan_test();
-        let mut job = Self {
+        let mut parameters = Self {
             nan_mask: words(mask, data_type.part().size())[0],
             nan_above: if mask == 0 { u32::MAX } else { words(above, data_type.part().size())[0] },
             key_flip: if data_type.class() == Class::Unsigned { 0 } else { 1 << 31 },
@@ -54,22 +57,26 @@ impl Job {
             ..Self::zeroed()
         };
         // Repeated, so that a kernel for two markers also serves one.
-        for (slot, &marker) in job.markers.iter_mut().zip(judge.markers.iter().cycle()) {
+        for (slot, &marker) in parameters.markers.iter_mut().zip(judge.markers.iter().cycle()) {
             *slot = words(marker, data_type.size());
         }
-        job
+        parameters
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Piece {
+    /// In items, which each kernel defines.
     pub shape: [u32; 4],
+    /// Strides and starts count cells of their window.
     pub input_strides: [u32; 4],
     pub output_strides: [u32; 4],
     pub input: u32,
     pub output: u32,
+    /// The cells along the last axis.
     pub row_cells: u32,
+    /// The first of the workgroups that share it out.
     pub first_group: u32,
 }
 
@@ -98,26 +105,61 @@ pub(super) struct Cut<'a> {
     pub axes: [Option<usize>; 4],
 }
 
+/// Where a piece lies in the box that it was cut from.
+pub(super) struct Origin {
+    /// Which of the caller's boxes that is.
+    pub owner: usize,
+    start: Vec<u64>,
+    axes: [Option<usize>; 4],
+}
+
+impl Origin {
+    pub fn new(owner: usize, cut: &Cut<'_>) -> Self {
+        Self { owner, start: cut.origin.to_vec(), axes: cut.axes }
+    }
+
+    /// The part of the box that a shader found in the piece: four inverted starts, then four ends.
+    pub fn bounds(&self, corners: [u32; 8]) -> Region {
+        let mut ranges: Vec<_> = self.start.iter().map(|&start| start..start + 1).collect();
+        for (slot, axis) in self.axes.iter().enumerate() {
+            if let &Some(axis) = axis {
+                ranges[axis] =
+                    self.start[axis] + u64::from(!corners[slot])..self.start[axis] + u64::from(corners[4 + slot]);
+            }
+        }
+        Region::new(ranges)
+    }
+}
+
 /// Halves a box until every part is a [`Cut`]. No stride is negative, and `steps` is not empty.
-pub(super) fn cut(from: usize, to: usize, steps: &mut [Step], window_cells: usize, emit: &mut impl FnMut(Cut<'_>)) {
+///
+/// `window_cells` is what a window holds on the input's side and on the output's.
+pub(super) fn cut(
+    from: usize,
+    to: usize,
+    steps: &mut [CopyAxis],
+    window_cells: [usize; 2],
+    emit: &mut impl FnMut(Cut<'_>),
+) {
     fn halve(
         from: usize,
         to: usize,
-        steps: &mut [Step],
+        steps: &mut [CopyAxis],
         origin: &mut [u64],
-        window: usize,
+        window: [usize; 2],
         emit: &mut impl FnMut(Cut<'_>),
     ) {
         let last = steps.len() - 1;
         let long_axes = || (0..last).filter(|&axis| steps[axis].length > 1);
-        let widest_if_crossing = |start: usize, stride: fn(&Step) -> isize| {
+        let widest_if_crossing = |start: usize, window: usize, stride: fn(&CopyAxis) -> isize| {
             let span = |axis: usize| (steps[axis].length - 1) * stride(&steps[axis]) as usize;
             let crosses = start % window + (0..=last).map(span).sum::<usize>() >= window;
-            (0..=last).filter(|_| crosses).max_by_key(|&axis| span(axis))
+            if crosses { (0..=last).max_by_key(|&axis| span(axis)) } else { None }
         };
         let too_many = long_axes().nth(3).and(long_axes().min_by_key(|&axis| steps[axis].length));
-        if let Some(axis) =
-            too_many.or_else(|| widest_if_crossing(from, |s| s.from)).or_else(|| widest_if_crossing(to, |s| s.to))
+        if let Some(axis) = too_many
+            .or_else(|| widest_if_crossing(from, window[0], |s| s.from))
+            .or_else(|| widest_if_crossing(to, window[1], |s| s.to))
         {
             let step = steps[axis];
             let half = step.length / 2;
@@ -132,17 +174,17 @@ pub(super) fn cut(from: usize, to: usize, steps: &mut [Step], window_cells: usiz
         }
         let mut axes = [None, None, None, Some(last)];
         axes[..3].iter_mut().rev().zip(long_axes().rev()).for_each(|(slot, axis)| *slot = Some(axis));
-        let kept = axes.map(|axis| axis.map_or(Step { length: 1, from: 0, to: 0 }, |axis| steps[axis]));
+        let kept = axes.map(|axis| axis.map_or(CopyAxis { length: 1, from: 0, to: 0 }, |axis| steps[axis]));
         let piece = Piece {
             shape: kept.map(|step| step.length as u32),
             input_strides: kept.map(|step| step.from as u32),
             output_strides: kept.map(|step| step.to as u32),
-            input: (from % window) as u32,
-            output: (to % window) as u32,
+            input: (from % window[0]) as u32,
+            output: (to % window[1]) as u32,
             row_cells: steps[last].length as u32,
             first_group: 0,
         };
-        emit(Cut { piece, windows: (from / window, to / window), origin, axes });
+        emit(Cut { piece, windows: (from / window[0], to / window[1]), origin, axes });
     }
     halve(from, to, steps, &mut vec![0; steps.len()], window_cells, emit);
 }
@@ -152,6 +194,20 @@ pub(super) struct Table<N> {
     pub pieces: Vec<Piece>,
     pub notes: Vec<N>,
     items: u64,
+}
+
+impl<N> Table<N> {
+    /// Each piece with its note and the records of its workgroups, which have `words` each.
+    pub fn records<'a>(
+        &'a self,
+        all: &'a [u32],
+        words: usize,
+    ) -> impl Iterator<Item = (&'a Piece, &'a N, std::slice::ChunksExact<'a, u32>)> {
+        let ends = self.pieces.iter().skip(1).map(move |piece| piece.first_group as usize * words).chain([all.len()]);
+        itertools::izip!(&self.pieces, &self.notes, ends).map(move |(piece, note, end)| {
+            (piece, note, all[piece.first_group as usize * words..end].chunks_exact(words))
+        })
+    }
 }
 
 /// Sorts pieces into as few dispatches as their windows and the limits allow.
@@ -185,7 +241,7 @@ impl<N> Tables<N> {
     }
 
     /// Each table with its windows, and with `template` filled in for it.
-    pub fn finish(self, template: Job) -> impl Iterator<Item = ((usize, usize), Table<N>, Job)> {
+    pub fn finish(self, template: Parameters) -> impl Iterator<Item = ((usize, usize), Table<N>, Parameters)> {
         let tables = self
             .by_windows
             .into_iter()
@@ -198,21 +254,24 @@ impl<N> Tables<N> {
                 piece.first_group = groups;
                 groups += piece.items().div_ceil(passes * self.workgroup_size) as u32;
             }
-            let mut job = template;
-            (job.groups, job.pieces, job.passes) = (groups, table.pieces.len() as u32, passes as u32);
-            (windows, table, job)
+            let mut parameters = template;
+            (parameters.groups, parameters.pieces, parameters.passes) =
+                (groups, table.pieces.len() as u32, passes as u32);
+            (windows, table, parameters)
         })
     }
 }
 
 impl Commands<'_> {
-    /// Runs a kernel `rounds` times over a table. `buffers` are its bindings from 2 on.
-    pub(super) fn dispatch(&mut self, kernel: Kernel, job: &Job, pieces: &[Piece], buffers: &[&Window], rounds: u64) {
-        let tables = [
-            self.table(Purpose::Uniform, bytemuck::bytes_of(job)),
-            self.table(Purpose::Storage, bytemuck::cast_slice(pieces)),
-        ];
-        let windows = tables.iter().chain(buffers.iter().copied());
+    /// Runs a kernel over a table. `buffers` are its bindings from 2 on.
+    pub(super) fn dispatch(&mut self, kernel: Kernel, parameters: &Parameters, pieces: &[Piece], buffers: &[&Window]) {
+        let uniform = self.table(Purpose::Uniform, bytemuck::bytes_of(parameters));
+        let pieces = self.table(Purpose::Storage, bytemuck::cast_slice(pieces));
+        self.launch(kernel, &[&[&uniform, &pieces], buffers].concat(), parameters.groups, 1);
+    }
+
+    /// Runs a kernel `rounds` times. `windows` are all its bindings.
+    pub(super) fn launch(&mut self, kernel: Kernel, windows: &[&Window], groups: u32, rounds: u64) {
         let entries: Vec<_> = (0..)
             .zip(windows)
             .map(|(binding, window)| wgpu::BindGroupEntry { binding, resource: window.binding() })
@@ -225,12 +284,12 @@ impl Commands<'_> {
             entries: &entries,
         });
 
-        let rows = job.groups.div_ceil(self.gpu.tuning.groups_per_dimension);
+        let rows = groups.div_ceil(self.gpu.tuning.groups_per_dimension);
         let mut pass = self.encoder.begin_compute_pass(&Default::default());
         pass.set_pipeline(&pipeline);
         pass.set_bind_group(0, &bindings, &[]);
         for _ in 0..rounds {
-            pass.dispatch_workgroups(job.groups.div_ceil(rows), rows, 1);
+            pass.dispatch_workgroups(groups.div_ceil(rows), rows, 1);
         }
     }
 }

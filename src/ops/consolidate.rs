@@ -6,15 +6,21 @@ use std::str::FromStr;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::job::{Hooks, Job};
-use super::retile::{DEFAULT_MAX_MEM, Layer, Retile, ZarrOutput};
+use super::rechunk::require_agreement;
 use super::scan::stored_domain;
 use super::{ArrayWritten, ChunkSpec, Plan, PlanOptions, Run, Scanner};
-use crate::element::{EmptyRule, Judge, Scalar};
+use crate::convention::DOMAIN_ATTRIBUTE;
+use crate::element::{EmptyRule, Judge};
+use crate::engine::job::{Hooks, Job};
+use crate::engine::retile::{DEFAULT_MAX_MEM, Layer, Retile, ZarrOutput};
 use crate::error::{Error, Result, bail, error};
+use crate::format::Dataset;
+use crate::format::zarr::{Target, ZarrArray};
 use crate::geometry::{Region, hull};
+use crate::setters::setters;
+use crate::source::Source;
 use crate::store::Location;
-use crate::zarr::{DOMAIN_ATTRIBUTE, PACKING_ATTRIBUTES, Target, ZarrArray, json};
+use std::sync::Arc;
 
 /// One Zarr array to merge. It parses from `PATH` (sparse) or `PATH@i,j,...` (dense).
 #[derive(Clone, Debug)]
@@ -95,6 +101,15 @@ impl Default for ConsolidateOptions {
     }
 }
 
+setters!(ConsolidateOptions {
+    shape: some(impl Into<Vec<u64>>),
+    chunks: some(ChunkSpec),
+    empty: (EmptyRule),
+    max_mem: (u64),
+    overwrite: (bool),
+    hooks: (Hooks),
+});
+
 /// The result of a consolidation. It serialises to the JSON of `chunkscan consolidate --json`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -124,26 +139,39 @@ impl Scanner {
         options: &ConsolidateOptions,
     ) -> Result<ConsolidateReport> {
         let job = Job::new(self, &options.hooks);
-        let arrays: Vec<ZarrArray> =
-            fragments.iter().map(|fragment| job.open_array(&fragment.location)).try_collect()?;
+        let datasets: Vec<Dataset> =
+            fragments.iter().map(|fragment| job.open(&fragment.location, &[])).try_collect()?;
+        let arrays: Vec<_> =
+            datasets.iter().zip(fragments).map(|(dataset, it)| dataset.only_array(&it.location)).try_collect()?;
         let Some(first) = arrays.first() else { bail!(InvalidArgument, "there is no fragment to consolidate") };
         let mut layers = Vec::new();
         for (fragment, array) in fragments.iter().zip(&arrays) {
-            let layer = require_agreement(first, array).and_then(|()| layer(&job, fragment, array, options.empty));
+            let layer = require_agreement("fragments", &**first, &**array)
+                .and_then(|()| layer(&job, fragment, array, options.empty));
             layers.push(layer.map_err(|error| error.during(&fragment.location))?);
         }
         let shape = output_shape(fragments, &layers, options)?;
 
         let chunks = options.chunks.clone().unwrap_or_else(|| ChunkSpec::shape(first.chunks.longest_edges()));
-        chunks.require_match([&first.node].into_iter())?;
+        chunks.require_match([&first.variable].into_iter())?;
         let plan = Plan::like(first, &shape, &PlanOptions { chunks, ..PlanOptions::default() })?;
-        let mut node =
-            Target { shape: &shape, chunks: &plan.chunk_shape, shards: None, format: first.node.format, fill: None }
-                .node(first)?;
-        let target = ZarrArray::open(&first.store, &node)?;
+        let template = datasets[0].format.as_zarr()?.array(&first.variable.path)?;
+        let format = template.node.format;
+        let mut node = Target {
+            shape: &shape,
+            chunks: &plan.chunk_shape,
+            shards: None,
+            format,
+            fill: None,
+            compressor: None,
+            checksum: false,
+        }
+        .node(&template)?;
+        node.path.clear();
+        let target = ZarrArray::open(&template.store, &node)?;
         let mut retile = Retile::to_zarr(layers, &target, false, options.max_mem);
         let calls_fill_valid = |judge: &Judge| judge.is_valid(judge.background());
-        let automatic = first.judge(EmptyRule::Auto)?;
+        let automatic = first.masking().judge(EmptyRule::Auto)?;
         let mut judges = retile.layers.iter().flat_map(|layer| &layer.only_valid);
         retile.keeps_missing = judges.any(|judge| calls_fill_valid(judge) || calls_fill_valid(&automatic));
         retile.check()?;
@@ -157,9 +185,9 @@ impl Scanner {
                 narrow(&job, layer, retile.keeps_missing).map_err(|error| error.during(&fragment.location))?,
             );
         }
-        let stored = output.write(&job, &retile, &node)?;
+        let stored = output.write(&job, &retile, &node, false)?;
         node.attributes.insert(DOMAIN_ATTRIBUTE.into(), serde_json::json!(written));
-        job.require_unchanged(arrays.iter().map(|array| (&array.store, &array.node)).collect())?;
+        datasets.iter().try_for_each(|dataset| job.require_unchanged(dataset))?;
         output.publish(&job, vec![node], &[])?;
         Ok(ConsolidateReport {
             array: ArrayWritten { path: String::new(), plan, stored },
@@ -169,46 +197,13 @@ impl Scanner {
     }
 }
 
-/// What gives an array's cells their meaning, as text to compare and to show.
-fn meaning(array: &ZarrArray) -> Result<Vec<(&'static str, String)>> {
-    let show = |bits| format!("{} ({bits:#x})", Scalar::from_bits(bits, array.data_type));
-    let attribute = |name: &'static str| {
-        let value = array.node.attributes.get(name);
-        let number = value.and_then(json::number).map(|number| number.as_f64().to_string());
-        (name, number.or(value.map(ToString::to_string)).unwrap_or_else(|| "none".into()))
-    };
-    let names =
-        array.node.dimension_names().map(|names| names.iter().map(|name| name.as_deref().unwrap_or("null")).join(", "));
-    let mut facts = vec![
-        ("type", array.numpy_type()),
-        ("rank", array.shape().len().to_string()),
-        ("fill value", array.fill.map_or_else(|| "null".into(), show)),
-        (
-            "markers (_FillValue, missing_value)",
-            format!("[{}]", array.judge(EmptyRule::Auto)?.markers.into_iter().sorted().map(show).join(", ")),
-        ),
-        ("dimension names", names.unwrap_or_else(|| "none".into())),
-    ];
-    facts.extend(PACKING_ATTRIBUTES.into_iter().chain(["units", "calendar"]).map(attribute));
-    Ok(facts)
-}
-
-fn require_agreement(first: &ZarrArray, other: &ZarrArray) -> Result<()> {
-    match meaning(first)?.into_iter().zip(meaning(other)?).find(|(a, b)| a != b) {
-        Some(((what, expected), (_, found))) => {
-            bail!(Refused, "the fragments disagree on the {what}: this has {found}, and the first has {expected}")
-        }
-        None => Ok(()),
-    }
-}
-
-fn layer<'a>(job: &Job<'_>, fragment: &Fragment, array: &'a ZarrArray, rule: EmptyRule) -> Result<Layer<'a>> {
-    let recorded = array.node.recorded_domain(array.shape())?;
+fn layer(job: &Job<'_>, fragment: &Fragment, array: &Arc<dyn Source>, rule: EmptyRule) -> Result<Layer> {
+    let recorded = array.variable.recorded_domain()?;
     let Some(offset) = fragment.offset.clone() else {
         let mut masking = array.masking();
         // What the attributes mask was never written, so under `fill` too it must not overwrite.
         let judge = if rule == EmptyRule::Fill {
-            masking.masked.extend(array.fill);
+            masking.masked.push(array.background());
             masking.judge(EmptyRule::Cf)?
         } else {
             job.judge(&masking, rule)?
@@ -221,26 +216,30 @@ fn layer<'a>(job: &Job<'_>, fragment: &Fragment, array: &'a ZarrArray, rule: Emp
     offset.iter().try_for_each(|&position| crate::limits::CELLS.check(position).map(drop))?;
     let written =
         recorded.map_or_else(|| Region::whole(array.shape()), |domain| domain.unwrap_or_else(|| nothing(array)));
-    Ok(Layer { array, window: written.shifted(&offset), offset, only_valid: None })
+    Ok(Layer { offset: written.shifted(&offset).start(), ..Layer::new(array, written) })
 }
 
-fn nothing(array: &ZarrArray) -> Region {
+fn nothing(array: &Arc<dyn Source>) -> Region {
     Region::new(array.shape().iter().map(|_| 0..0))
 }
 
-fn output_shape(fragments: &[Fragment], layers: &[Layer<'_>], options: &ConsolidateOptions) -> Result<Vec<u64>> {
+fn output_shape(fragments: &[Fragment], layers: &[Layer], options: &ConsolidateOptions) -> Result<Vec<u64>> {
     let sparse: Vec<_> =
         layers.iter().filter(|layer| layer.only_valid.is_some()).map(|layer| layer.array.shape()).unique().collect();
-    let reach = layers
-        .iter()
-        .fold(None, |reach, layer| hull(reach, Some(Region::whole(layer.array.shape()).shifted(&layer.offset))));
+    let placed = |(fragment, layer): (&Fragment, &Layer)| {
+        Some(Region::whole(layer.array.shape()).shifted(fragment.offset.as_ref()?))
+    };
+    let reach = fragments.iter().zip(layers).map(placed).fold(None, hull);
     let shape = match (&options.shape, &sparse[..]) {
         (Some(shape), _) => shape.clone(),
         (None, [shape]) => shape.to_vec(),
         (None, []) => reach.iter().flat_map(Region::ranges).map(|range| range.end).collect(),
-        (None, shapes) => bail!(Refused, "the sparse copies disagree on the shape, {shapes:?}; give one with --shape"),
+        (None, shapes) => {
+            let error = error!(Refused, "the sparse copies disagree on the shape, {shapes:?}");
+            return Err(error.suggest("shape", Some("..."), "gives the output's"));
+        }
     };
-    for (fragment, Layer { window, .. }) in fragments.iter().zip(layers) {
+    for (fragment, window) in fragments.iter().zip(layers.iter().map(Layer::window)) {
         if window.ranges().len() != shape.len() {
             bail!(
                 InvalidArgument,
@@ -249,7 +248,7 @@ fn output_shape(fragments: &[Fragment], layers: &[Layer<'_>], options: &Consolid
                 window.ranges().len()
             );
         }
-        if !window.is_empty() && !Region::whole(&shape).contains(window) {
+        if !window.is_empty() && !Region::whole(&shape).contains(&window) {
             bail!(InvalidArgument, "{} covers {window}, which is outside the shape {shape:?}", fragment.location);
         }
     }
@@ -257,14 +256,15 @@ fn output_shape(fragments: &[Fragment], layers: &[Layer<'_>], options: &Consolid
 }
 
 /// Returns the box that a layer has written, after cutting a sparse copy down to the cells that can count.
-fn narrow(job: &Job<'_>, layer: &mut Layer<'_>, keeps_missing: bool) -> Result<Option<Region>> {
-    let array = layer.array;
+fn narrow(job: &Job<'_>, layer: &mut Layer, keeps_missing: bool) -> Result<Option<Region>> {
+    let array = &layer.array.clone();
     let Some(judge) = &layer.only_valid else {
-        return Ok(Some(layer.window.clone()).filter(|window| !window.is_empty()));
+        return Ok(Some(layer.window()).filter(|window| !window.is_empty()));
     };
     let domain = stored_domain(job, array, judge)?;
     if !keeps_missing {
-        layer.window = domain.clone().unwrap_or_else(|| nothing(array));
+        layer.cut = domain.clone().unwrap_or_else(|| nothing(array));
+        layer.offset = layer.cut.start();
     }
-    Ok(hull(domain, array.node.recorded_domain(array.shape())?.flatten()))
+    Ok(hull(domain, array.variable.recorded_domain()?.flatten()))
 }

@@ -1,19 +1,24 @@
 //! Writing a Zarr array as a Blosc2 `.b2nd` file.
 
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::job::{Hooks, Job};
-use super::retile::{Layer, Retile, Sink};
-use super::share::Part;
 use super::{Run, Scanner};
-use crate::blosc::{FrameChunk, FrameWriter};
-use crate::buffer::Lender;
+use crate::buffer::{Buffer, Lender};
+use crate::codec::Scratch;
+use crate::convention::{MARKER_ATTRIBUTES, PACKING_ATTRIBUTES};
+use crate::engine::job::{Hooks, Job};
+use crate::engine::retile::{Layer, Retile, Sink};
+use crate::engine::share::Share;
 use crate::error::Result;
+use crate::format::b2nd::{self, FrameChunk, FrameWriter};
 use crate::geometry::{BlockLayout, cache_sized_block};
-use crate::store::{Location, OutputFile, OutputKind};
-use crate::zarr::codec::Scratch;
-use crate::zarr::{MARKER_ATTRIBUTES, PACKING_ATTRIBUTES};
+use crate::setters::setters;
+use crate::store::{Location, OutputFile, read_at};
 
 /// The memory that an export takes for each thread, unless one chunk needs more.
 const BYTES_PER_THREAD: u64 = 96 << 20;
@@ -22,6 +27,8 @@ const BYTES_PER_THREAD: u64 = 96 << 20;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ExportOptions {
+    /// The path of the array, where the location is a group or a file.
+    pub array: Option<String>,
     /// The shape of the file's chunks. Without one it is the source's.
     pub chunks: Option<Vec<u64>>,
     /// The shape of their blocks. Without one they are at most 256 KiB.
@@ -31,6 +38,8 @@ pub struct ExportOptions {
     /// Progress and cancellation.
     pub hooks: Hooks,
 }
+
+setters!(ExportOptions { array: some(impl Into<String>), chunks: some(impl Into<Vec<u64>>), blocks: some(impl Into<Vec<u64>>), overwrite: (bool), hooks: (Hooks) });
 
 /// The result of an export. It serialises to the JSON of `chunkscan export --json`.
 #[derive(Clone, Debug, Serialize)]
@@ -53,23 +62,45 @@ pub struct ExportReport {
     pub run: Run,
 }
 
-struct FrameSink<'a, 'w> {
-    sizes: FrameChunk,
-    encoded: &'a Lender<Vec<u8>>,
-    writer: &'a Mutex<FrameWriter<'w>>,
+/// The encoded chunks in the order in which they were finished, with the number and the bytes of each.
+struct Unsorted {
+    file: File,
+    chunks: Vec<(u64, Range<u64>)>,
 }
 
-impl Sink for FrameSink<'_, '_> {
+struct FrameSink<'a> {
+    sizes: FrameChunk,
+    encoded: &'a Lender<Vec<u8>>,
+    unsorted: &'a Mutex<Unsorted>,
+}
+
+impl Sink for FrameSink<'_> {
     fn put(&mut self, chunk: u64, blocks: &[u8], scratch: &mut Scratch) -> Result<()> {
         self.encoded.lend(|encoded| {
             self.sizes.encode(blocks, encoded, &mut scratch.planes, &mut scratch.spare)?;
-            self.writer.lock().append(chunk, encoded)
+            let mut unsorted = self.unsorted.lock();
+            let start = unsorted.chunks.last().map_or(0, |(_, bytes)| bytes.end);
+            unsorted.chunks.push((chunk, start..start + encoded.len() as u64));
+            Ok(unsorted.file.write_all(encoded)?)
+        })
+    }
+}
+
+impl Unsorted {
+    /// By number, so that the file is the same whatever the threads.
+    fn append_to(mut self, job: &Job<'_>, writer: &mut FrameWriter<'_>) -> Result<()> {
+        self.chunks.sort_unstable_by_key(|(number, _)| *number);
+        let mut encoded = Buffer::default();
+        self.chunks.into_iter().try_for_each(|(number, bytes)| {
+            job.proceed()?;
+            read_at(&self.file, bytes.start, encoded.reset((bytes.end - bytes.start) as usize)?)?;
+            writer.append(number, &encoded)
         })
     }
 }
 
 impl Scanner {
-    /// Writes a Zarr array to a local `.b2nd` file, as padded blocks compressed with zstd and the byte shuffle.
+    /// Writes an array to a local `.b2nd` file, as padded blocks compressed with zstd and the byte shuffle.
     ///
     /// # Errors
     /// If the shapes do not fit one another or the format, the output is refused, or a chunk cannot be read.
@@ -81,23 +112,24 @@ impl Scanner {
         options: &ExportOptions,
     ) -> Result<ExportReport> {
         let (job, location) = (Job::new(self, &options.hooks), array.into());
-        let array = job.open_array(&location)?;
+        let dataset = job.open(&location, options.array.as_slice())?;
+        let array = dataset.only_array(&location)?;
         let chunk_shape = options.chunks.clone().unwrap_or_else(|| array.chunks.longest_edges());
         let block_shape =
             options.blocks.clone().unwrap_or_else(|| cache_sized_block(&chunk_shape, array.data_type.size()));
         let layout = BlockLayout::new(array.shape(), &chunk_shape, &block_shape)?;
-        let (sizes, numpy_type) = (FrameChunk::new(&layout, array.data_type)?, array.numpy_type());
+        let (sizes, numpy_type) = (FrameChunk::new(&layout, array.data_type)?, array.numpy_type.clone());
 
         // NaN needs no attribute to be missing.
         let is_number = |bits| !array.data_type.is_nan(bits);
-        let markers =
-            MARKER_ATTRIBUTES.into_iter().filter(|_| array.node.cf_markers(array.data_type).into_iter().any(is_number));
+        let has_marker = array.variable.cf_markers(array.data_type).into_iter().any(is_number);
+        let markers = if has_marker { &MARKER_ATTRIBUTES[..] } else { &[] }.iter().copied();
         let mut lost: Vec<&str> = PACKING_ATTRIBUTES
             .into_iter()
             .chain(markers)
-            .filter(|name| array.node.attributes.contains_key(*name))
+            .filter(|name| array.variable.attributes.contains_key(*name))
             .collect();
-        if array.node.masks_by_fill() && array.fill.is_some_and(is_number) {
+        if array.variable.masks_by_fill() && array.fill.is_some_and(is_number) {
             lost.push("the fill value as a mask");
         }
         if !lost.is_empty() {
@@ -119,14 +151,17 @@ impl Scanner {
         };
         retile.max_mem = retile.least_memory().max(BYTES_PER_THREAD * self.threads as u64);
         let (output, file) =
-            OutputFile::begin(OutputKind::B2nd, &output.into(), &[&location], options.overwrite, &job.meter)?;
-        let (writer, encoded) = (Mutex::new(FrameWriter::new(file, &layout, sizes, &numpy_type)?), Lender::default());
-        let new_sink = || FrameSink { sizes, encoded: &encoded, writer: &writer };
+            OutputFile::begin(b2nd::OUTPUT, &output.into(), &[&location], options.overwrite, &job.opener)?;
+        let (mut writer, encoded) = (FrameWriter::new(file, &layout, sizes, &numpy_type)?, Lender::default());
+        let unsorted =
+            Mutex::new(Unsorted { file: tempfile::tempfile_in(output.scratch_folder())?, chunks: Vec::new() });
+        let new_sink = || FrameSink { sizes, encoded: &encoded, unsorted: &unsorted };
         let stored =
-            retile.run(&job, job.workers_for([&array.store], 0), Part::ALL, &output.scratch_folder(), new_sink)?;
-        let file_bytes = writer.into_inner().finish(array.data_type, fill)?;
+            retile.run(&job, job.workers_for([array.access], 0), Share::ALL, &output.scratch_folder(), new_sink)?;
+        unsorted.into_inner().append_to(&job, &mut writer)?;
+        let file_bytes = writer.finish(array.data_type, fill)?;
         job.meter.bytes_written.add(file_bytes);
-        job.require_unchanged(vec![(&array.store, &array.node)])?;
+        job.require_unchanged(&dataset)?;
         job.proceed()?;
         job.on_threads(|| output.publish())?;
         Ok(ExportReport {

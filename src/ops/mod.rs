@@ -1,33 +1,33 @@
-//! The operations: one pipeline each.
+//! The verbs: one file or folder each.
 
 #[cfg(feature = "cli")]
 pub(crate) mod bench;
 mod consolidate;
+mod diff;
 mod export;
-pub(crate) mod host_cells;
-mod job;
+mod kept;
 mod plan;
 mod proxy;
 mod prune;
+mod read;
 mod rechunk;
 mod repack;
-mod report;
 mod resident;
-mod retile;
 mod scan;
-mod scanner;
-pub(crate) mod share;
+mod verify;
 
 pub use consolidate::{ConsolidateOptions, ConsolidateReport, Fragment};
+pub use diff::{ArrayDiff, DiffOptions, DiffReport};
 pub use export::{ExportOptions, ExportReport};
-pub use job::{Hooks, Progress};
-pub use plan::{ArrayPlan, ChunkSpec, Plan, PlanOptions, PlanReport};
+pub use kept::{Kept, KeptReason};
+pub use plan::{ArrayPlan, ArrayWritten, ChunkSpec, Plan, PlanOptions, PlanReport};
 pub use proxy::BlockProxy;
-pub use prune::{ArrayPruned, Kept, KeptReason, PruneOptions, PruneReport};
+pub use prune::{ArrayPruned, PruneOptions, PruneReport};
+pub use read::ReadOptions;
 pub use rechunk::{NewFill, RechunkOptions, RechunkReport};
 pub use repack::{Blocks, RepackOptions};
-pub use report::{Run, Skipped};
 pub use resident::{Resident, ResidentBlocks};
-pub use retile::ArrayWritten;
-pub use scan::{ArrayReport, ChunkSet, CoordinateRange, ScanOptions, ScanReport};
-pub use scanner::Scanner;
+pub use scan::{ArrayReport, ChunkSet, CoordinateRange, Profile, ScanOptions, ScanReport};
+pub use verify::{ArrayVerified, DamagedChunk, VerifyOptions, VerifyReport};
+
+use crate::engine::{Run, Scanner, Skipped};

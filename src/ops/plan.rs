@@ -5,19 +5,21 @@ use std::str::FromStr;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::job::{Hooks, Job};
-use super::report::PerArray;
 use super::{Scanner, Skipped};
+use crate::convention::Variable;
 use crate::element::DataType;
+use crate::engine::job::{Hooks, Job};
+use crate::engine::report::PerArray;
 use crate::error::{Error, Result, bail, error};
 use crate::geometry::{ChunkGrid, ShardFit, automatic_shard_request, chunk_shape_for, shard_shape_for};
 use crate::limits;
+use crate::setters::setters;
+use crate::source::Description;
 use crate::store::Location;
-use crate::zarr::{Node, ZarrArray};
 
 /// A request for the shape of chunks or shards: by position, by dimension name, or automatic (the default).
 ///
-/// It parses from `4,32,32`, `time=-1,lat=32` or `auto`, where -1 is the whole axis.
+/// It parses from `4,32,32`, `time=-1,lat=auto`, `auto` or `keep`, where -1 is the whole axis.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChunkSpec(Request);
 
@@ -27,11 +29,16 @@ enum Request {
     Auto,
     Positions(Vec<u64>),
     Names(Vec<(String, u64)>),
+    /// The shards that there are, if any.
+    Present,
 }
 
 impl ChunkSpec {
     /// An edge that stands for the whole axis.
     pub const WHOLE_AXIS: u64 = u64::MAX;
+
+    /// An edge that grows by the automatic rule.
+    pub const AUTO_AXIS: u64 = u64::MAX - 1;
 
     /// One edge per axis. In a group it applies to the arrays of that rank.
     pub fn shape(edges: impl IntoIterator<Item = u64>) -> Self {
@@ -48,6 +55,11 @@ impl ChunkSpec {
         Self(Request::Names(Vec::new()))
     }
 
+    /// For shards: those that an array has now, if it has any.
+    pub fn keep_shards() -> Self {
+        Self(Request::Present)
+    }
+
     /// The same request with its positions read as x, y, z.
     pub(crate) fn reversed(mut self) -> Self {
         if let Request::Positions(edges) = &mut self.0 {
@@ -56,34 +68,34 @@ impl ChunkSpec {
         self
     }
 
-    fn touches(&self, node: &Node) -> bool {
-        let rank = node.document["shape"].as_array().map_or(0, Vec::len);
+    fn is_kept(&self) -> bool {
+        *self == Self::keep() || self.0 == Request::Present
+    }
+
+    fn touches(&self, array: &Variable) -> bool {
+        let rank = array.shape.len();
         match &self.0 {
-            Request::Auto => rank > 0,
+            Request::Auto | Request::Present => rank > 0,
             Request::Positions(edges) => edges.len() == rank,
             Request::Names(edges) if edges.is_empty() => rank > 0,
-            Request::Names(edges) => edges.iter().any(|(name, _)| has_dimension(node, name)),
+            Request::Names(edges) => edges.iter().any(|(name, _)| has_dimension(array, name)),
         }
     }
 
-    /// Fails if the request names a dimension or has a rank that none of `nodes` has.
-    pub(super) fn require_match<'a>(&self, nodes: impl Iterator<Item = &'a Node> + Clone) -> Result<()> {
+    /// Fails if the request names a dimension or has a rank that none of `arrays` has.
+    pub(super) fn require_match<'a>(&self, arrays: impl Iterator<Item = &'a Variable> + Clone) -> Result<()> {
         match &self.0 {
             Request::Names(edges) => {
-                match edges.iter().find(|(name, _)| !nodes.clone().any(|node| has_dimension(node, name))) {
+                match edges.iter().find(|(name, _)| !arrays.clone().any(|array| has_dimension(array, name))) {
                     Some((name, _)) => {
-                        let known = nodes.filter_map(Node::dimension_names).flatten().flatten().unique().join(", ");
+                        let known = arrays.flat_map(Variable::dimensions).unique().join(", ");
                         bail!(InvalidArgument, "there is no dimension {name:?}; the dimensions are [{known}]")
                     }
                     None => Ok(()),
                 }
             }
-            Request::Positions(edges) if !nodes.clone().any(|node| self.touches(node)) => {
-                let ranks = nodes
-                    .filter_map(|node| node.document["shape"].as_array().map(Vec::len))
-                    .sorted()
-                    .dedup()
-                    .join(" or ");
+            Request::Positions(edges) if !arrays.clone().any(|array| self.touches(array)) => {
+                let ranks = arrays.map(|array| array.shape.len()).sorted().dedup().join(" or ");
                 bail!(InvalidArgument, "the request has rank {}, but the arrays have rank {ranks}", edges.len())
             }
             _ => Ok(()),
@@ -94,6 +106,7 @@ impl ChunkSpec {
     fn edges(&self, names: &[Option<String>], unnamed: &[u64]) -> Result<Option<Vec<u64>>> {
         let edges = match &self.0 {
             Request::Auto => return Ok(None),
+            Request::Present => unnamed.to_vec(),
             Request::Positions(edges) if edges.len() != unnamed.len() => {
                 bail!(InvalidArgument, "the request has rank {}, but the shape has rank {}", edges.len(), unnamed.len())
             }
@@ -112,8 +125,8 @@ impl ChunkSpec {
     }
 }
 
-fn has_dimension(node: &Node, name: &str) -> bool {
-    node.dimension_names().is_some_and(|names| names.iter().flatten().any(|own| own == name))
+fn has_dimension(array: &Variable, name: &str) -> bool {
+    array.dimensions().any(|own| own == name)
 }
 
 impl FromStr for ChunkSpec {
@@ -122,14 +135,18 @@ impl FromStr for ChunkSpec {
     fn from_str(text: &str) -> Result<Self> {
         let edge = |text: &str| match text.trim() {
             "-1" => Ok(Self::WHOLE_AXIS),
+            "auto" => Ok(Self::AUTO_AXIS),
             number => number.parse().ok().filter(|&edge| edge > 0).ok_or_else(|| {
-                error!(InvalidArgument, "{number:?} is no edge: one is above zero, or -1 for the whole axis")
+                error!(InvalidArgument, "{number:?} is no edge: one is above zero, auto, or -1 for the whole axis")
             }),
         };
-        let items = text.split(',').filter(|_| !text.is_empty());
-        if text == "auto" {
-            return Ok(Self::default());
+        match text {
+            "auto" => return Ok(Self::default()),
+            "keep" => return Ok(Self::keep_shards()),
+            "" => return Ok(Self::shape([])),
+            _ => {}
         }
+        let items = text.split(',');
         if !text.contains('=') {
             return items.map(edge).collect::<Result<Vec<_>>>().map(Self::shape);
         }
@@ -155,7 +172,11 @@ pub struct PlanOptions {
     pub shards: Option<ChunkSpec>,
     /// How a shard meets an axis that is shorter than the request.
     pub shard_fit: ShardFit,
+    /// The most decoded bytes that automatic edges grow a chunk to. With it, chunks that would be kept are automatic.
+    pub chunk_size: Option<u64>,
 }
+
+setters!(PlanOptions { chunks: (ChunkSpec), shards: some(ChunkSpec), shard_fit: (ShardFit), chunk_size: some(u64) });
 
 /// Chunks and shards for one shape.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -193,19 +214,19 @@ impl Plan {
     /// # Errors
     /// If a request is by name or has another rank, an edge is zero, or the result is past a limit.
     pub fn new(shape: &[u64], data_type: DataType, options: &PlanOptions) -> Result<Self> {
-        if options.specs().any(|spec| matches!(spec.0, Request::Names(_))) {
+        if options.specs().any(|spec| matches!(spec.0, Request::Names(_) | Request::Present)) {
             bail!(InvalidArgument, "a bare shape has no dimension names, so give the edges by position");
         }
-        Self::resolve(shape, data_type, &[], shape, options)
+        Self::resolve(shape, data_type, &[], (shape, None), options)
     }
 
     /// For an array of `shape` whose names and present chunks are those of `array`.
-    pub(super) fn like(array: &ZarrArray, shape: &[u64], options: &PlanOptions) -> Result<Self> {
+    pub(super) fn like(array: &Description, shape: &[u64], options: &PlanOptions) -> Result<Self> {
         Self::resolve(
             shape,
             array.data_type,
-            &array.node.dimension_names().unwrap_or_default(),
-            &array.chunks.longest_edges(),
+            array.variable.dimension_names.as_deref().unwrap_or_default(),
+            (&array.chunks.longest_edges(), array.is_sharded.then(|| array.objects.longest_edges())),
             options,
         )
     }
@@ -214,7 +235,7 @@ impl Plan {
         shape: &[u64],
         data_type: DataType,
         names: &[Option<String>],
-        present: &[u64],
+        (present, present_shards): (&[u64], Option<Vec<u64>>),
         options: &PlanOptions,
     ) -> Result<Self> {
         let whole_axes = |edges: Vec<u64>| {
@@ -224,8 +245,21 @@ impl Plan {
                 .map(|(edge, &length)| if edge == ChunkSpec::WHOLE_AXIS { length.max(1) } else { edge })
                 .collect()
         };
-        let chunk_shape =
-            options.chunks.edges(names, present)?.map_or_else(|| chunk_shape_for(shape, data_type.size()), whole_axes);
+        let asked = if options.keeps_chunks() || !options.chunks.is_kept() {
+            options.chunks.edges(names, present)?
+        } else {
+            None
+        };
+        let asked: Vec<u64> = asked.map_or_else(|| vec![ChunkSpec::AUTO_AXIS; shape.len()], whole_axes);
+        if options.chunk_size.is_some() && !shape.is_empty() && !asked.contains(&ChunkSpec::AUTO_AXIS) {
+            bail!(
+                InvalidArgument,
+                "a chunk size is for automatic edges, and none is: give auto for an axis, as in time=-1,lat=auto"
+            );
+        }
+        let fixed =
+            |edges: &[u64]| edges.iter().map(|&edge| (edge != ChunkSpec::AUTO_AXIS).then_some(edge)).collect_vec();
+        let chunk_shape = chunk_shape_for(shape, data_type.size(), &fixed(&asked), options.chunk_size);
         let grid = ChunkGrid::regular(shape, &chunk_shape)?;
         let chunk_bytes =
             limits::CHUNK_BYTES.check_product(chunk_shape.iter().copied().chain([data_type.size() as u64]))?;
@@ -240,9 +274,20 @@ impl Plan {
         };
         let Some(shards) = &options.shards else { return Ok(plan) };
 
-        let asked = shards.edges(names, &plan.chunk_shape)?;
-        let request = asked.clone().unwrap_or_else(|| automatic_shard_request(shape, &plan.chunk_shape, chunk_bytes));
-        let shard_shape = shard_shape_for(shape, &plan.chunk_shape, &request, options.shard_fit);
+        let mut asked = match (&shards.0, present_shards) {
+            (Request::Present, None) => return Ok(plan),
+            (Request::Present, present) => present,
+            _ => shards.edges(names, &plan.chunk_shape)?,
+        };
+        let given = asked.as_deref().map_or_else(|| vec![None; shape.len()], fixed);
+        let request = automatic_shard_request(shape, &plan.chunk_shape, chunk_bytes, &given);
+        asked.take_if(|_| given.contains(&None));
+        let holds_whole_chunks =
+            request.iter().zip(&plan.chunk_shape).all(|(shard, &chunk)| shard.is_multiple_of(chunk));
+        let shard_shape = match shards.0 {
+            Request::Present if holds_whole_chunks => request,
+            _ => shard_shape_for(shape, &plan.chunk_shape, &request, options.shard_fit),
+        };
         limits::SHARD_ENTRIES
             .check_product(shard_shape.iter().zip(&plan.chunk_shape).map(|(shard, chunk)| shard / chunk))?;
         if let Some(asked) = asked.map(whole_axes).filter(|asked| *asked != shard_shape) {
@@ -260,18 +305,30 @@ impl PlanOptions {
         [&self.chunks].into_iter().chain(&self.shards)
     }
 
-    pub(super) fn require_match(&self, arrays: &[Node]) -> Result<()> {
+    /// The same request with its positions read as x, y, z.
+    pub(crate) fn reversed(self) -> Self {
+        Self { chunks: self.chunks.reversed(), shards: self.shards.map(ChunkSpec::reversed), ..self }
+    }
+
+    pub(super) fn keeps_chunks(&self) -> bool {
+        self.chunks.is_kept() && self.chunk_size.is_none()
+    }
+
+    pub(super) fn require_match(&self, arrays: &[Variable]) -> Result<()> {
         self.specs().try_for_each(|spec| spec.require_match(arrays.iter()))
     }
 
     /// Why the request leaves an array of a group as it is, if it does. An array that was named alone is always meant.
-    pub(super) fn reason_to_leave(&self, node: &Node) -> Option<&'static str> {
-        let misfits = |spec: &ChunkSpec| matches!(spec.0, Request::Positions(_)) && !spec.touches(node);
-        let touches = self.chunks.touches(node)
-            || self.shards.as_ref().is_some_and(|shards| shards.0 != Request::Auto && shards.touches(node));
+    pub(super) fn reason_to_leave(&self, array: &Variable) -> Option<&'static str> {
+        let misfits = |spec: &ChunkSpec| matches!(spec.0, Request::Positions(_)) && !spec.touches(array);
+        let touches = self.chunks.touches(array)
+            || self
+                .shards
+                .as_ref()
+                .is_some_and(|shards| !matches!(shards.0, Request::Auto | Request::Present) && shards.touches(array));
         match () {
-            () if node.path.is_empty() => None,
-            () if node.is_coordinate() => Some("a coordinate keeps its chunks"),
+            () if array.path.is_empty() => None,
+            () if array.is_coordinate() => Some("a coordinate keeps its chunks"),
             () if self.specs().any(misfits) || !touches => Some("the request does not touch it"),
             () => None,
         }
@@ -312,22 +369,20 @@ impl Scanner {
     /// If there is no such store, or the request has a dimension or a rank that no array has.
     pub fn plan(&self, store: impl Into<Location>, options: &PlanOptions) -> Result<PlanReport> {
         let job = Job::new(self, &Hooks::default());
-        let (store, mut hierarchy) = job.open(&store.into(), &[])?;
-        if hierarchy.errors.is_empty() {
-            options.require_match(&hierarchy.arrays)?;
+        let mut dataset = job.open(&store.into(), &[])?;
+        if dataset.errors.is_empty() {
+            options.require_match(&dataset.arrays)?;
         }
-        let mut left = Vec::new();
-        hierarchy.arrays.retain(|node| {
-            options
-                .reason_to_leave(node)
-                .map(|reason| left.push(Skipped { path: node.path.clone(), reason: reason.into() }))
-                .is_none()
-        });
-        let outcome = PerArray::collect(&store, &hierarchy, |array| {
+        let leaves = |array: &Variable| {
+            Some(Skipped { path: array.path.clone(), reason: options.reason_to_leave(array)?.into() })
+        };
+        let left = dataset.arrays.iter().filter_map(leaves).collect();
+        dataset.arrays.retain(|array| leaves(array).is_none());
+        let outcome = PerArray::open(&dataset, |array| {
             Ok(ArrayPlan {
-                path: array.node.path.clone(),
+                path: array.variable.path.clone(),
                 present_chunk_shape: array.chunks.longest_edges(),
-                plan: Plan::like(array, array.shape(), options)?,
+                plan: Plan::like(&array, array.shape(), options)?,
             })
         })?;
         Ok(PlanReport {
@@ -337,4 +392,17 @@ impl Scanner {
             warnings: job.meter.warnings(),
         })
     }
+}
+
+/// An array that was written in new chunks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ArrayWritten {
+    /// Its path in the output.
+    pub path: String,
+    /// Its shapes and counts.
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// The chunks that were stored. The others hold nothing but the fill value.
+    pub stored: u64,
 }

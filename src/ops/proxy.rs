@@ -7,25 +7,25 @@ use ndarray::{ArrayView, Dimension};
 use zarrs::array::Array;
 use zarrs::storage::ReadableStorageTraits;
 
-use super::host_cells::HostCells;
-use super::scan::open_foreign;
 use crate::buffer::Buffer;
 use crate::cache::Cache;
+use crate::codec::Scratch;
 use crate::cpu;
 use crate::element::{Element, new_cells, require_element};
+use crate::engine::host_cells::HostCells;
 use crate::error::{Error, Result, bail};
-use crate::geometry::{BlockLayout, ChunkGrid, Grid, Placement, Region, Strided};
+use crate::format::zarr::open_foreign;
+use crate::geometry::{BlockLayout, ChunkGrid, Grid, Placement, Region, Sheet, Strided};
 use crate::limits;
+use crate::source::ChunkReader;
 use crate::work::Meter;
-use crate::zarr::ChunkReader;
-use crate::zarr::codec::Scratch;
 
 const DEFAULT_CACHE_BYTES: usize = 256 << 20;
 
 /// The bytes of a source chunk, and where its cells lie in them.
 type Loaded = Arc<(Vec<u8>, Strided)>;
 
-enum Source<'a> {
+enum Backing<'a> {
     InMemory(HostCells<'a>),
     Chunked { grid: ChunkGrid, load: Box<dyn Fn(u64) -> Result<Loaded> + Send + Sync + 'a>, cache: Cache<u64, Loaded> },
 }
@@ -46,7 +46,7 @@ enum Source<'a> {
 /// ```
 pub struct BlockProxy<'a, T> {
     layout: BlockLayout,
-    source: Source<'a>,
+    source: Backing<'a>,
     pad: T,
 }
 
@@ -62,13 +62,13 @@ impl<'a, T: Element> BlockProxy<'a, T> {
         let meter = Arc::new(Meter::default());
         let array = open_foreign(array, None, &meter)?;
         require_element::<T>(array.data_type)?;
-        let (grid, reader) = (array.chunks.clone(), ChunkReader::on_demand(array));
+        let (grid, reader) = (array.chunks.clone(), ChunkReader::on_demand(&array));
         Self::chunked(layout, grid, move |chunk| {
             let (array, mut encoded, mut scratch) = (&reader.array, Buffer::default(), Scratch::default());
             Ok(Arc::new(
                 match reader
                     .read(chunk, &mut encoded, &mut scratch, &meter)
-                    .map_err(|error| error.in_array(&array.node.path))?
+                    .map_err(|error| error.in_array(&array.variable.path))?
                 {
                     Some(decoded) => (decoded.bytes.to_vec(), decoded.cells),
                     None => (
@@ -86,7 +86,7 @@ impl<'a, T: Element> BlockProxy<'a, T> {
     /// If the shape is not the layout's.
     pub fn from_view<D: Dimension>(view: ArrayView<'a, T, D>, layout: BlockLayout) -> Result<Self> {
         let cells = HostCells::new(view);
-        Self::new(layout, &cells.shape.clone(), Source::InMemory(cells))
+        Self::new(layout, &cells.shape.clone(), Backing::InMemory(cells))
     }
 
     /// Over a function that gives a region's cells in C order. It is asked for whole chunks of `source_grid`.
@@ -125,10 +125,10 @@ impl<'a, T: Element> BlockProxy<'a, T> {
         load: impl Fn(u64) -> Result<Loaded> + Send + Sync + 'a,
     ) -> Result<Self> {
         let (shape, cache) = (grid.shape().to_vec(), cache_for::<T>(&grid, DEFAULT_CACHE_BYTES));
-        Self::new(layout, &shape, Source::Chunked { grid, load: Box::new(load), cache })
+        Self::new(layout, &shape, Backing::Chunked { grid, load: Box::new(load), cache })
     }
 
-    fn new(layout: BlockLayout, shape: &[u64], source: Source<'a>) -> Result<Self> {
+    fn new(layout: BlockLayout, shape: &[u64], source: Backing<'a>) -> Result<Self> {
         layout.require_shape(shape)?;
         limits::CHUNK_BYTES.check_product([
             layout.blocks_per_chunk(),
@@ -147,7 +147,7 @@ impl<'a, T: Element> BlockProxy<'a, T> {
     /// Keeps this many bytes of source chunks instead of 256 MiB, and always at least one chunk.
     #[must_use]
     pub fn with_cache_bytes(mut self, bytes: usize) -> Self {
-        if let Source::Chunked { grid, cache, .. } = &mut self.source {
+        if let Backing::Chunked { grid, cache, .. } = &mut self.source {
             *cache = cache_for::<T>(grid, bytes);
         }
         self
@@ -180,24 +180,19 @@ impl<'a, T: Element> BlockProxy<'a, T> {
 
     fn gather(&self, region: &Region, placement: &Placement) -> Result<Vec<T>> {
         let fill = |target: &mut [u8]| {
-            let mut padding = Vec::new();
-            placement.padding(&region.shape(), 0, &mut padding);
-            cpu::copy(size_of::<T>(), bytemuck::bytes_of(&self.pad), &padding, target);
+            let sheet = Sheet::single(region.clone(), placement.clone());
+            cpu::copy(size_of::<T>(), bytemuck::bytes_of(&self.pad), &sheet.padding(), target);
             let mut place = |bytes: &[u8], cells: &Strided, part: &Region| {
-                let mut transfers = Vec::new();
-                placement.transfers(cells, &part.relative_to(&region.start()), 0, &mut transfers);
-                cpu::copy(size_of::<T>(), bytes, &transfers, target);
+                cpu::copy(size_of::<T>(), bytes, &sheet.placing(cells, part), target);
                 Ok(())
             };
             match &self.source {
                 _ if region.is_empty() => Ok(()),
-                Source::InMemory(source) => source.with_region(region, |bytes, cells| place(bytes, cells, region)),
-                Source::Chunked { grid, load, cache } => grid.touching(region).indices().try_for_each(|index| {
+                Backing::InMemory(source) => source.with_region(region, |bytes, cells| place(bytes, cells, region)),
+                Backing::Chunked { grid, load, cache } => grid.touching(region).indices().try_for_each(|index| {
                     let (number, chunk) = (grid.number(&index), grid.region(&index));
                     let loaded = cache.get_or_load(number, || load(number))?;
-                    chunk.intersection(region).map_or(Ok(()), |part| {
-                        place(&loaded.0, &loaded.1.window(&part.relative_to(&chunk.start())), &part)
-                    })
+                    place(&loaded.0, &loaded.1, &chunk)
                 }),
             }
         };
@@ -209,7 +204,7 @@ fn cache_for<T>(grid: &ChunkGrid, bytes: usize) -> Cache<u64, Loaded> {
     // An entry costs more than its cells, which matters when those are few.
     const ENTRY_BYTES: u64 = 256;
     let chunk_bytes = Region::whole(&grid.longest_edges()).cells().saturating_mul(size_of::<T>() as u64);
-    Cache::new((bytes as u64 / chunk_bytes.saturating_add(ENTRY_BYTES)) as usize)
+    Cache::for_foreign_loads((bytes as u64 / chunk_bytes.saturating_add(ENTRY_BYTES)) as usize)
 }
 
 impl<T> fmt::Debug for BlockProxy<'_, T> {

@@ -1,23 +1,25 @@
 //! Removing the chunks whose absence changes no bit.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::job::{Hooks, Job};
-use super::rechunk::own_marker;
-use super::report::PerArray;
-use super::scan::survey::{JudgedObject, Survey, Verdict};
-use super::share::{Part, Partial};
-use super::{Run, Scanner, Skipped};
-use crate::buffer::Buffer;
-use crate::cpu;
-use crate::element::{Class, DataType, Depth, EmptyRule, Judge, Scalar};
-use crate::error::{Error, ErrorKind, Result, Sent};
+use super::kept::{KeptCounts, obstacle};
+use super::{Kept, KeptReason, Run, Scanner, Skipped};
+use crate::element::{EmptyRule, Measures, Question};
+use crate::engine::Selection;
+use crate::engine::coordinates::Coordinates;
+use crate::engine::job::{Hooks, Job};
+use crate::engine::report::PerArray;
+use crate::engine::share::{Partial, Share};
+use crate::engine::survey::{Finding, Judged, Subject, Survey, side_by_side, survey};
+use crate::error::{Error, ErrorKind, Result, Sent, bail};
+use crate::format::zarr::ZarrArray;
+use crate::setters::setters;
+use crate::source::Source;
 use crate::store::{Location, Span, Stamp, Writable, coalesce};
-use crate::zarr::codec::Scratch;
-use crate::zarr::{ChunkReader, ZarrArray, ZarrFormat};
 
 /// What S3 deletes in one request. The metadata is checked again before each batch.
 const REMOVAL_BATCH: usize = 1000;
@@ -28,6 +30,8 @@ const REMOVAL_BATCH: usize = 1000;
 pub struct PruneOptions {
     /// The paths of the arrays or groups to prune. With none, the whole store is.
     pub arrays: Vec<String>,
+    /// The part of each array to prune. Only chunks that lie wholly inside it go.
+    pub selection: Selection,
     /// What counts as missing. Whatever it is, only chunks of nothing but the fill value go.
     pub empty: EmptyRule,
     /// Reports the same numbers and changes nothing.
@@ -37,6 +41,15 @@ pub struct PruneOptions {
     /// Progress and cancellation.
     pub hooks: Hooks,
 }
+
+setters!(PruneOptions {
+    arrays: each(impl IntoIterator<Item = impl Into<String>>),
+    selection: (Selection),
+    empty: (EmptyRule),
+    dry_run: (bool),
+    any_nan: (bool),
+    hooks: (Hooks),
+});
 
 /// The result of a prune. It serialises to the JSON of `chunkscan prune --json`.
 #[derive(Clone, Debug, Serialize)]
@@ -77,37 +90,6 @@ pub struct ArrayPruned {
     pub kept: Vec<Kept>,
 }
 
-/// Empty chunks that were kept for one reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Kept {
-    /// The reason.
-    pub reason: KeptReason,
-    /// How many.
-    pub chunks: u64,
-    /// The reason in words, and what would free them. The wording may change.
-    pub advice: String,
-}
-
-/// Why removing an empty chunk was not safe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum KeptReason {
-    /// It would read as another value.
-    OtherFill,
-    /// The array has no fill value, so readers may give anything for an absent chunk.
-    NullFill,
-    /// It holds NaN with other bits than the fill value's.
-    OtherNan,
-    /// Its object changed after it was judged.
-    Changed,
-    /// Its object is a symbolic link, is the target of one, or is reached through one.
-    Linked,
-    /// Its shard would be larger without it.
-    NoGain,
-}
-
 impl Scanner {
     /// Removes every stored chunk that is empty and holds nothing but the fill value, so every read gives the same bits.
     ///
@@ -117,28 +99,51 @@ impl Scanner {
     /// If there is no such store, it is read-only, the device fails or the prune is cancelled.
     /// An unreadable object is left alone and is in [`PruneReport::errors`].
     pub fn prune(&self, store: impl Into<Location>, options: &PruneOptions) -> Result<PruneReport> {
-        let job = Job::new(self, &options.hooks);
-        let (store, hierarchy) = job.open(&store.into(), &options.arrays)?;
-        let writable = store.writable()?;
-        let mut failures = Vec::new();
-        let mut outcome = PerArray::collect(&store, &hierarchy, |array| {
-            array.node.require_one_meaning(&*store)?;
-            let judge = job.judge(&array.masking(), options.empty)?;
-            let prune = Prune {
-                array,
-                judge: &judge,
-                options,
-                store: writable,
-                count: Mutex::default(),
-                doomed: Mutex::default(),
+        let (job, location) = (Job::new(self, &options.hooks), store.into());
+        let dataset = job.open(&location, &options.arrays)?;
+        if !dataset.format.is_zarr() {
+            bail!(
+                Refused,
+                "{location} is a file, which is never changed; `chunkscan rechunk` writes a Zarr store without the empty chunks"
+            );
+        }
+        let (hierarchy, regions) =
+            (dataset.format.as_zarr()?, options.selection.regions(&Coordinates::new(&job, &dataset))?);
+        let store = hierarchy.store.writable()?;
+        let prunes = PerArray::each(&dataset, |variable| {
+            let array = Arc::new(hierarchy.array(&variable.path)?);
+            array.node.require_one_meaning(&*array.store)?;
+            let question =
+                Arc::new(Question { judge: job.judge(&array.masking(), options.empty)?, measures: Measures::FLAGS });
+            let survey = Survey {
+                subject: Subject::Stored(array.clone()),
+                question,
+                region: regions.of(variable)?,
+                shortcuts: true,
             };
-            let mut count = job.shared(&array.node.path, None, |part| prune.run(&job, part))?;
-            if !options.dry_run && !job.is_worker() {
-                let tidied = writable.tidy(&array.node.path, &|folder| array.may_hold_chunks(folder));
-                tidied.unwrap_or_else(|error| job.meter.warn(format!("cannot tidy {:?}: {error}", array.node.path)));
-            }
-            failures.extend(count.failure().map(|error| error.in_array(&array.node.path)));
-            Ok(count.into_report(&job, array))
+            Ok(Prune { array, survey, options, store, count: Mutex::default(), doomed: Mutex::default() })
+        })?;
+        let mut failures = Vec::new();
+        let mut outcome = prunes.then(|prunes| {
+            let paths: Vec<_> = prunes.iter().map(|prune| prune.survey.subject.path()).collect();
+            let counts = job.shared_each(&paths, None, |share| run_all(&job, &prunes, share))?;
+            let report = |(Prune { array, .. }, count): (&Prune<'_>, Result<Count>)| {
+                let (path, mut count) =
+                    (&array.variable.path, count.map_err(|error| error.in_array(&array.variable.path))?);
+                if !options.dry_run && !job.is_worker() {
+                    let tidied = store.tidy(path, &|folder| array.may_hold_chunks(folder));
+                    tidied.unwrap_or_else(|error| job.meter.warn(format!("cannot tidy {path:?}: {error}")));
+                }
+                failures.extend(count.failure().map(|error| error.in_array(path)));
+                let kept = count.kept.explained(&job, &(array.clone() as Arc<dyn Source>));
+                Ok(ArrayPruned {
+                    path: path.clone(),
+                    kept_empty: kept.iter().map(|it| it.chunks).sum(),
+                    kept,
+                    ..count.done
+                })
+            };
+            Ok(prunes.iter().zip(counts).map(report).collect())
         })?;
         outcome.errors.extend(failures);
         Ok(PruneReport {
@@ -154,9 +159,7 @@ impl Scanner {
 #[derive(Default, Serialize, Deserialize)]
 struct Count {
     done: ArrayPruned,
-    kept: BTreeMap<KeptReason, u64>,
-    /// The first chunk that only another fill value would free.
-    example: Option<u64>,
+    kept: KeptCounts,
     /// How many objects failed, and the first failure by key.
     failures: u64,
     first_failure: Option<Sent>,
@@ -168,8 +171,7 @@ impl Partial for Count {
         self.done.removed_bytes += other.done.removed_bytes;
         self.done.removed_objects += other.done.removed_objects;
         self.done.rewritten_shards += other.done.rewritten_shards;
-        other.kept.into_iter().for_each(|(reason, chunks)| self.keep(reason, chunks));
-        self.example = self.example.into_iter().chain(other.example).min();
+        self.kept.merge(other.kept);
         self.failures += other.failures;
         self.first_failure =
             self.first_failure.take().into_iter().chain(other.first_failure).min_by(|a, b| a.0.key().cmp(&b.0.key()));
@@ -177,10 +179,6 @@ impl Partial for Count {
 }
 
 impl Count {
-    fn keep(&mut self, reason: KeptReason, chunks: u64) {
-        *self.kept.entry(reason).or_default() += chunks;
-    }
-
     fn fail(&mut self, error: Error) {
         self.merge(Self { failures: 1, first_failure: Some(Sent(error)), ..Self::default() });
     }
@@ -188,7 +186,7 @@ impl Count {
     /// Counts a change that was made, or that was given up for a reason.
     fn settle(&mut self, change: &Change, obstacle: Option<KeptReason>) {
         if let Some(reason) = obstacle {
-            return self.keep(reason, change.chunks);
+            return self.kept.add(reason, change.chunks);
         }
         self.done.removed += change.chunks;
         self.done.removed_bytes += change.bytes;
@@ -203,57 +201,6 @@ impl Count {
             error
         })
     }
-
-    fn into_report(self, job: &Job<'_>, array: &ZarrArray) -> ArrayPruned {
-        let remedy = self.example.map(|chunk| remedy(job, array, chunk)).unwrap_or_default();
-        let kept = |(&reason, &chunks)| Kept { reason, chunks, advice: advice(reason, array, &remedy) };
-        let kept = self.kept.iter().map(kept).collect();
-        ArrayPruned { path: array.node.path.clone(), kept_empty: self.kept.values().sum(), kept, ..self.done }
-    }
-}
-
-/// The command that frees chunks like `example`, which depends on what they really hold.
-fn remedy(job: &Job<'_>, array: &ZarrArray, example: u64) -> String {
-    let (mut encoded, mut scratch) = (Buffer::default(), Scratch::default());
-    let decoded = ChunkReader::on_demand(array).read_stored(example, &mut encoded, &mut scratch, &job.meter);
-    let uniform = decoded.ok().and_then(|chunk| {
-        let first = DataType::bits_in(&chunk.bytes[..array.data_type.size()]);
-        let judge = Judge::new(array.data_type, [first], Some(first)).ok()?;
-        cpu::reduce(chunk.bytes, &chunk.cells, &judge, Depth::Emptiness).all_fill.then_some(first)
-    });
-    let masking = array.masking();
-    let convert = if array.node.format == ZarrFormat::V2 { "--zarr-format 3 " } else { "" };
-    let is_masked = |bits| !array.node.cf_markers(array.data_type).is_empty() && own_marker(array) == Some(bits);
-    match uniform.map(|bits| (bits, Scalar::from_bits(bits, masking.data_type))) {
-        Some((bits, _)) if is_masked(bits) && !array.node.is_coordinate() => {
-            format!("`chunkscan rechunk {convert}--fill-value masked` writes a copy without them")
-        }
-        Some((bits, value)) if masking.bits(value) == Some(bits) && !array.data_type.is_odd_nan(bits) => {
-            let value = value.to_string().replace(['(', ')'], "");
-            format!(
-                "`chunkscan rechunk {convert}--fill-value {value}`, with this array as its store, writes a copy without them"
-            )
-        }
-        _ => "no fill value can stand for what they hold".into(),
-    }
-}
-
-fn advice(reason: KeptReason, array: &ZarrArray, rechunk: &str) -> String {
-    match reason {
-        KeptReason::OtherFill => format!(
-            "they would read as the fill value {}; {rechunk}",
-            Scalar::from_bits(array.background(), array.masking().data_type)
-        ),
-        KeptReason::NullFill => format!("the fill value is null, so an absent chunk is undefined; {rechunk}"),
-        KeptReason::OtherNan => "they hold a NaN with other bits than the fill value's; --any-nan removes them".into(),
-        KeptReason::Changed => "they changed after they were judged; prune again when nobody is writing".into(),
-        KeptReason::Linked => {
-            "symbolic links share them with other places; `chunkscan rechunk` writes a copy without them".into()
-        }
-        KeptReason::NoGain => {
-            "their shard would grow without them; `chunkscan rechunk` writes a copy without them".into()
-        }
-    }
 }
 
 /// The removal of some or all chunks of one object.
@@ -266,8 +213,8 @@ struct Change {
 }
 
 struct Prune<'a> {
-    array: &'a ZarrArray,
-    judge: &'a Judge,
+    array: Arc<ZarrArray>,
+    survey: Survey<'a>,
     options: &'a PruneOptions,
     store: &'a dyn Writable,
     count: Mutex<Count>,
@@ -275,51 +222,38 @@ struct Prune<'a> {
     doomed: Mutex<Vec<Change>>,
 }
 
-impl Prune<'_> {
-    fn run(&self, job: &Job<'_>, part: Part) -> Result<Count> {
-        let survey =
-            Survey { job, array: self.array, judge: self.judge, depth: Depth::Emptiness, shortcuts: true, part };
-        let outcome = survey
-            .run(&|object| self.object(object))
-            .and_then(|()| self.remove(std::mem::take(&mut self.doomed.lock())));
-        let mut count = std::mem::take(&mut *self.count.lock());
-        match outcome {
-            Err(error) if error.ends_job() => return Err(error),
-            // What was removed before it stopped is still reported.
-            Err(error) => count.fail(error),
-            Ok(()) => {}
-        }
-        Ok(count)
-    }
-
-    /// Why an empty chunk must stay, if it must.
-    fn obstacle(&self, verdict: &Verdict) -> Option<KeptReason> {
-        let data_type = self.array.data_type;
-        match self.array.fill {
-            _ if verdict.summary.all_fill => None,
-            None => Some(KeptReason::NullFill),
-            Some(fill) if verdict.summary.all_nan && data_type.class() == Class::Float && data_type.is_nan(fill) => {
-                Some(KeptReason::OtherNan).filter(|_| !self.options.any_nan)
+fn run_all(job: &Job<'_>, prunes: &[Prune<'_>], share: Share) -> Result<Vec<Result<Count>>> {
+    let surveys: Vec<_> = prunes.iter().map(|prune| prune.survey.clone()).collect();
+    let outcomes = survey(job, &surveys, share, &|position, judged| prunes[position].object(judged))?;
+    let ended: Vec<_> = prunes.iter().zip(outcomes).collect();
+    job.on_workers(job.workers_for(prunes.iter().map(|prune| prune.array.access), 0), || {
+        side_by_side(&ended, |(prune, outcome)| {
+            match outcome.clone().and_then(|()| prune.remove(std::mem::take(&mut prune.doomed.lock()))) {
+                // What was removed before it stopped is still reported.
+                Err(error) if !error.ends_job() => prune.count.lock().fail(error),
+                other => return other,
             }
-            Some(_) => Some(KeptReason::OtherFill),
-        }
-    }
+            Ok(())
+        })
+    })?;
+    Ok(prunes.iter().map(|prune| Ok(std::mem::take(&mut *prune.count.lock()))).collect())
+}
 
-    fn object(&self, JudgedObject { index, stamp, verdicts }: JudgedObject) -> Result<()> {
-        if let Err(error) = &verdicts
-            && error.ends_job()
-        {
-            return Err(error.clone());
-        }
-        let verdicts = verdicts.map_err(|error| self.count.lock().fail(error)).unwrap_or_default();
+impl Prune<'_> {
+    fn object(&self, judged: Judged) -> Result<()> {
+        // An object with any damage is left alone.
+        let (Ok(verdicts), Some((index, stamp))) =
+            (judged.all_readable().map_err(|error| self.count.lock().fail(error)), judged.object.clone())
+        else {
+            return Ok(());
+        };
         let mut prunable = Vec::new();
-        for verdict in verdicts.iter().filter(|verdict| !verdict.summary.has_data) {
-            match self.obstacle(verdict) {
-                Some(reason) => {
-                    let needs_new_fill = matches!(reason, KeptReason::OtherFill | KeptReason::NullFill);
-                    let example = needs_new_fill.then_some(verdict.chunk);
-                    self.count.lock().merge(Count { kept: [(reason, 1)].into(), example, ..Count::default() });
-                }
+        for verdict in verdicts {
+            let Finding::Measured(summary) = &verdict.finding else { continue };
+            match obstacle(&self.survey, verdict.chunk, summary) {
+                _ if summary.has_data => {}
+                Some(KeptReason::OtherNan) if self.options.any_nan => prunable.push(verdict),
+                Some(reason) => self.count.lock().kept.add_chunk(reason, verdict.chunk),
                 None => prunable.push(verdict),
             }
         }
@@ -332,10 +266,10 @@ impl Prune<'_> {
             stamp,
             chunks: prunable.len() as u64,
             bytes,
-            is_whole: prunable.len() == verdicts.len(),
+            is_whole: prunable.len() == verdicts.len() && !judged.has_others,
         };
         if self.store.is_linked(&change.key).map_err(|error| error.at(&change.key))? {
-            self.count.lock().keep(KeptReason::Linked, change.chunks);
+            self.count.lock().kept.add(KeptReason::Linked, change.chunks);
         } else if self.options.dry_run && (change.is_whole || !self.array.shards_may_grow()) {
             self.count.lock().settle(&change, None);
         } else if change.is_whole {
@@ -389,7 +323,10 @@ impl Prune<'_> {
         let Some(object) = object.filter(|object| *object.stamp() == change.stamp) else {
             return Ok(Some(KeptReason::Changed));
         };
-        let Some(parts) = self.array.shard_without(index, object, &|chunk| !dropped.contains(&chunk))? else {
+        let Some(parts) = self
+            .array
+            .walk_shard(index, Span::whole(object), &mut |chunk, span| (!dropped.contains(&chunk)).then_some(span))?
+        else {
             return Ok(Some(KeptReason::Changed));
         };
         if parts.iter().map(Span::len).sum::<u64>() > change.stamp.size {

@@ -4,12 +4,13 @@ use ndarray::{ArrayD, ArrayView, Dimension};
 use rayon::prelude::*;
 
 use super::Scanner;
-use super::host_cells::HostCells;
-use super::job::{Hooks, Job};
 use crate::cpu;
-use crate::element::{Bits, DataType, Depth, Element, EmptyRule, Judge, Masking, Scalar, exact_bits, new_cells};
+use crate::element::{Bits, DataType, Element, EmptyRule, Judge, Masking, Measures, Scalar, exact_bits, new_cells};
+use crate::engine::host_cells::HostCells;
+use crate::engine::job::{Hooks, Job};
 use crate::error::{Result, bail, error};
-use crate::geometry::{BlockLayout, Region, Strided, Transfer, slabs};
+use crate::geometry::{BlockLayout, Region, Sheet, Strided, slabs};
+use crate::setters::setters;
 
 /// One thread's share of the output is at least about this long.
 const TASK_BYTES: usize = 256 << 10;
@@ -25,6 +26,8 @@ pub struct RepackOptions {
     /// With a rule, the emptiness of each block is found too. Padding has no part in it. [`EmptyRule::Fill`] is refused.
     pub empty: Option<EmptyRule>,
 }
+
+setters!(RepackOptions { pad: some(impl Into<Scalar>), fastest_first: (bool), empty: some(EmptyRule) });
 
 impl RepackOptions {
     /// The padding and the judge for cells of this type and shape, which must be the layout's.
@@ -105,7 +108,7 @@ impl Scanner {
         if target.is_empty() {
             return Ok(judge.map(|_| Vec::new()));
         }
-        if self.engine.copier().is_some() {
+        if self.backends.copier().is_some() {
             let blocks = self
                 .upload_cells(source)?
                 .repack(layout, &RepackOptions { fastest_first: false, ..options.clone() })?;
@@ -119,16 +122,14 @@ impl Scanner {
             target.par_chunks_mut(band_bytes).with_min_len(TASK_BYTES / band_bytes).enumerate().try_for_each(
                 |(number, target)| {
                     let region = layout.band_region(number as u64, bands);
-                    let mut transfers = Vec::new();
+                    let sheet = Sheet::single(region.clone(), placement.clone());
                     if !region.is_empty() {
                         source.with_region(&region, |bytes, cells| {
-                            placement.transfers(cells, &Region::whole(&cells.shape), 0, &mut transfers);
-                            cpu::copy(cell_bytes, bytes, &std::mem::take(&mut transfers), target);
+                            cpu::copy(cell_bytes, bytes, &sheet.placing(cells, &region), target);
                             Ok(())
                         })?;
                     }
-                    placement.padding(&region.shape(), 0, &mut transfers);
-                    cpu::copy(cell_bytes, &pad, &transfers, target);
+                    cpu::copy(cell_bytes, &pad, &sheet.padding(), target);
                     Result::<_>::Ok(())
                 },
             )?;
@@ -145,13 +146,13 @@ impl Scanner {
     ) -> Result<()> {
         require_length("blocks", blocks.len(), layout.bytes(data_type.size())?)?;
         require_length("cells", target.len(), layout.grid().cells() as usize * data_type.size())?;
-        if self.engine.copier().is_some() {
+        if self.backends.copier().is_some() {
             return self
                 .upload_blocks(data_type, blocks, layout)?
                 .unpack()?
                 .read_bytes(&Region::whole(layout.shape()), target);
         }
-        let (cell_bytes, placement, grid) = (data_type.size(), layout.placement(), layout.grid());
+        let (cell_bytes, grid) = (data_type.size(), layout.grid());
         let mut rest = target;
         let tasks: Vec<_> = slabs(layout.shape(), (16 * TASK_BYTES / cell_bytes) as u64)
             .filter_map(|slab| Some((rest.split_off_mut(..slab.cells() as usize * cell_bytes)?, slab)))
@@ -159,20 +160,11 @@ impl Scanner {
         Job::new(self, &Hooks::default()).on_threads(|| {
             tasks.into_par_iter().for_each(|(target, slab)| {
                 let dense = Strided::dense(&slab.shape());
-                for index in grid.touching(&slab).indices() {
-                    let (chunk, mut transfers) = (grid.region(&index), Vec::new());
-                    let Some(part) = chunk.intersection(&slab) else { continue };
-                    let base = grid.number(&index) as usize * placement.cells();
-                    placement.transfers(
-                        &dense.window(&part.relative_to(&slab.start())),
-                        &part.relative_to(&chunk.start()),
-                        base,
-                        &mut transfers,
-                    );
+                for chunk in grid.touching(&slab).indices().map(|index| grid.number(&index)) {
                     cpu::copy(
                         cell_bytes,
                         blocks,
-                        &transfers.iter().map(Transfer::backwards).collect::<Vec<_>>(),
+                        &Sheet::of_chunks(layout, chunk..chunk + 1).taking(&dense, &slab),
                         target,
                     );
                 }
@@ -193,7 +185,7 @@ fn empty_blocks(source: &HostCells<'_>, layout: &BlockLayout, judge: &Judge) -> 
     let per_chunk = layout.blocks_per_chunk();
     let is_empty = |number: u64| match layout.block_region(number / per_chunk, number % per_chunk)? {
         Some(region) => {
-            source.with_region(&region, |bytes, cells| Ok(!cpu::reduce(bytes, cells, judge, Depth::Emptiness).has_data))
+            source.with_region(&region, |bytes, cells| Ok(!cpu::reduce(bytes, cells, judge, Measures::FLAGS).has_data))
         }
         None => Ok(true),
     };

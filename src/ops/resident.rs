@@ -6,25 +6,30 @@ use std::sync::Arc;
 use itertools::Itertools;
 use ndarray::{ArrayD, ArrayView, Dimension};
 
-use super::host_cells::HostCells;
-use super::job::{Hooks, Job};
 use super::repack::new_array;
-use super::scan::tally::Tally;
+use super::scan::scan_one;
 use super::{RepackOptions, ScanOptions, ScanReport, Scanner};
 use crate::backend::Backend;
 use crate::buffer::zeroed;
 use crate::cpu;
-use crate::element::{DataType, Depth, Element, new_cells, require_element};
+use crate::element::{DataType, Element, Measures, new_cells, require_element};
+use crate::engine::host_cells::HostCells;
+use crate::engine::job::{Hooks, Job};
+use crate::engine::survey::Subject;
 use crate::error::{Result, bail};
-use crate::geometry::{BlockLayout, Grid, Region, Strided, Transfer};
-use crate::gpu::{Gpu, Memory};
+use crate::geometry::{BlockLayout, Grid, Region, Sheet, Strided, Transfer};
+use crate::gpu::{DeviceBytes, Gpu};
 use crate::limits;
 
 /// The chunks or blocks in one submission, which bounds the host's tables.
 const BATCH: usize = 1 << 16;
 
-fn chunks_per_batch(layout: &BlockLayout) -> usize {
-    (BATCH / layout.blocks_per_chunk() as usize).max(1)
+/// The chunks of a layout, a submission at a time.
+fn sheets(layout: &BlockLayout) -> impl Iterator<Item = Sheet<'_>> {
+    let step = (BATCH / layout.blocks_per_chunk() as usize).max(1);
+    (0..layout.chunks())
+        .step_by(step)
+        .map(move |first| Sheet::of_chunks(layout, first..layout.chunks().min(first + step as u64)))
 }
 
 /// An array in device memory. It can be scanned under any number of grids and rules, and only the results come back.
@@ -43,8 +48,8 @@ fn chunks_per_batch(layout: &BlockLayout) -> usize {
 #[derive(Clone)]
 pub struct Resident {
     scanner: Scanner,
-    gpu: Arc<Gpu>,
-    pub(crate) memory: Memory,
+    pub(super) gpu: Arc<Gpu>,
+    pub(crate) memory: DeviceBytes,
     data_type: DataType,
     cells: Strided,
 }
@@ -80,8 +85,8 @@ impl Scanner {
         limits::RANK.check(shape.len() as u64)?;
         limits::MEMORY_BYTES
             .check_product(shape.iter().map(|&length| length.max(1)).chain([data_type.size() as u64]))?;
-        let (gpu, cells) = (self.engine.device()?.clone(), Strided::dense(shape));
-        let memory = Memory::wrap(&gpu, buffer, (cells.cells() * data_type.size()) as u64)?;
+        let (gpu, cells) = (self.backends.device()?.clone(), Strided::dense(shape));
+        let memory = DeviceBytes::wrap(&gpu, buffer, (cells.cells() * data_type.size()) as u64)?;
         Ok(Resident { scanner: self.clone(), gpu, memory, data_type, cells })
     }
 
@@ -119,9 +124,9 @@ impl Scanner {
         Ok(ResidentBlocks { row, layout: layout.clone(), empty: None })
     }
 
-    fn allocate(&self, data_type: DataType, shape: &[u64]) -> Result<Resident> {
+    pub(super) fn allocate(&self, data_type: DataType, shape: &[u64]) -> Result<Resident> {
         let bytes = limits::MEMORY_BYTES.check(Region::whole(shape).cells().saturating_mul(data_type.size() as u64))?;
-        let gpu = self.engine.device()?.clone();
+        let gpu = self.backends.device()?.clone();
         Ok(Resident {
             scanner: self.clone(),
             memory: gpu.allocate(bytes as usize)?,
@@ -149,21 +154,9 @@ impl Resident {
     /// If the grid does not fit the shape, or the device fails.
     pub fn scan(&self, grid: &Grid, options: &ScanOptions) -> Result<ScanReport> {
         let job = Job::new(&self.scanner, &options.hooks);
-        let (grid, judge) = (grid.over(self.shape())?, options.judge_in_memory(&job, self.data_type)?);
-        let (mut tally, ticker) = (Tally::default(), job.ticker("", grid.len()));
-        for batch in &(0..grid.len()).chunks(BATCH) {
-            let chunks: Vec<_> = batch.map(|chunk| (chunk, grid.region_of(chunk))).collect();
-            let views: Vec<_> = chunks.iter().map(|(_, region)| self.cells.window(region)).collect();
-            for ((chunk, region), summary) in
-                chunks.iter().zip(self.gpu.reduce(&self.memory, &views, &judge, options.depth)?)
-            {
-                tally.add_in_memory(*chunk, region, &judge, summary);
-            }
-            job.meter.chunks_reduced_on_gpu.add(chunks.len() as u64);
-            ticker.advance(chunks.len() as u64)?;
-        }
         *job.meter.choice.lock() = Some("the array is on the device".into());
-        let mut report = ScanReport::of_one(tally.into_report(&grid, &judge, options), &job);
+        let subject = Subject::Device(&self.gpu, &self.memory, &self.cells, grid.over(self.shape())?, self.data_type);
+        let mut report = scan_one(&job, subject, options)?;
         report.run.backend = Backend::Gpu;
         Ok(report)
     }
@@ -188,21 +181,16 @@ impl Resident {
         &self,
         layout: &BlockLayout,
         options: &RepackOptions,
-        target: &Memory,
+        target: &DeviceBytes,
     ) -> Result<Option<Vec<bool>>> {
         let cells = self.cells_for(options);
         let (pad, judge) = options.resolve(self.data_type, &cells.shape, layout)?;
-        let (cell_bytes, placement) = (self.data_type.size(), layout.placement());
-        for batch in &(0..layout.chunks()).chunks(chunks_per_batch(layout)) {
-            let (mut copies, mut padding) = (Vec::new(), Vec::new());
-            for chunk in batch {
-                let (source, base) = (cells.window(&layout.chunk_region(chunk)?), chunk as usize * placement.cells());
-                placement.transfers(&source, &Region::whole(&source.shape), base, &mut copies);
-                placement.padding(&source.shape, base, &mut padding);
-            }
+        let cell_bytes = self.data_type.size();
+        for sheet in sheets(layout) {
+            let (copies, padding) = (sheet.placing(&cells, &Region::whole(&cells.shape)), sheet.padding());
             self.gpu.run(|commands| {
                 let value = commands.scratch(cell_bytes);
-                commands.write(&value, 0, &self.data_type.bytes_of(pad))?;
+                commands.write(&value, 0, &[&self.data_type.bytes_of(pad)])?;
                 commands.copy(cell_bytes, &self.memory, &copies, None, target);
                 commands.copy(cell_bytes, &value, &padding, None, target);
                 Ok(())
@@ -216,7 +204,7 @@ impl Resident {
             let regions: Vec<_> =
                 batch.map(|number| layout.block_region(number / per_chunk, number % per_chunk)).try_collect()?;
             let views: Vec<_> = regions.iter().flatten().map(|region| cells.window(region)).collect();
-            let mut summaries = self.gpu.reduce(&self.memory, &views, &judge, Depth::Emptiness)?.into_iter();
+            let mut summaries = self.gpu.reduce(&self.memory, &views, &judge, Measures::FLAGS)?.into_iter();
             empty.extend(
                 regions.iter().map(|region| {
                     region.as_ref().and_then(|_| summaries.next()).is_none_or(|summary| !summary.has_data)
@@ -246,6 +234,11 @@ impl Resident {
         let dense = self.scanner.allocate(self.data_type, &region.shape())?;
         dense.copy_from(self, &[Transfer::between(&self.cells.window(region), &dense.cells)])?;
         self.gpu.read(&dense.memory, target)
+    }
+
+    /// Only for an array that chunkscan has allocated in C order.
+    pub(super) fn read_whole(&self, target: &mut [u8]) -> Result<()> {
+        self.gpu.read(&self.memory, target)
     }
 
     fn copy_from(&self, source: &Self, transfers: &[Transfer]) -> Result<()> {
@@ -280,26 +273,15 @@ impl ResidentBlocks {
     /// # Errors
     /// If the device fails or has no room.
     pub fn unpack(&self) -> Result<Resident> {
-        let (array, placement) =
-            (self.row.scanner.allocate(self.row.data_type, self.layout.shape())?, self.layout.placement());
-        for batch in &(0..self.layout.chunks()).chunks(chunks_per_batch(&self.layout)) {
-            let mut transfers = Vec::new();
-            for chunk in batch {
-                let cells = array.cells.window(&self.layout.chunk_region(chunk)?);
-                placement.transfers(
-                    &cells,
-                    &Region::whole(&cells.shape),
-                    chunk as usize * placement.cells(),
-                    &mut transfers,
-                );
-            }
-            array.copy_from(&self.row, &transfers.iter().map(Transfer::backwards).collect::<Vec<_>>())?;
+        let array = self.row.scanner.allocate(self.row.data_type, self.layout.shape())?;
+        for sheet in sheets(&self.layout) {
+            array.copy_from(&self.row, &sheet.taking(&array.cells, &Region::whole(array.shape())))?;
         }
         Ok(array)
     }
 
     pub(super) fn read_bytes(&self, target: &mut [u8]) -> Result<()> {
-        self.row.gpu.read(&self.row.memory, target)
+        self.row.read_whole(target)
     }
 
     pub(super) fn into_empty(self) -> Option<Vec<bool>> {

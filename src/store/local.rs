@@ -12,9 +12,7 @@ use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
 use super::links::links_below;
-use super::{
-    Access, Draft, Folder, METADATA_FILES, Object, Stamp, Store, TEMPORARY, Walk, Writable, is_temporary, join,
-};
+use super::{Access, Draft, Folder, Object, Opener, Stamp, Store, TEMPORARY, Walk, Writable, is_temporary, join};
 use crate::error::{Error, Result, bail};
 use crate::work::Meter;
 
@@ -27,16 +25,24 @@ pub(super) struct Local {
     /// Absolute, but with its links.
     as_given: PathBuf,
     name: String,
+    landmarks: &'static [&'static str],
     meter: Arc<Meter>,
     /// The chunks and folders of chunks that links in the store point at.
     shared: OnceLock<HashSet<PathBuf>>,
 }
 
 impl Local {
-    pub fn new(path: &Path, meter: &Arc<Meter>) -> Result<Self> {
+    pub fn new(path: &Path, Opener { meter, landmarks, .. }: &Opener) -> Result<Self> {
         let root = path.canonicalize().map_err(|cause| Error::from(cause).during(path.display()))?;
         let name = path.file_name().or(root.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { root, as_given: std::path::absolute(path)?, name, meter: meter.clone(), shared: OnceLock::new() })
+        Ok(Self {
+            root,
+            as_given: std::path::absolute(path)?,
+            name,
+            landmarks,
+            meter: meter.clone(),
+            shared: OnceLock::new(),
+        })
     }
 
     /// The names in a folder, each with whether it is, or may stand for, a folder.
@@ -74,7 +80,7 @@ impl Local {
     /// Whether a link in the store points at this chunk, or at a folder of chunks that is or holds it.
     fn is_shared(&self, path: &Path) -> bool {
         // A link to a whole array or group brings the metadata with it, so both names read alike after a prune.
-        let is_node = |target: &PathBuf| METADATA_FILES.iter().any(|name| target.join(name).exists());
+        let is_node = |target: &PathBuf| self.landmarks.iter().any(|name| target.join(name).exists());
         // The store may be one array of a larger hierarchy, whose other arrays must read the same afterwards too.
         let outermost = |path: &Path| path.ancestors().map(Path::to_owned).filter(is_node).last();
         let tops = || [outermost(&self.root), outermost(&self.as_given), Some(self.root.clone())].into_iter().flatten();
@@ -126,7 +132,7 @@ impl Store for Local {
     }
 
     fn access(&self) -> Access {
-        Access { granule: 16 << 10, concurrency: None, lists: true, is_local: true }
+        Access::LOCAL
     }
 
     fn stamp(&self, key: &str) -> Option<Stamp> {
@@ -185,7 +191,7 @@ impl Store for Local {
     }
 }
 
-fn stamp(metadata: &fs::Metadata) -> Stamp {
+pub(super) fn stamp(metadata: &fs::Metadata) -> Stamp {
     #[cfg(unix)]
     let inode = std::os::unix::fs::MetadataExt::ino(metadata);
     #[cfg(not(unix))]

@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use url::Url;
 
+use super::hosted::{Hosted, HostedStore};
 use super::local::Local;
-use super::{METADATA_FILES, Opener, Store};
+use super::{Opened, Opener, Store};
 use crate::error::{Error, Result, bail, error};
+
+const FILE_SUFFIXES: [&str; 7] = ["nc", "nc4", "cdf", "h5", "hdf5", "he5", "zip"];
 
 /// A path, or a `file://`, `s3://`, `gs://`, `az://` or `http(s)://` URL, with the options for reaching it.
 ///
-/// Strings and paths convert to it. It may name a store's `zarr.json` or `.zarray` instead of its folder.
+/// Strings and paths convert to it. It may name a store's metadata file instead of its folder.
 /// Credentials come from the services' usual environment variables, and it never displays a URL's secrets.
 ///
 /// ```
@@ -23,6 +26,27 @@ pub struct Location {
     text: PathBuf,
     pub(super) reach: Reach,
     concurrency: usize,
+    /// In which `text` is a prefix.
+    client: Option<Given>,
+}
+
+/// A store that the caller holds.
+#[derive(Clone)]
+pub(super) enum Given {
+    #[cfg(feature = "remote")]
+    Client(Arc<dyn object_store::ObjectStore>),
+    Hosted(Arc<dyn Hosted>),
+}
+
+impl Given {
+    /// Tells it from any other.
+    pub fn address(&self) -> *const () {
+        match self {
+            #[cfg(feature = "remote")]
+            Self::Client(client) => Arc::as_ptr(client).cast(),
+            Self::Hosted(host) => Arc::as_ptr(host).cast(),
+        }
+    }
 }
 
 /// The server and the login of a remote store.
@@ -37,15 +61,46 @@ pub(super) struct Reach {
 pub(super) enum Place {
     Local(PathBuf),
     Remote(Url),
+    /// A prefix in a caller's own client.
+    Given(Given, String),
 }
 
 impl<P: AsRef<Path>> From<P> for Location {
     fn from(text: P) -> Self {
-        Self { text: text.as_ref().to_owned(), reach: Reach::default(), concurrency: 32 }
+        Self { text: text.as_ref().to_owned(), reach: Reach::default(), concurrency: 32, client: None }
     }
 }
 
 impl Location {
+    /// A prefix in the application's own client, with that client's login, retries and timeouts.
+    ///
+    /// Its listing is trusted: a key that it leaves out is an absent chunk. Use the re-exported [`crate::object_store`].
+    #[cfg(feature = "remote")]
+    pub fn in_object_store(client: Arc<dyn object_store::ObjectStore>, prefix: &str) -> Self {
+        Self { client: Some(Given::Client(client)), ..prefix.into() }
+    }
+
+    pub(crate) fn hosted(host: Arc<dyn Hosted>, prefix: &str) -> Self {
+        Self { client: Some(Given::Hosted(host)), ..prefix.into() }
+    }
+
+    /// Logs in to S3 with these keys, whatever the environment holds.
+    #[must_use]
+    pub fn credentials(self, access_key_id: &str, secret_access_key: &str, token: Option<&str>) -> Self {
+        let keys =
+            self.storage_option("access_key_id", access_key_id).storage_option("secret_access_key", secret_access_key);
+        token.into_iter().fold(keys, |keys, token| keys.storage_option("token", token))
+    }
+
+    /// A setting of the service's client by `object_store`'s name for it, such as `region` or `account_key`.
+    ///
+    /// It outranks the environment. An unknown name is an error when the location is opened.
+    #[must_use]
+    pub fn storage_option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.reach.options.push((name.into(), value.into()));
+        self
+    }
+
     /// Whether to send requests unsigned, as public buckets allow.
     #[must_use]
     pub fn anonymous(self, anonymous: bool) -> Self {
@@ -98,6 +153,9 @@ impl Location {
 
     /// The place exactly as it was written.
     pub(super) fn place(&self) -> Result<Place> {
+        if let Some(client) = &self.client {
+            return Ok(Place::Given(client.clone(), self.text.to_string_lossy().trim_matches('/').to_owned()));
+        }
         match self.url().transpose()? {
             None => Ok(Place::Local(self.text.clone())),
             Some(url) if url.scheme() != "file" => Ok(Place::Remote(url)),
@@ -109,70 +167,71 @@ impl Location {
     }
 
     /// The folder that is meant, also where one of its metadata files was named.
-    pub(super) fn root(&self) -> Result<Place> {
+    pub(super) fn root(&self, Opener { landmarks, .. }: &Opener) -> Result<Place> {
         let mut place = self.place()?;
         match &mut place {
-            Place::Local(path) if path.is_file() && METADATA_FILES.iter().any(|name| path.ends_with(name)) => {
+            Place::Local(path) if path.is_file() && landmarks.iter().any(|name| path.ends_with(name)) => {
                 *path = std::path::absolute(&path)?;
                 path.pop();
             }
-            Place::Local(_) => {}
+
             Place::Remote(url) => {
                 let path = url.path().trim_end_matches('/').to_owned();
                 let (folder, name) = super::split(&path);
-                url.set_path(if METADATA_FILES.contains(&name) { folder } else { &path });
+                url.set_path(if landmarks.contains(&name) { folder } else { &path });
             }
+            _ => {}
         }
         Ok(place)
     }
 
-    pub(crate) fn open(&self, opener: &Opener) -> Result<Arc<dyn Store>> {
-        match self.root()? {
-            Place::Local(path) => {
-                require_folder(&path)?;
-                Ok(Arc::new(Local::new(&path, &opener.meter)?))
-            }
+    pub(crate) fn open(&self, opener: &Opener) -> Result<Opened> {
+        let store: Arc<dyn Store> = match self.root(opener)? {
+            Place::Local(path) => return open_local(&path, opener),
             #[cfg(feature = "remote")]
-            Place::Remote(url) => {
-                Ok(Arc::new(super::remote::Remote::new(&url, &self.reach, self.concurrency, opener)?))
+            Place::Remote(url) => Arc::new(super::remote::Remote::new(&url, &self.reach, self.concurrency, opener)?),
+            #[cfg(feature = "remote")]
+            Place::Given(Given::Client(client), prefix) => {
+                Arc::new(super::remote::Remote::given(client, &prefix, self.concurrency, opener)?)
+            }
+            Place::Given(Given::Hosted(host), prefix) => {
+                let (meter, stop) = (opener.meter.clone(), opener.stop.clone());
+                Arc::new(HostedStore { host, prefix: prefix.into(), concurrency: self.concurrency, meter, stop })
             }
             #[cfg(not(feature = "remote"))]
             Place::Remote(_) => bail!(Unsupported, "{self} needs chunkscan's `remote` feature"),
+        };
+        // Any other name is tried as a folder first, which spares each Zarr store a request.
+        let is_named_as_file = store.name().rsplit_once('.').is_some_and(|(_, suffix)| FILE_SUFFIXES.contains(&suffix));
+        let file = if is_named_as_file { store.as_file().map_err(|error| error.during(self))? } else { None };
+        Ok(file.map_or(Opened::Folder(store), Opened::File))
+    }
+
+    /// Opens what is known to be no file.
+    pub(crate) fn open_folder(&self, opener: &Opener) -> Result<Arc<dyn Store>> {
+        match self.open(opener)? {
+            Opened::Folder(store) => Ok(store),
+            Opened::File(_) => bail!(NotFound, "{self} is a file, not a folder"),
         }
     }
 }
 
-/// Says what to do about the files that people bring instead of a store.
-fn require_folder(path: &Path) -> Result<()> {
-    use std::io::{ErrorKind, Read};
+fn open_local(path: &Path, opener: &Opener) -> Result<Opened> {
     let shown = path.display();
-    let metadata = match path.metadata() {
-        Ok(metadata) if metadata.is_dir() => return Ok(()),
-        Ok(metadata) => metadata,
-        Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(Error::from(cause).during(shown)),
+    match path.metadata() {
+        Ok(metadata) if metadata.is_dir() => Ok(Opened::Folder(Arc::new(Local::new(path, opener)?))),
+        Ok(metadata) if metadata.is_file() => super::single::open(path, opener).map(Opened::File),
+        Ok(_) => bail!(NotFound, "{shown} is neither a folder nor an ordinary file"),
+        Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::from(cause).during(shown)),
         Err(_) if path.is_symlink() => bail!(Io, "{shown} is a dangling link"),
         Err(_) => bail!(NotFound, "{shown} does not exist"),
-    };
-    let mut magic = Vec::new();
-    if metadata.is_file() {
-        std::fs::File::open(path)
-            .and_then(|file| file.take(4).read_to_end(&mut magic))
-            .map_err(|cause| Error::from(cause).during(&shown))?;
-    }
-    match magic[..] {
-        [b'C', b'D', b'F', _] | [0x89, b'H', b'D', b'F'] => bail!(
-            Unsupported,
-            "{shown} is a netCDF or HDF5 file, not a Zarr store: open it with xarray and use chunkscan.xarray \
-             from Python, or convert it with Dataset.to_zarr"
-        ),
-        [b'P', b'K', ..] => bail!(Unsupported, "{shown} is a zip file: unzip it, and name the Zarr folder inside"),
-        _ => bail!(NotFound, "{shown} is a file, but a Zarr store is a folder"),
     }
 }
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.url() {
+            None if self.client.is_some() => write!(f, "the given store at /{}", self.text.display()),
             None => self.text.display().fmt(f),
             Some(Err(_)) => f.write_str("a malformed URL"),
             Some(Ok(url)) => {

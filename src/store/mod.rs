@@ -1,12 +1,18 @@
 //! List, read a range, write safely, delete: one trait over files, buckets and a caller's zarrs store.
 
+mod catalogue;
 mod foreign;
+mod hosted;
 mod links;
 mod local;
 mod location;
+mod memory;
 mod output;
+mod pattern;
 #[cfg(feature = "remote")]
 mod remote;
+mod single;
+pub(crate) mod zip;
 
 mod span;
 
@@ -16,9 +22,12 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 pub(crate) use foreign::Foreign;
+#[cfg(feature = "cli")]
+pub use hosted::{Hosted, HostedError, HostedObject};
 pub(crate) use local::read_at;
 pub use location::Location;
-pub(crate) use output::{OutputFile, OutputKind, OutputStore};
+pub(crate) use memory::MemoryStore;
+pub(crate) use output::{OutputFile, OutputKind, OutputStore, starts_with};
 pub(crate) use span::{Span, SpanReader, coalesce};
 
 use crate::buffer::zeroed;
@@ -28,8 +37,6 @@ use crate::work::{Meter, Stop};
 
 /// Starts the name of every temporary file or folder.
 const TEMPORARY: &str = ".chunkscan-tmp-";
-/// The files that describe a node of a Zarr hierarchy.
-pub(crate) const METADATA_FILES: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
 
 /// Enough about an object to notice that it changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,6 +56,11 @@ impl Stamp {
         NonZeroU64::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(marks)).unwrap_or(NonZeroU64::MIN)
     }
 
+    /// Like [`Self::agrees_with`], for two responses, of which a later one shows a write of the same content too.
+    pub fn is_same_write(&self, other: &Self) -> bool {
+        self.agrees_with(other) && self.modified == other.modified
+    }
+
     /// Whether they can be of the same content. A listing and a response give the time differently, so it has no say.
     pub fn agrees_with(&self, other: &Self) -> bool {
         self.size == other.size && self.version.zip(other.version).is_none_or(|(ours, theirs)| ours == theirs)
@@ -60,14 +72,30 @@ impl Stamp {
 pub(crate) struct Opener {
     pub meter: Arc<Meter>,
     pub stop: Stop,
+    /// The names of the files that make a folder an array or a group.
+    landmarks: &'static [&'static str],
+    files: single::OpenFiles,
     #[cfg(feature = "remote")]
     clients: remote::Clients,
 }
 
 impl Opener {
-    pub fn new(stop: Stop) -> Self {
-        Self { stop, ..Self::default() }
+    pub fn new(stop: Stop, landmarks: &'static [&'static str]) -> Self {
+        Self { stop, landmarks, ..Self::default() }
     }
+}
+
+/// What is at a location.
+pub(crate) enum Opened {
+    Folder(Arc<dyn Store>),
+    File(OpenedFile),
+}
+
+pub(crate) struct OpenedFile {
+    pub object: Arc<dyn Object>,
+    pub access: Access,
+    /// Gives the file's stamp as it is now.
+    pub reopen: Box<dyn Fn() -> Result<Stamp> + Send + Sync>,
 }
 
 /// An object that is open for reading.
@@ -111,6 +139,10 @@ pub(crate) struct Access {
     pub is_local: bool,
 }
 
+impl Access {
+    pub const LOCAL: Self = Self { granule: 16 << 10, concurrency: None, lists: true, is_local: true };
+}
+
 /// Keys are relative to the store, with `/` between names. Only "not found" is absence: all else is an error.
 pub(crate) trait Store: Send + Sync {
     /// The last name in the store's own path.
@@ -129,6 +161,11 @@ pub(crate) trait Store: Send + Sync {
     /// An object's stamp where the listing gives none and finding it costs no request.
     fn stamp(&self, _key: &str) -> Option<Stamp> {
         None
+    }
+
+    /// The object whose key is the store's own path, where a name can be both that and a prefix.
+    fn as_file(&self) -> Result<Option<OpenedFile>> {
+        Ok(None)
     }
 
     fn folder(&self, path: &str) -> Result<Folder>;

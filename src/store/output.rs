@@ -11,45 +11,28 @@ use rayon::prelude::*;
 use super::links::{links_below, passes_through, resolve};
 use super::local::temporary;
 use super::location::Place;
-use super::{Location, METADATA_FILES, Opener, Store, TEMPORARY};
-use crate::error::{Error, Result, bail};
+use super::{Location, Opener, Store, TEMPORARY};
+use crate::error::{Error, Result, bail, error};
 use crate::work::Meter;
 
 /// What an output is, and so what it may replace.
 #[derive(Clone, Copy)]
-pub(crate) enum OutputKind {
-    Zarr,
-    B2nd,
-    Png,
+pub(crate) struct OutputKind {
+    pub extension: &'static str,
+    pub noun: &'static str,
+    /// Whether what is at a path is one of these.
+    pub recognises: fn(&Path) -> io::Result<bool>,
+}
+
+/// Whether `path` is a file that starts with `magic`.
+pub(crate) fn starts_with(path: &Path, magic: &[u8]) -> io::Result<bool> {
+    let mut start = vec![0; magic.len()];
+    Ok(path.is_file() && File::open(path)?.read_exact(&mut start).is_ok() && start == magic)
 }
 
 impl OutputKind {
-    fn extension(self) -> &'static str {
-        match self {
-            Self::Zarr => ".zarr",
-            Self::B2nd => ".b2nd",
-            Self::Png => ".png",
-        }
-    }
-
-    fn describes(self, path: &Path) -> io::Result<bool> {
-        Ok(match self {
-            Self::Zarr => {
-                path.is_dir()
-                    && (METADATA_FILES[..3].iter().any(|name| path.join(name).is_file())
-                        || path.read_dir()?.next().is_none())
-            }
-            Self::B2nd | Self::Png => {
-                let mut magic = [0; 9];
-                let is_long_enough = path.is_file() && File::open(path)?.read_exact(&mut magic).is_ok();
-                is_long_enough
-                    && if let Self::Png = self { magic.starts_with(b"\x89PNG") } else { magic.ends_with(b"b2frame") }
-            }
-        })
-    }
-
     fn warn_about_name(self, output: &Location, meter: &Meter) {
-        let (name, extension) = (output.to_string(), self.extension());
+        let (name, extension) = (output.to_string(), self.extension);
         match name.trim_end_matches('/').strip_suffix(extension) {
             None => meter.warn(format!("the output {name} lacks the usual extension {extension}")),
             Some(stem) if stem.ends_with(extension) => {
@@ -61,7 +44,7 @@ impl OutputKind {
 }
 
 /// A hidden folder beside the target that holds the output until it is complete.
-struct Staging {
+struct Unpublished {
     folder: PathBuf,
     target: PathBuf,
     replaces: bool,
@@ -69,13 +52,13 @@ struct Staging {
     _lock: File,
 }
 
-impl Staging {
-    fn begin(target: &Path, kind: OutputKind, inputs: &[&Location], overwrite: bool) -> Result<Self> {
+impl Unpublished {
+    fn begin(target: &Path, kind: OutputKind, inputs: &[&Location], overwrite: bool, opener: &Opener) -> Result<Self> {
         let shown = target.display();
         let (given, target) = (std::path::absolute(target)?, resolve(target)?);
         let replaces = target.symlink_metadata().is_ok();
         for input in inputs {
-            let Place::Local(root) = input.root()? else { continue };
+            let Place::Local(root) = input.root(opener)? else { continue };
             // Replacing a store deletes all that is in it, and an input may reach into it through any link.
             let links = (replaces && target.is_dir()).then(|| links_below(&root)).into_iter().flatten();
             let overlaps = |part: PathBuf| {
@@ -95,12 +78,10 @@ impl Staging {
         // Before any refusal, since a run may be killed after its output is in place.
         clear_abandoned(parent, &prefix);
         if replaces && !overwrite {
-            bail!(Refused, "the output {shown} already exists; --overwrite replaces it");
+            return Err(error!(Refused, "the output {shown} already exists").suggest("overwrite", None, "replaces it"));
         }
-        if replaces && !kind.describes(&target)? {
-            let wanted =
-                if let OutputKind::Zarr = kind { "Zarr store".into() } else { format!("{} file", kind.extension()) };
-            bail!(Refused, "{shown} exists and is not a {wanted}, so it is not replaced");
+        if replaces && !(kind.recognises)(&target)? {
+            bail!(Refused, "{shown} exists and is not a {}, so it is not replaced", kind.noun);
         }
         let create = || {
             fs::create_dir_all(parent)?;
@@ -138,7 +119,7 @@ impl Staging {
                 sync(&new)?;
                 fs::rename(&new, target)?
             }
-            // The old output is deleted with the staging folder, so the new name must be durable first.
+            // The old output is deleted with the unpublished folder, so the new name must be durable first.
             target.parent().map_or(Ok(()), sync)
         };
         publish()
@@ -146,7 +127,7 @@ impl Staging {
     }
 }
 
-impl Drop for Staging {
+impl Drop for Unpublished {
     /// Workers in other processes may still be writing. Taking their folder away stops them, so that it can be removed.
     fn drop(&mut self) {
         _ = fs::rename(self.path(), self.folder.join("dropped"));
@@ -194,66 +175,74 @@ fn clear_abandoned(parent: &Path, prefix: &str) {
     }
 }
 
-/// A Zarr store being written. Dropping a local one removes it.
+/// A remote place as a path, to tell whether one lies inside another.
+fn prefix_of(place: &Place) -> Option<PathBuf> {
+    match place {
+        Place::Local(_) => None,
+        Place::Remote(url) => {
+            let path = percent_decode_str(url.path()).decode_utf8_lossy();
+            Some(format!("{}/{}/{path}", url.scheme(), url.host_str().unwrap_or_default()).into())
+        }
+        Place::Given(given, prefix) => Some(format!("{:p}/{prefix}", given.address()).into()),
+    }
+}
+
+/// A store being written. Dropping a local one removes it.
 pub(crate) struct OutputStore {
     pub store: Arc<dyn Store>,
-    staging: Option<Staging>,
+    unpublished: Option<Unpublished>,
 }
 
 impl OutputStore {
-    pub fn begin(output: &Location, inputs: &[&Location], overwrite: bool, opener: &Opener) -> Result<Self> {
-        OutputKind::Zarr.warn_about_name(output, &opener.meter);
-        let url = match output.place()? {
-            Place::Remote(url) => url,
-            Place::Local(path) => {
-                let staging = Staging::begin(&path, OutputKind::Zarr, inputs, overwrite)?;
-                fs::create_dir(staging.path())?;
-                return Ok(Self { store: output.moved_to(&staging.path()).open(opener)?, staging: Some(staging) });
-            }
-        };
-        if overwrite {
-            bail!(
-                Refused,
-                "--overwrite is refused for {output}: a bucket cannot swap in a finished store, so write to an empty prefix"
-            );
+    pub fn begin(
+        kind: OutputKind,
+        output: &Location,
+        inputs: &[&Location],
+        overwrite: bool,
+        opener: &Opener,
+    ) -> Result<Self> {
+        kind.warn_about_name(output, &opener.meter);
+        let place = output.place()?;
+        if let Place::Local(path) = &place {
+            let unpublished = Unpublished::begin(path, kind, inputs, overwrite, opener)?;
+            fs::create_dir(unpublished.path())?;
+            let store = output.moved_to(&unpublished.path()).open_folder(opener)?;
+            return Ok(Self { store, unpublished: Some(unpublished) });
         }
-        let as_folder = |url: &url::Url| {
-            PathBuf::from(format!(
-                "{}/{}",
-                url.host_str().unwrap_or_default(),
-                percent_decode_str(url.path()).decode_utf8_lossy()
-            ))
-        };
-        for input in inputs {
-            if let Place::Remote(other) = input.root()?
-                && other.scheme() == url.scheme()
-                && input.reach.endpoint == output.reach.endpoint
-                && (as_folder(&url).starts_with(as_folder(&other)) || as_folder(&other).starts_with(as_folder(&url)))
+        if overwrite {
+            let error =
+                error!(Refused, "a bucket cannot swap in a finished store, so {output} must be an empty prefix");
+            return Err(error.suggest("overwrite", None, "is refused"));
+        }
+        let own = prefix_of(&place);
+        for input in inputs.iter().filter(|input| input.reach.endpoint == output.reach.endpoint) {
+            if let (Some(own), Some(other)) = (&own, prefix_of(&input.root(opener)?))
+                && (own.starts_with(&other) || other.starts_with(own))
             {
                 bail!(Refused, "the output {output} is, holds or lies inside the input {input}");
             }
         }
-        let store = output.open(opener)?;
+        let store = output.open_folder(opener)?;
         store.writable()?;
         let found = store.folder("")?;
         if !found.files.is_empty() || !found.folders.is_empty() {
             bail!(Refused, "the output prefix {output} is not empty");
         }
-        Ok(Self { store, staging: None })
+        Ok(Self { store, unpublished: None })
     }
 
     /// The folder that a local store is written in. Temporary files go there too.
-    pub fn staging_folder(&self) -> Option<PathBuf> {
-        self.staging.as_ref().map(Staging::path)
+    pub fn unpublished_folder(&self) -> Option<PathBuf> {
+        self.unpublished.as_ref().map(Unpublished::path)
     }
 
     pub fn publish(self) -> Result<()> {
-        self.staging.map_or(Ok(()), Staging::publish)
+        self.unpublished.map_or(Ok(()), Unpublished::publish)
     }
 }
 
 /// A file being written. Dropping it removes it.
-pub(crate) struct OutputFile(Staging);
+pub(crate) struct OutputFile(Unpublished);
 
 impl OutputFile {
     pub fn begin(
@@ -261,15 +250,15 @@ impl OutputFile {
         output: &Location,
         inputs: &[&Location],
         overwrite: bool,
-        meter: &Meter,
+        opener: &Opener,
     ) -> Result<(Self, File)> {
         let Place::Local(path) = output.place()? else {
-            bail!(Unsupported, "a {} file can only be written to a local path, not to {output}", kind.extension())
+            bail!(Unsupported, "a {} can only be written to a local path, not to {output}", kind.noun)
         };
-        kind.warn_about_name(output, meter);
-        let staging = Staging::begin(&path, kind, inputs, overwrite)?;
-        let file = File::create(staging.path())?;
-        Ok((Self(staging), file))
+        kind.warn_about_name(output, &opener.meter);
+        let unpublished = Unpublished::begin(&path, kind, inputs, overwrite, opener)?;
+        let file = File::create(unpublished.path())?;
+        Ok((Self(unpublished), file))
     }
 
     pub fn scratch_folder(&self) -> PathBuf {

@@ -3,12 +3,13 @@
 use itertools::iproduct;
 use rayon::prelude::*;
 
-use super::data::{blosc_lz4, noise};
-use crate::element::{Bits, DataType, Depth, Judge, Scalar};
+use super::data::noise;
+use crate::codec::{Chain, Scratch, Serializer, Stage, Stages, blosc};
+use crate::cpu;
+use crate::element::{Bits, DataType, Depth, Judge, Measures, Scalar};
 use crate::error::{Result, bail};
 use crate::geometry::{Region, Strided, Transfer};
-use crate::gpu::{Gpu, Memory, Uploads};
-use crate::{blosc, cpu};
+use crate::gpu::{DeviceBytes, Gpu, Operand};
 
 /// Rows that are no whole number of vectors, and more of them than one workgroup takes.
 const SHAPE: [u64; 3] = [5, 61, 77];
@@ -22,20 +23,32 @@ const TYPES: [DataType; 6] = [
     DataType::Complex128,
 ];
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Check {
-    Reduce { data_type: DataType, markers: usize, depth: Depth },
+    Reduce { data_type: DataType, markers: usize, measures: Measures },
     Copy { data_type: DataType, overlay: bool },
-    Decode { shuffle: i32 },
+    Compare { data_type: DataType, any_nan: bool },
+    Decode(Vec<Stage>),
 }
 
 /// Returns the number of comparisons, or an error that names the first to fail.
 pub(crate) fn check_kernels(gpu: &Gpu) -> Result<usize> {
     let reduce = iproduct!(TYPES, [0, 2, 3], [Depth::Emptiness, Depth::Stats])
-        .map(|(data_type, markers, depth)| Check::Reduce { data_type, markers, depth });
+        .map(|(data_type, markers, depth)| Check::Reduce { data_type, markers, measures: depth.into() });
+    let steps = iproduct!(TYPES, [0, 2]).map(|(data_type, axis)| Check::Reduce {
+        data_type,
+        markers: 2,
+        measures: Measures { steps: Some(axis), ..Measures::STATS },
+    });
+    let compare = iproduct!(TYPES, [false, true]).map(|(data_type, any_nan)| Check::Compare { data_type, any_nan });
+    let blosc = iproduct!(["lz4", "zstd"], 0..3).map(|(codec, shuffle)| {
+        vec![Stage::Blosc(blosc::Settings { codec: codec.into(), level: 5, shuffle, type_size: 4, block_bytes: 0 })]
+    });
+    let zstd = |level| Stage::Zstd { level, checksum: level > 3 };
+    let decode = blosc.chain([vec![Stage::Lz4], vec![zstd(19)], vec![Stage::Shuffle(4), zstd(3)]]).map(Check::Decode);
     let copy = iproduct!(TYPES, [false, true]).map(|(data_type, overlay)| Check::Copy { data_type, overlay });
-    let checks: Vec<_> = reduce.chain(copy).chain([0, 1].map(|shuffle| Check::Decode { shuffle })).collect();
-    checks.par_iter().with_max_len(1).try_for_each(|&check| {
+    let checks: Vec<_> = itertools::chain!(reduce, steps, copy, compare, decode).collect();
+    checks.par_iter().with_max_len(1).try_for_each(|check| {
         if !check.passes(gpu)? {
             bail!(Gpu, "mismatch: {} and the CPU disagree on {check:?}", gpu.adapter.name);
         }
@@ -62,24 +75,24 @@ fn sample(data_type: DataType, markers: usize) -> Result<(Judge, Vec<u8>)> {
     Ok((Judge::new(data_type, named, Some(missing[0]))?, bytes))
 }
 
-fn upload(gpu: &Gpu, bytes: &[u8]) -> Result<Memory> {
+fn upload(gpu: &Gpu, bytes: &[u8]) -> Result<DeviceBytes> {
     let memory = gpu.allocate(bytes.len())?;
-    gpu.run(|commands| commands.write(&memory, 0, bytes))?;
+    gpu.run(|commands| commands.write(&memory, 0, &[bytes]))?;
     Ok(memory)
 }
 
 impl Check {
-    fn passes(self, gpu: &Gpu) -> Result<bool> {
+    fn passes(&self, gpu: &Gpu) -> Result<bool> {
         let whole = Strided::dense(&SHAPE);
         let part = whole.window(&Region::new([2..5, 3..58, 5..70]));
-        match self {
-            Self::Reduce { data_type, markers, depth } => {
+        match *self {
+            Self::Reduce { data_type, markers, measures } => {
                 let (judge, bytes) = sample(data_type, markers)?;
                 let plane = |plane| whole.window(&Region::new([plane..plane + 1, 0..SHAPE[1], 0..SHAPE[2]]));
                 let views =
                     [plane(0), plane(1), whole.window(&Region::new([3..4, 20..31, 7..30])), part, whole.clone()];
-                let found = gpu.reduce(&upload(gpu, &bytes)?, &views, &judge, depth)?;
-                Ok(views.iter().map(|view| cpu::reduce(&bytes, view, &judge, depth)).eq(found))
+                let found = gpu.reduce(&upload(gpu, &bytes)?, &views, &judge, measures)?;
+                Ok(views.iter().map(|view| cpu::reduce(&bytes, view, &judge, measures)).eq(found))
             }
             Self::Copy { data_type, overlay } => {
                 let ((judge, bytes), size) = (sample(data_type, 2)?, data_type.size());
@@ -98,18 +111,36 @@ impl Check {
                 }
                 Ok(found == expected)
             }
-            Self::Decode { shuffle } => {
+            Self::Compare { data_type, any_nan } => {
+                let (bytes, others) = (sample(data_type, 2)?.1, sample(data_type, 0)?.1);
+                let pairs = [(&bytes, &part), (&others, &part), (&others, &whole)];
+                let cells =
+                    |bytes: &[u8], view: &Strided| (Operand { bytes: bytes.to_vec(), plan: None }, view.clone());
+                let found = gpu.compare(
+                    data_type,
+                    any_nan,
+                    &pairs.map(|(second, view)| [cells(&bytes, view), cells(second, view)]),
+                )?;
+                Ok(found
+                    == pairs
+                        .map(|(second, view)| Some(cpu::compare(data_type, any_nan, (&bytes, view), (second, view)))))
+            }
+            Self::Decode(ref stages) => {
                 // Few steps at a time, so that streams are also resumed.
-                let gpu = &gpu.tuned(|tuning| tuning.lz4_steps = 500);
-                let (judge, bytes) = sample(DataType::Float32, 2)?;
-                let (encoded, uploads) =
-                    (blosc_lz4(4, shuffle, &bytes)?, Uploads::new(gpu, &judge, Depth::Stats, 4 * bytes.len() as u64));
-                let Some(layout) = blosc::lz4_layout(&encoded, bytes.len())? else { return Ok(false) };
-                uploads.push_lz4((), &encoded, layout, &part);
-                uploads.push_cells((), &bytes, &part);
-                uploads.finish();
-                uploads.failure().cloned().map_or(Ok(()), Err)?;
-                Ok(uploads.take_delivered() == vec![((), Some(cpu::reduce(&bytes, &part, &judge, Depth::Stats))); 2])
+                let gpu = &gpu.tuned(|tuning| tuning.decode_steps = 500);
+                let (data_type, bytes) = (DataType::Float32, sample(DataType::Float32, 2)?.1);
+                let serializer = Serializer::Bytes { filters: Vec::new(), stored_type: data_type, big_endian: false };
+                let chain = Chain { data_type, order: vec![0, 1, 2], serializer, stages: Stages(stages.clone()) };
+                let encoded = chain.encode(&bytes, &SHAPE, &mut Scratch::default())?.to_vec();
+                let Some(plan) = chain.plan(&encoded, &SHAPE) else { return Ok(false) };
+                let (target, mut found) = (gpu.allocate(bytes.len())?, vec![0; bytes.len()]);
+                let sound = gpu.place(
+                    4,
+                    &[(Operand { bytes: encoded, plan: Some(plan) }, Transfer::between(&whole, &whole))],
+                    &target,
+                )?;
+                gpu.read(&target, &mut found)?;
+                Ok(sound == [true] && found == bytes)
             }
         }
     }

@@ -1,19 +1,22 @@
 //! The data that is checked and timed. It is made here, so no input file is needed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ndarray::Array3;
 use rayon::prelude::*;
-use zarrs::array::{Array, ArrayMetadata};
-use zarrs::storage::store::MemoryStore;
-use zarrs::storage::{StoreKey, WritableStorageTraits};
+use serde_json::{Value, json};
 
-use crate::blosc::Settings;
-use crate::buffer::Buffer;
+use crate::codec::blosc::Settings;
+use crate::codec::{Scratch, Stage, Stages};
 use crate::cpu;
-use crate::error::{Error, Result};
+use crate::engine::host_cells::HostCells;
+use crate::error::Result;
+use crate::format::zarr::Hierarchy;
 use crate::geometry::{ChunkGrid, Strided, Transfer};
-use crate::ops::host_cells::HostCells;
+use crate::source::Source;
+use crate::store::MemoryStore;
+use crate::work::Meter;
 
 /// The same pseudo-random bits for the same position, on any thread.
 pub(super) fn noise(position: u64) -> u64 {
@@ -33,32 +36,46 @@ pub fn ocean(shape: [usize; 3]) -> Array3<f32> {
     })
 }
 
-/// Zarr v2's default compressor.
-pub(super) fn blosc_lz4(type_size: usize, shuffle: i32, bytes: &[u8]) -> Result<Buffer> {
-    let mut encoded = Buffer::default();
-    Settings { codec: "lz4".into(), level: 5, shuffle, type_size, block_bytes: 0 }.encode(bytes, &mut encoded)?;
-    Ok(encoded)
+/// Each codec that a device decodes, with the name of its row.
+pub(crate) fn device_codecs() -> [(&'static str, Stage, Value); 4] {
+    let blosc = |codec: &str| {
+        let settings = Settings { codec: codec.into(), level: 5, shuffle: 1, type_size: 4, block_bytes: 0 };
+        (Stage::Blosc(settings), json!({"id": "blosc", "cname": codec, "clevel": 5, "shuffle": 1, "blocksize": 0}))
+    };
+    [
+        ("statistics, device decoding", blosc("lz4")),
+        (
+            "statistics, device decoding zstd",
+            (Stage::Zstd { level: 3, checksum: false }, json!({"id": "zstd", "level": 3})),
+        ),
+        ("statistics, device decoding blosc-zstd", blosc("zstd")),
+        ("statistics, device decoding lz4", (Stage::Lz4, json!({"id": "lz4", "acceleration": 1}))),
+    ]
+    .map(|(name, (stage, metadata))| (name, stage, metadata))
 }
 
 /// A Zarr v2 array in memory, from float32 cells that `chunk_shape` divides.
-pub(crate) fn as_blosc_lz4(cells: &HostCells<'_>, chunk_shape: &[u64]) -> Result<Array<MemoryStore>> {
-    fn failed(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
-        Error::from_caller(cause.into())
-    }
-    let (store, grid, dense) =
-        (Arc::new(MemoryStore::new()), ChunkGrid::regular(&cells.shape, chunk_shape)?, Strided::dense(chunk_shape));
-    (0..grid.len()).into_par_iter().try_for_each(|number| {
+pub(crate) fn stored_with(
+    cells: &HostCells<'_>,
+    chunk_shape: &[u64],
+    stage: &Stage,
+    compressor: &Value,
+) -> Result<Arc<dyn Source>> {
+    let (grid, dense) = (ChunkGrid::regular(&cells.shape, chunk_shape)?, Strided::dense(chunk_shape));
+    let encode = |number| {
         cells.with_region(&grid.region_of(number), |bytes, view| {
             let mut chunk = vec![0; 4 * dense.cells()];
             cpu::copy(4, bytes, &[Transfer::between(view, &dense)], &mut chunk);
-            let key = StoreKey::new(itertools::join(grid.index(number), ".")).map_err(failed)?;
-            store.set(&key, blosc_lz4(4, 1, &chunk)?.to_vec().into()).map_err(failed)
+            let encoded = Stages(vec![stage.clone()]).encode(&chunk, &mut Scratch::default())?.to_vec();
+            Ok((itertools::join(grid.index(number), "."), encoded))
         })
-    })?;
-    let metadata = serde_json::json!({
+    };
+    let mut objects: BTreeMap<_, _> = (0..grid.len()).into_par_iter().map(encode).collect::<Result<_>>()?;
+    let metadata = json!({
         "zarr_format": 2, "shape": cells.shape, "chunks": chunk_shape, "dtype": "<f4", "fill_value": "NaN", "order": "C", "filters": null,
-        "compressor": {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1, "blocksize": 0},
+        "compressor": compressor,
     });
-    Array::new_with_metadata(store, "/", ArrayMetadata::V2(serde_json::from_value(metadata).map_err(failed)?))
-        .map_err(failed)
+    objects.insert(".zarray".into(), metadata.to_string().into());
+    let hierarchy = Hierarchy::read(Arc::new(MemoryStore::new(objects)), &"the sample", &[], &Meter::default())?;
+    Ok(Arc::new(hierarchy.array("")?))
 }

@@ -3,24 +3,28 @@
 mod check;
 mod data;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 pub(crate) use check::check_kernels;
-pub(crate) use data::as_blosc_lz4;
 pub use data::ocean;
+pub(crate) use data::{device_codecs, stored_with};
 use ndarray::Array3;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::host_cells::HostCells;
-use super::job::{Hooks, Job};
 use super::{RepackOptions, ScanOptions, ScanReport, Scanner};
-use crate::backend::Backend;
+use crate::backend::{Backend, Backends};
 use crate::element::Depth;
+use crate::engine::host_cells::HostCells;
+use crate::engine::job::{Hooks, Job};
+use crate::engine::survey::Subject;
 use crate::error::{Result, bail};
 use crate::geometry::{BlockLayout, Grid};
 use crate::gpu::{AdapterKind, Gpu};
+use crate::source::Source;
+use crate::store::Location;
 
 const CHUNK: [u64; 3] = [4, 512, 512];
 const BLOCK: [u64; 3] = [1, 128, 128];
@@ -34,7 +38,7 @@ pub struct BenchReport {
     pub adapter_kind: AdapterKind,
     /// The threads of the CPU path.
     pub threads: usize,
-    /// The size of the float32 array that was timed.
+    /// The decoded size of what was timed.
     pub bytes: usize,
     /// The comparisons with the CPU that passed beforehand.
     pub checks: usize,
@@ -121,10 +125,48 @@ fn answer(report: ScanReport) -> serde_json::Value {
 }
 
 impl Scanner {
-    pub(crate) fn bench(&self, quick: bool) -> Result<BenchReport> {
-        let checks = Job::new(self, &Hooks::default()).on_threads(|| check_kernels(self.engine.device()?))?;
+    pub(crate) fn bench(&self, store: Option<Location>, quick: bool) -> Result<BenchReport> {
+        let checks = Job::new(self, &Hooks::default()).on_threads(|| check_kernels(self.backends.device()?))?;
         let timed = self.tuned(|tuning| tuning.timestamps = true)?;
-        let (cpu, gpu) = (Self::new(Backend::Cpu)?.with_threads(self.threads), timed.engine.device()?);
+        let (cpu, gpu) = (Self::new(Backend::Cpu)?.with_threads(self.threads), timed.backends.device()?);
+        let patience = Duration::from_millis(if quick { 50 } else { 1000 });
+        let (bytes, measurements) = match store {
+            Some(store) => timed.time_store(&cpu, &store, patience)?,
+            None => timed.time_kernels(&cpu, quick, patience)?,
+        };
+        let watch =
+            Stopwatch { bytes: if gpu.adapter.kind == AdapterKind::Discrete { 1 << 30 } else { 16 << 20 }, patience };
+        let (source, target) = (gpu.allocate(watch.bytes)?, gpu.allocate(watch.bytes)?);
+        let (by_host, by_device, ()) = watch.on_device(gpu, || gpu.duplicate(&source, &target))?;
+        let (adapter, adapter_kind, copy_gb_per_s) =
+            (gpu.adapter.name.clone(), gpu.adapter.kind, 2.0 * watch.rate(by_device.unwrap_or(by_host)));
+        Ok(BenchReport { adapter, adapter_kind, threads: self.threads, bytes, checks, copy_gb_per_s, measurements })
+    }
+
+    pub(crate) fn scan_source(&self, source: &Arc<dyn Source>, options: &ScanOptions) -> Result<ScanReport> {
+        super::scan::scan_one(&Job::new(self, &options.hooks), Subject::Stored(source.clone()), options)
+    }
+
+    /// The statistics of a user's own data, as `--backend gpu` and `auto` find them on an open device.
+    fn time_store(&self, cpu: &Self, store: &Location, patience: Duration) -> Result<(usize, Vec<Measurement>)> {
+        let scan = |scanner: &Self| {
+            let report = scanner.scan(store.clone(), &ScanOptions::with_depth(Depth::Stats))?;
+            report.errors.first().cloned().map_or(Ok(report), Err)
+        };
+        let watch = Stopwatch { bytes: scan(cpu)?.run.work.bytes_decoded as usize, patience };
+        let auto = Self::from_backends(Backends::with_device(Backend::Auto, self.backends.device()?.tuned(|_| {})))
+            .with_threads(self.threads);
+        let measure = |(name, scanner): (_, &Self)| {
+            watch.compare(name, scanner.backends.device()?, || scan(scanner).map(answer), || scan(cpu).map(answer))
+        };
+        Ok((
+            watch.bytes,
+            [("statistics, gpu", self), ("statistics, auto", &auto)].into_iter().map(measure).collect::<Result<_>>()?,
+        ))
+    }
+
+    fn time_kernels(&self, cpu: &Self, quick: bool, patience: Duration) -> Result<(usize, Vec<Measurement>)> {
+        let gpu = self.backends.device()?;
         let shape = match (gpu.adapter.kind, quick) {
             (AdapterKind::Software, true) => [4, 512, 512],
             (AdapterKind::Software, false) => [4, 1024, 1024],
@@ -134,19 +176,19 @@ impl Scanner {
         let (field, grid) = (ocean(shape), Grid::regular(CHUNK));
         let cells = HostCells::new(field.view());
         let bytes: &[u8] = bytemuck::cast_slice(field.as_slice().unwrap_or_default());
-        let watch = Stopwatch { bytes: bytes.len(), patience: Duration::from_millis(if quick { 50 } else { 1000 }) };
+        let watch = Stopwatch { bytes: bytes.len(), patience };
         let mut measurements = Vec::new();
 
         // All NaN, so that the CPU cannot stop early.
         let (nothing, plain) = (Array3::from_elem(shape, f32::NAN), ScanOptions::default());
-        let resident = timed.upload(nothing.view())?;
+        let resident = self.upload(nothing.view())?;
         measurements.push(watch.compare(
             "resident emptiness",
             gpu,
             || resident.scan(&grid, &plain).map(answer),
             || cpu.scan_view(nothing.view(), &grid, &plain).map(answer),
         )?);
-        let (spare, resident) = (resident.memory, timed.upload(field.view())?);
+        let (spare, resident) = (resident.memory, self.upload(field.view())?);
         let stats = ScanOptions { no_shortcuts: true, ..ScanOptions::with_depth(Depth::Stats) };
         measurements.push(watch.compare(
             "resident statistics",
@@ -170,7 +212,7 @@ impl Scanner {
             bail!(Gpu, "mismatch: {} and the CPU disagree on resident repack", gpu.adapter.name);
         }
 
-        let job = Job::new(&cpu, &Hooks::default());
+        let job = Job::new(cpu, &Hooks::default());
         let mut copy = || {
             job.on_threads(|| {
                 found
@@ -181,34 +223,30 @@ impl Scanner {
             })
         };
         measurements.push(watch.compare("upload", gpu, || job.on_threads(|| gpu.write(&spare, bytes)), &mut copy)?);
-        let (by_host, by_device, ()) = watch.on_device(gpu, || gpu.duplicate(&resident.memory, &spare))?;
+
         drop((resident, spare, found));
 
-        let stored = job.on_threads(|| as_blosc_lz4(&cells, &CHUNK))?;
-        for (name, decodes) in [("statistics, host decoding", false), ("statistics, device decoding", true)] {
-            let scanner = timed.tuned(|tuning| tuning.decodes = decodes)?;
+        let codecs = device_codecs();
+        let on_device = codecs.iter().map(|codec| (codec.0, true, codec));
+        for (name, decodes, (_, stage, metadata)) in
+            [("statistics, host decoding", false, &codecs[0])].into_iter().chain(on_device)
+        {
+            let stored = job.on_threads(|| stored_with(&cells, &CHUNK, stage, metadata))?;
+            let scanner = self.tuned(|tuning| tuning.decodes = decodes)?;
             let on_gpu = || {
                 // The host redoes what the device cannot vouch for, and that must not pass as the device's work.
-                let report = scanner.scan_array(&stored, &stats)?;
+                let report = scanner.scan_source(&stored, &stats)?;
                 if decodes && report.run.work.chunks_decoded_on_gpu != report.arrays[0].chunks {
                     bail!(Gpu, "mismatch: {} could not decode every sound chunk", gpu.adapter.name);
                 }
                 Ok(answer(report))
             };
             measurements.push(
-                watch
-                    .compare(name, scanner.engine.device()?, on_gpu, || cpu.scan_array(&stored, &stats).map(answer))?,
+                watch.compare(name, scanner.backends.device()?, on_gpu, || {
+                    cpu.scan_source(&stored, &stats).map(answer)
+                })?,
             );
         }
-        let (adapter, adapter_kind) = (gpu.adapter.name.clone(), gpu.adapter.kind);
-        Ok(BenchReport {
-            adapter,
-            adapter_kind,
-            threads: self.threads,
-            bytes: bytes.len(),
-            checks,
-            copy_gb_per_s: 2.0 * watch.rate(by_device.unwrap_or(by_host)),
-            measurements,
-        })
+        Ok((bytes.len(), measurements))
     }
 }

@@ -1,8 +1,6 @@
 //! A picture of which chunks hold data.
 
 use std::convert::Infallible;
-use std::io::Write;
-use std::path::Path;
 
 use embedded_graphics::mono_font::MonoTextStyle;
 use embedded_graphics::mono_font::iso_8859_1::{FONT_7X13, FONT_7X13_BOLD};
@@ -12,11 +10,9 @@ use embedded_graphics::primitives::Rectangle;
 use embedded_graphics::text::{Baseline, Text};
 use itertools::Itertools;
 
-use super::{ArrayReport, ScanOptions, ScanReport};
+use super::{ArrayReport, ScanReport};
 use crate::error::{Result, error};
-use crate::ops::Scanner;
-use crate::store::{Location, OutputFile, OutputKind};
-use crate::work::Meter;
+use crate::geometry::unravel;
 
 const DATA: Rgb888 = Rgb888::new(0x1f, 0x6f, 0xb2);
 const STORED_EMPTY: Rgb888 = Rgb888::new(0xf2, 0xa5, 0x41);
@@ -28,6 +24,8 @@ const LINE: u32 = 16;
 const LETTER: u32 = 7;
 const PANEL_WIDTH: u32 = 420;
 const PANEL_HEIGHT: u32 = 280;
+/// Room for the labels of the axis that runs down.
+const GUTTER: u32 = 8 * LETTER;
 const COLUMNS: usize = 2;
 const MOST_PANELS: usize = 64;
 /// A larger grid is binned, so that a square always has room to show shares.
@@ -37,18 +35,21 @@ const LARGEST_SQUARE: u32 = 40;
 impl ScanReport {
     /// Draws the occupancy of each array's chunks as a PNG image: data, stored but empty, or absent.
     ///
-    /// A panel shows the last two axes. The others are folded, so each square is filled by the shares of its chunks.
+    /// A panel shows the last two axes, or with a profile its dimension across. The others are folded, so each square
+    /// is filled by the shares of its chunks. Coordinates get no panel unless there is nothing else.
     ///
     /// # Errors
     /// If the image cannot be encoded.
     pub fn map_png(&self) -> Result<Vec<u8>> {
-        let arrays = self.arrays.iter().sorted_by_key(|array| (array.is_coordinate, array.shape.len() < 2));
-        let panels: Vec<_> = arrays.take(MOST_PANELS).map(Panel::new).collect();
+        let only_coordinates = self.arrays.iter().all(|array| array.is_coordinate);
+        let arrays = self.arrays.iter().filter(|array| only_coordinates || !array.is_coordinate);
+        let panels: Vec<_> =
+            arrays.clone().sorted_by_key(|array| array.shape.len() < 2).take(MOST_PANELS).map(Panel::new).collect();
         let row_height = |row: &[Panel<'_>]| {
-            row.iter().map(|panel| 2 * LINE + 4 + panel.rows * panel.square + MARGIN).max().unwrap_or(0)
+            row.iter().map(|panel| 3 * LINE + 6 + panel.rows * panel.square + MARGIN).max().unwrap_or(0)
         };
         let top = MARGIN + 3 * LINE;
-        let width = MARGIN + (PANEL_WIDTH + MARGIN) * panels.len().clamp(1, COLUMNS) as u32;
+        let width = MARGIN + (GUTTER + PANEL_WIDTH + MARGIN) * panels.len().clamp(1, COLUMNS) as u32;
         let mut image = Image::new(width, top + panels.chunks(COLUMNS).map(row_height).sum::<u32>());
 
         let mut x = MARGIN;
@@ -57,7 +58,7 @@ impl ScanReport {
             image.text(x + 18, MARGIN, meaning, false);
             x += 36 + LETTER * meaning.len() as u32;
         }
-        let left_out = self.arrays.len() - panels.len();
+        let left_out = arrays.count() - panels.len();
         let note = if left_out > 0 {
             format!("{left_out} more arrays are not drawn.")
         } else {
@@ -66,31 +67,20 @@ impl ScanReport {
         image.text(MARGIN, MARGIN + LINE + 2, &note, false);
         let mut y = top;
         for row in panels.chunks(COLUMNS) {
-            (0..)
-                .zip(row)
-                .for_each(|(column, panel)| panel.draw(&mut image, MARGIN + column * (PANEL_WIDTH + MARGIN), y));
+            (0..).zip(row).for_each(|(column, panel)| {
+                panel.draw(&mut image, MARGIN + column * (GUTTER + PANEL_WIDTH + MARGIN), y)
+            });
             y += row_height(row);
         }
         image.png().map_err(|cause| error!(Io, "cannot encode the picture: {cause}"))
     }
 }
 
-impl Scanner {
-    /// Scans a store and draws it. An existing file is replaced only if it is a picture, which is checked first.
-    pub(crate) fn scan_and_draw(&self, store: Location, options: &ScanOptions, picture: &Path) -> Result<ScanReport> {
-        let meter = Meter::default();
-        let (output, mut file) = OutputFile::begin(OutputKind::Png, &picture.into(), &[&store], true, &meter)?;
-        let mut report = self.scan(store, options)?;
-        file.write_all(&report.map_png()?)?;
-        output.publish()?;
-        report.run.warnings.extend(meter.warnings());
-        Ok(report)
-    }
-}
-
 struct Panel<'a> {
     array: &'a ArrayReport,
-    /// Chunks along the last two axes, and along each side of a square.
+    /// The axes that run down and across.
+    axes: [Option<usize>; 2],
+    /// Chunks along those, and along each side of a square.
     grid: [u64; 2],
     bin: [u64; 2],
     rows: u32,
@@ -100,27 +90,39 @@ struct Panel<'a> {
 
 impl<'a> Panel<'a> {
     fn new(array: &'a ArrayReport) -> Self {
-        let from_end = |axis| array.counts.iter().rev().nth(axis).copied().unwrap_or(1).max(1);
-        let grid = [from_end(1), from_end(0)];
+        let rank = array.shape.len();
+        let across = array.profile.as_ref().map(|profile| profile.axis).or(rank.checked_sub(1));
+        let axes = [(0..rank).rfind(|&axis| Some(axis) != across), across];
+        let grid = axes.map(|axis| axis.map_or(1, |axis| array.touching.shape()[axis].max(1)));
         let bin = [(grid[0], PANEL_HEIGHT), (grid[1], PANEL_WIDTH)]
             .map(|(count, pixels)| count.div_ceil((pixels / SMALLEST_SQUARE).into()));
         let [rows, columns] = [0, 1].map(|axis| grid[axis].div_ceil(bin[axis]) as u32);
         let largest = if array.shape.len() < 2 { LINE } else { LARGEST_SQUARE };
-        Self { array, grid, bin, rows, columns, square: (PANEL_HEIGHT / rows).min(PANEL_WIDTH / columns).min(largest) }
+        Self {
+            array,
+            axes,
+            grid,
+            bin,
+            rows,
+            columns,
+            square: (PANEL_HEIGHT / rows).min(PANEL_WIDTH / columns).min(largest),
+        }
     }
 
     fn draw(&self, image: &mut Image, left: u32, top: u32) {
         let array = self.array;
         let name = if array.path.is_empty() { "array" } else { &array.path };
-        let counts = if array.counts.is_empty() { "1".into() } else { array.counts.iter().join(" x ") };
+        let counts = if array.counts.is_empty() { "1".into() } else { array.touching.shape().iter().join(" x ") };
         image.text(left, top, &format!("{name}: {} of {counts} chunks empty", array.empty), true);
-        image.text(left, top + LINE, &self.axes(), false);
+        image.text(left, top + LINE, &self.legend(), false);
+        let (left, top) = (left + GUTTER, top + 2 * LINE + 4);
+        self.label_axes(image, left, top);
 
         let mut squares = vec![[0u64; 2]; (self.rows * self.columns) as usize];
         for (kind, numbers) in [(0, &array.numbers.data), (1, &array.numbers.prunable), (1, &array.numbers.kept)] {
-            for number in numbers {
-                let (row, column) =
-                    (number / self.grid[1] % self.grid[0] / self.bin[0], number % self.grid[1] / self.bin[1]);
+            for index in numbers.iter().map(|&number| unravel(number, &array.counts)) {
+                let position = |axis: usize| index[axis] - array.touching.ranges()[axis].start;
+                let [row, column] = [0, 1].map(|side| self.axes[side].map_or(0, position) / self.bin[side]);
                 squares[(row * u64::from(self.columns) + column) as usize][kind] += 1;
             }
         }
@@ -138,14 +140,39 @@ impl<'a> Panel<'a> {
             };
             let data_height = height(data).min(side - u32::from(empty > 0));
             let stored_height = height(data + empty).max(data_height + u32::from(empty > 0));
-            let (x, bottom) = (left + column * self.square, top + 2 * LINE + 4 + row * self.square + side);
+            let (x, bottom) = (left + column * self.square, top + row * self.square + side);
             for (height, colour) in [(side, ABSENT), (stored_height, STORED_EMPTY), (data_height, DATA)] {
                 image.rectangle(x, bottom - height, side, height, colour);
             }
         }
     }
 
-    fn axes(&self) -> String {
+    /// The first and the last step that an axis shows: as its coordinate where the scan read that, or else as an index.
+    fn ends(&self, axis: usize) -> [String; 2] {
+        let array = self.array;
+        let steps = array.region.as_ref().map_or(0..array.shape[axis], |region| region.ranges()[axis].clone());
+        let profile = array.profile.as_ref().filter(|profile| profile.axis == axis);
+        [steps.start, steps.end.saturating_sub(1)]
+            .map(|step| profile.and_then(|it| it.label(step)).unwrap_or_else(|| step.to_string()))
+    }
+
+    /// `left` and `top` are those of the squares.
+    fn label_axes(&self, image: &mut Image, left: u32, top: u32) {
+        let (right, bottom) = (left + self.columns * self.square, top + self.rows * self.square);
+        let width = |text: &str| LETTER * text.chars().count() as u32;
+        if let Some([first, last]) = self.axes[0].map(|axis| self.ends(axis)) {
+            let last_top = bottom.saturating_sub(LINE - 2).max(top + LINE - 4);
+            for (text, y) in [(first, top), (last, last_top)] {
+                image.text(left.saturating_sub(width(&text) + 4), y, &text, false);
+            }
+        }
+        if let Some([first, last]) = self.axes[1].map(|axis| self.ends(axis)) {
+            image.text(left, bottom + 2, &first, false);
+            image.text(right.saturating_sub(width(&last)).max(left + width(&first) + LETTER), bottom + 2, &last, false);
+        }
+    }
+
+    fn legend(&self) -> String {
         let rank = self.array.shape.len();
         let name = |axis: usize| {
             self.array
@@ -154,9 +181,10 @@ impl<'a> Panel<'a> {
                 .and_then(|names| names[axis].clone())
                 .unwrap_or_else(|| format!("axis {axis}"))
         };
-        let shown =
-            (0..rank).rev().zip(["across", "down"]).map(|(axis, direction)| format!("{} {direction}", name(axis)));
-        let folded = (rank > 2).then(|| format!("{} folded", (0..rank - 2).map(name).join(" and ")));
+        let directions = [(self.axes[1], "across"), (self.axes[0], "down")];
+        let shown = directions.into_iter().filter_map(|(axis, direction)| Some(format!("{} {direction}", name(axis?))));
+        let others = (0..rank).filter(|&axis| !self.axes.contains(&Some(axis)));
+        let folded = (rank > 2).then(|| format!("{} folded", others.map(name).join(" and ")));
         let binned = (self.bin != [1, 1]).then(|| format!("{} x {} a square", self.bin[0], self.bin[1]));
         shown.chain(folded).chain(binned).join(", ")
     }

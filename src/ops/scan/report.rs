@@ -7,12 +7,12 @@ use itertools::{Either, Itertools};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use super::Profile;
 use super::tally::Stored;
 use crate::element::{DataType, Depth, Scalar};
 use crate::error::{Error, Result, bail};
 use crate::geometry::{Region, unravel};
-use crate::ops::job::Job;
-use crate::ops::{Run, Skipped};
+use crate::ops::{Kept, Run, Skipped};
 
 /// The result of a scan. It serialises to the JSON of `chunkscan scan --json`.
 #[derive(Clone, Debug, Serialize)]
@@ -37,11 +37,10 @@ impl ScanReport {
             Some(ChunkSet::Empty) => array.empty,
             Some(ChunkSet::Data) => array.chunks - array.empty,
             Some(ChunkSet::Prunable) => array.prunable,
+            Some(ChunkSet::Absent) => array.chunks - array.stored,
+            Some(ChunkSet::Stored) => array.stored,
         });
         crate::limits::LISTED_CHUNKS.check(listed.fold(0, u64::saturating_add)).map(drop)
-    }
-    pub(in crate::ops) fn of_one(array: ArrayReport, job: &Job<'_>) -> Self {
-        Self { arrays: vec![array], skipped: Vec::new(), errors: Vec::new(), run: job.finish() }
     }
 }
 
@@ -55,6 +54,10 @@ pub enum ChunkSet {
     Data,
     /// Stored, empty chunks in which every cell has the fill value's bits.
     Prunable,
+    /// Chunks that the store does not hold.
+    Absent,
+    /// Chunks that it holds.
+    Stored,
 }
 
 impl FromStr for ChunkSet {
@@ -65,7 +68,9 @@ impl FromStr for ChunkSet {
             "empty" => Ok(Self::Empty),
             "data" => Ok(Self::Data),
             "prunable" => Ok(Self::Prunable),
-            _ => bail!(InvalidArgument, "expected empty, data or prunable"),
+            "absent" => Ok(Self::Absent),
+            "stored" => Ok(Self::Stored),
+            _ => bail!(InvalidArgument, "expected absent, stored, empty, data or prunable"),
         }
     }
 }
@@ -84,9 +89,9 @@ pub struct CoordinateRange {
     pub units: Option<String>,
     /// The CF calendar, for a time that names one.
     pub calendar: Option<String>,
-    /// The type that says how many digits they have.
+    /// All of it as a person reads it.
     #[serde(skip)]
-    pub(crate) data_type: DataType,
+    pub(crate) in_words: String,
 }
 
 /// What a scan found in one array.
@@ -97,6 +102,8 @@ pub struct ArrayReport {
     pub path: String,
     /// Its length on each axis.
     pub shape: Vec<u64>,
+    /// With a selection, the cells that were judged. The counts are then of the chunks that overlap it.
+    pub region: Option<Region>,
     /// The shape of its chunks: the longest edges, if they are irregular.
     pub chunk_shape: Vec<u64>,
     /// The shape of its outermost shards, if it has any.
@@ -137,7 +144,19 @@ pub struct ArrayReport {
     pub min: Option<Scalar>,
     /// The greatest valid value.
     pub max: Option<Scalar>,
-    pub(super) counts: Vec<u64>,
+    /// The least valid value in physical units, if `scale_factor` or `add_offset` packs the array.
+    pub unpacked_min: Option<Scalar>,
+    /// Likewise the greatest.
+    pub unpacked_max: Option<Scalar>,
+    /// What lies along the dimension of [`super::ScanOptions::by`](super::ScanOptions#structfield.by), if the array has it.
+    pub profile: Option<Profile>,
+    pub(crate) is_packed: bool,
+    pub(crate) can_be_pruned: bool,
+    /// Why its other stored, empty chunks are not prunable.
+    pub(crate) kept: Vec<Kept>,
+    /// Chunks along each axis, and the indices of those that were scanned.
+    pub(crate) counts: Vec<u64>,
+    pub(super) touching: Region,
     pub(super) numbers: Arc<Stored>,
     pub(super) absent_is_data: bool,
     pub(super) list: Option<ChunkSet>,
@@ -150,18 +169,19 @@ impl ArrayReport {
             let stored = self.numbers.clone();
             (0..pick(&stored).len()).map(move |position| pick(&stored)[position])
         };
+        let [data, prunable, kept]: [fn(&Stored) -> &[u64]; 3] = [|it| &it.data, |it| &it.prunable, |it| &it.kept];
         let (named, inverted) = match (set, self.absent_is_data) {
-            (ChunkSet::Prunable, _) => (list(|stored| &stored.prunable).merge(list(|_| &[])), false),
-            (_, true) => (list(|stored| &stored.prunable).merge(list(|stored| &stored.kept)), set == ChunkSet::Data),
-            (_, false) => (list(|stored| &stored.data).merge(list(|_| &[])), set == ChunkSet::Empty),
+            (ChunkSet::Prunable, _) => (vec![prunable], false),
+            (ChunkSet::Stored | ChunkSet::Absent, _) => (vec![data, prunable, kept], set == ChunkSet::Absent),
+            (_, true) => (vec![prunable, kept], set == ChunkSet::Data),
+            (_, false) => (vec![data], set == ChunkSet::Empty),
         };
-        let (mut named, counts) = (named.peekable(), self.counts.clone());
-        let numbers = if inverted {
-            Either::Left((0..self.chunks).filter(move |number| named.next_if_eq(number).is_none()))
-        } else {
-            Either::Right(named)
-        };
-        numbers.map(move |number| unravel(number, &counts))
+        let counts = self.counts.clone();
+        let mut named = named.into_iter().map(list).kmerge().map(move |number| unravel(number, &counts)).peekable();
+        match inverted {
+            true => Either::Left(self.touching.indices().filter(move |index| named.next_if_eq(index).is_none())),
+            false => Either::Right(named),
+        }
     }
 }
 
@@ -182,6 +202,9 @@ impl Serialize for ArrayReport {
         }
         fields!(path, shape, chunk_shape, shard_shape, data_type, dimension_names, missing);
         fields!(chunks, stored, empty, prunable, prunable_bytes, objects, prunable_objects, stored_bytes);
+        if self.region.is_some() {
+            fields!(region);
+        }
         if let Some(set) = self.list {
             map.serialize_entry("listed", &Listed(self, set))?;
         }
@@ -190,6 +213,12 @@ impl Serialize for ArrayReport {
         }
         if self.depth >= Depth::Stats {
             fields!(valid, min, max);
+        }
+        if self.depth >= Depth::Stats && self.is_packed {
+            fields!(unpacked_min, unpacked_max);
+        }
+        if self.profile.is_some() {
+            fields!(profile);
         }
         map.end()
     }

@@ -1,14 +1,17 @@
 //! Folding verdicts into a report. Absent chunks enter by arithmetic, never one by one.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::survey::Verdict;
-use super::{ArrayReport, ScanOptions};
-use crate::element::{Depth, Judge, Scalar, Summary};
-use crate::geometry::{ChunkGrid, Region};
-use crate::ops::share::Partial;
+use super::{ArrayReport, Profile, ScanOptions};
+use crate::element::{Depth, Question, Steps, Summary};
+use crate::engine::job::Job;
+use crate::engine::share::Partial;
+use crate::engine::survey::{Finding, Judged, Survey, Verdict};
+use crate::error::Result;
+use crate::geometry::Runs;
+use crate::ops::kept::{KeptCounts, obstacle};
 
 /// The numbers of the stored chunks, by what they hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,21 +23,28 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    fn all(&self) -> impl Iterator<Item = u64> {
+    pub fn all(&self) -> impl Iterator<Item = u64> {
         itertools::chain!(&self.data, &self.prunable, &self.kept).copied()
     }
 }
 
 /// What is known of some stored chunks of one array.
 #[derive(Default, Serialize, Deserialize)]
-pub(in crate::ops) struct Tally {
-    stored: Stored,
+pub(super) struct Tally {
+    pub stored: Stored,
     stored_cells: u64,
     objects: u64,
     stored_bytes: u64,
     prunable_objects: u64,
     prunable_bytes: u64,
-    pub(super) summary: Summary,
+    kept: KeptCounts,
+    pub summary: Summary,
+    /// The chunks that have data, but were not measured and may need to be.
+    pub probed: Vec<u64>,
+    /// The steps that are known to have data.
+    pub covered: Runs,
+    /// With statistics, those of each layer of chunks, by its first step.
+    pub layers: BTreeMap<u64, Steps>,
 }
 
 impl Partial for Tally {
@@ -47,103 +57,131 @@ impl Partial for Tally {
         self.stored_bytes += other.stored_bytes;
         self.prunable_objects += other.prunable_objects;
         self.prunable_bytes += other.prunable_bytes;
+        self.kept.merge(other.kept);
         self.summary.merge(other.summary);
+        self.probed.extend(other.probed);
+        other.covered.iter().for_each(|run| self.covered.insert(run));
+        other.layers.into_values().for_each(|steps| self.add_layer(steps));
     }
 }
 
 impl Tally {
-    pub(super) fn of_object(grid: &ChunkGrid, verdicts: Vec<Verdict>, bytes: u64) -> Self {
-        let mut tally = Self { objects: 1, stored_bytes: bytes, ..Self::default() };
-        for Verdict { chunk, encoded_bytes, summary, .. } in verdicts {
-            tally.add(chunk, grid.region_of(chunk).cells(), encoded_bytes, summary);
-        }
-        let Stored { data, prunable, kept } = &tally.stored;
-        tally.prunable_objects = (data.is_empty() && kept.is_empty() && !prunable.is_empty()).into();
-        tally
-    }
-
-    /// Takes in a chunk of an array in memory. The summary's bounds count from the chunk.
-    pub fn add_in_memory(&mut self, chunk: u64, region: &Region, judge: &Judge, summary: Summary) {
-        let bytes = region.cells() * judge.data_type.size() as u64;
-        self.stored_bytes += bytes;
-        self.add(chunk, region.cells(), bytes, summary.reframed(|bounds| bounds.shifted(&region.start())));
-    }
-
-    fn add(&mut self, chunk: u64, cells: u64, bytes: u64, summary: Summary) {
-        match (summary.has_data, summary.all_fill) {
-            (true, _) => self.stored.data.push(chunk),
-            (false, false) => self.stored.kept.push(chunk),
-            (false, true) => {
-                self.stored.prunable.push(chunk);
-                self.prunable_bytes += bytes;
+    /// Fails on an unreadable chunk: nothing is known of an array that has one.
+    pub fn of(survey: &Survey<'_>, judged: Judged) -> Result<Self> {
+        let (mut tally, is_elsewhere) = (Self::default(), judged.all_readable()?.is_empty() && judged.has_others);
+        let verdicts = judged.verdicts?;
+        let (chunks, bytes) = (verdicts.len(), verdicts.iter().map(|verdict| verdict.encoded_bytes).sum());
+        verdicts.into_iter().for_each(|verdict| tally.add(survey, verdict));
+        match judged.object {
+            None => tally.stored_bytes = bytes,
+            Some(_) if is_elsewhere => {}
+            Some((_, stamp)) => {
+                (tally.objects, tally.stored_bytes) = (1, stamp.size);
+                tally.prunable_objects =
+                    (chunks > 0 && tally.stored.prunable.len() == chunks && !judged.has_others).into();
             }
         }
-        self.stored_cells += cells;
+        Ok(tally)
+    }
+
+    fn add(&mut self, survey: &Survey<'_>, Verdict { chunk, encoded_bytes, finding }: Verdict) {
+        let (clip, measures) = (survey.clip(chunk), survey.question.measures);
+        self.stored_cells += clip.cells();
+        let Finding::Measured(mut summary) = finding else {
+            self.stored.data.push(chunk);
+            // A chunk of one step has nothing more to say of it.
+            match measures.steps.map(|axis| clip.ranges()[axis].clone()) {
+                Some(steps) if steps.end - steps.start == 1 => self.covered.insert(steps),
+                Some(_) if !measures.bounds => self.probed.push(chunk),
+                _ => {}
+            }
+            return self.probed.extend(measures.bounds.then_some(chunk));
+        };
+        if summary.has_data {
+            self.stored.data.push(chunk);
+        } else if let Some(reason) = obstacle(survey, chunk, &summary) {
+            self.stored.kept.push(chunk);
+            self.kept.add_chunk(reason, chunk);
+        } else {
+            self.stored.prunable.push(chunk);
+            self.prunable_bytes += encoded_bytes;
+        }
+        if let Some(steps) = summary.steps.take() {
+            steps.cover(&mut self.covered);
+            if measures.needs_every_cell() {
+                self.add_layer(steps);
+            }
+        }
         self.summary.merge(summary);
     }
 
-    /// The report of an array with no name, once every stored chunk is in.
-    pub fn into_report(mut self, grid: &ChunkGrid, judge: &Judge, options: &ScanOptions) -> ArrayReport {
+    fn add_layer(&mut self, steps: Steps) {
+        match self.layers.get_mut(&steps.first) {
+            Some(known) => known.merge(steps),
+            None => _ = self.layers.insert(steps.first, steps),
+        }
+    }
+
+    /// The report, once every stored chunk is in.
+    pub fn into_report(mut self, job: &Job<'_>, survey: &Survey<'_>, options: &ScanOptions) -> ArrayReport {
+        let Survey { subject, region, question, .. } = survey;
+        let (grid, source, Question { judge, measures }) = (subject.grid(), subject.source(), &**question);
         [&mut self.stored.data, &mut self.stored.prunable, &mut self.stored.kept]
             .into_iter()
-            .for_each(|numbers| numbers.sort_unstable());
-        let (depth, data_type) = (options.depth, judge.data_type);
-        let stored = (self.stored.data.len() + self.stored.prunable.len() + self.stored.kept.len()) as u64;
-        let absent_is_data = judge.is_valid(judge.background());
-        if absent_is_data && stored < grid.len() && depth >= Depth::Domain {
-            self.summary.merge(Summary::uniform(
-                judge,
-                judge.background(),
-                grid.cells() - self.stored_cells,
-                Some(absent_hull(grid, &self.stored)),
+            .for_each(|it| it.sort_unstable());
+        let (touching, stored) = (grid.touching(region), self.stored.all().count() as u64);
+        let (chunks, absent_is_data) = (touching.cells(), judge.is_valid(judge.background()));
+        if absent_is_data && stored < chunks && !job.is_worker() {
+            let hull = if measures.bounds { grid.hull_without(region, self.stored.all()) } else { None };
+            self.summary.merge(Summary::uniform(judge, judge.background(), region.cells() - self.stored_cells, hull));
+            job.meter.warn(format!(
+                "{} of the {chunks} chunks of {} are absent and read as {}, which counts as valid; they may never have been written",
+                chunks - stored,
+                if subject.path().is_empty() { "the array" } else { subject.path() },
+                judge.value(judge.background()),
             ));
         }
-        let with_data = self.stored.data.len() as u64 + if absent_is_data { grid.len() - stored } else { 0 };
-        let extremes = self.summary.extremes.filter(|_| depth == Depth::Stats);
-        let value = |key| Scalar::from_bits(data_type.bits_of_key(key), data_type);
+        let with_data = self.stored.data.len() as u64 + if absent_is_data { chunks - stored } else { 0 };
+        let has_stats = options.depth == Depth::Stats;
+        let extremes = self.summary.extremes.filter(|_| has_stats).map(|keys| judge.values(keys));
+        let packing = source.and_then(|source| source.variable.packing());
+        let unpacked =
+            packing.zip(extremes).map(|(packing, (least, greatest))| packing.unpack_extremes(least, greatest));
         ArrayReport {
-            path: String::new(),
+            path: subject.path().to_owned(),
             shape: grid.shape().to_vec(),
+            region: (!options.selection.is_all()).then(|| region.clone()),
             chunk_shape: grid.longest_edges(),
-            shard_shape: None,
-            data_type,
-            dimension_names: None,
-            is_coordinate: false,
+            shard_shape: source.filter(|source| source.is_sharded).map(|source| source.objects.longest_edges()),
+            data_type: subject.data_type(),
+            dimension_names: source.and_then(|source| source.variable.dimension_names.clone()),
+            is_coordinate: source.is_some_and(|source| source.variable.is_coordinate()),
             missing: judge.missing(),
-            chunks: grid.len(),
+            chunks,
             stored,
-            empty: grid.len() - with_data,
+            empty: chunks - with_data,
             prunable: self.stored.prunable.len() as u64,
             prunable_bytes: self.prunable_bytes,
             objects: self.objects,
             prunable_objects: self.prunable_objects,
             stored_bytes: self.stored_bytes,
-            depth,
-            domain: self.summary.bounds,
+            depth: options.depth,
             domain_coordinates: Vec::new(),
-            valid: (depth == Depth::Stats).then_some(self.summary.valid),
-            min: extremes.map(|(least, _)| value(least)),
-            max: extremes.map(|(_, greatest)| value(greatest)),
+            valid: has_stats.then_some(self.summary.valid),
+            min: extremes.map(|(least, _)| least),
+            max: extremes.map(|(_, greatest)| greatest),
+            unpacked_min: unpacked.map(|(least, _)| least),
+            unpacked_max: unpacked.map(|(_, greatest)| greatest),
+            profile: measures.steps.map(|axis| Profile::new(survey, axis, &self, packing)),
+            domain: self.summary.bounds,
+            is_packed: packing.is_some(),
+            can_be_pruned: true,
+            kept: source.map(|source| self.kept.explained(job, source)).unwrap_or_default(),
             counts: grid.counts().to_vec(),
+            touching,
             numbers: self.stored.into(),
             absent_is_data,
             list: options.list,
         }
     }
-}
-
-/// The hull of the absent chunks, of which there is at least one. On each axis it leaves out the outer layers that are fully stored.
-fn absent_hull(grid: &ChunkGrid, stored: &Stored) -> Region {
-    let mut layers = vec![HashMap::<u64, u64>::new(); grid.counts().len()];
-    for number in stored.all() {
-        layers
-            .iter_mut()
-            .zip(grid.index(number))
-            .for_each(|(layers, position)| *layers.entry(position).or_default() += 1);
-    }
-    Region::new(itertools::izip!(grid.axes(), grid.counts(), layers).map(|(axis, &count, layers)| {
-        let has_absent = |position: &u64| layers.get(position).is_none_or(|&stored| stored < grid.len() / count);
-        let (first, last) = ((0..count).find(has_absent).unwrap_or(0), (0..count).rfind(has_absent).unwrap_or(0));
-        axis.range(first).start..axis.range(last).end
-    }))
 }

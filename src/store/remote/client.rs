@@ -72,6 +72,11 @@ impl Clients {
         Ok(known.entry((bucket, reach.clone())).or_insert(client).clone())
     }
 
+    /// A caller's own client.
+    pub(super) fn adopt(&self, store: Arc<dyn ObjectStore>, stop: &Stop) -> Result<Arc<Client>> {
+        self.client(store, None, Secrets::default(), stop)
+    }
+
     fn client(
         &self,
         store: Arc<dyn ObjectStore>,
@@ -159,6 +164,10 @@ pub(super) struct Client {
 impl Client {
     pub fn store(&self) -> Arc<dyn ObjectStore> {
         self.current.lock().0.clone()
+    }
+
+    pub fn is_callers(&self) -> bool {
+        self.recipe.is_none()
     }
 
     pub fn failed(&self, cause: impl Into<object_store::Error>) -> Error {

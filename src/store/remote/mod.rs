@@ -19,7 +19,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 pub(super) use login::endpoint_of_profile;
 use object_store::path::Path;
-use object_store::{Attribute, GetOptions, ObjectMeta};
+use object_store::{Attribute, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use transport::{Refusal, WholeObject, causes};
@@ -27,7 +27,7 @@ use upload::Upload;
 use url::Url;
 
 use super::location::Reach;
-use super::{Access, Draft, Folder, Object, Opener, Stamp, Store, Walk, Writable, join, split};
+use super::{Access, Draft, Folder, Object, OpenedFile, Opener, Stamp, Store, Walk, Writable, join, split};
 use crate::error::{Error, Result, bail, error};
 use crate::limits::{self, Limit};
 use crate::work::Meter;
@@ -62,9 +62,18 @@ impl Remote {
     pub fn new(url: &Url, reach: &Reach, concurrency: usize, opener: &Opener) -> Result<Self> {
         let client = opener.clients.get(url, reach, &opener.meter, &opener.stop)?;
         let prefix = Path::from_url_path(url.path()).map_err(|cause| client.failed(cause))?;
-        let lists = !matches!(url.scheme(), "http" | "https");
+        Ok(Self::with(client, &prefix, concurrency, !matches!(url.scheme(), "http" | "https"), opener))
+    }
+
+    pub fn given(store: Arc<dyn ObjectStore>, prefix: &str, concurrency: usize, opener: &Opener) -> Result<Self> {
+        let client = opener.clients.adopt(store, &opener.stop)?;
+        let prefix = Path::parse(prefix).map_err(|cause| client.failed(cause))?;
+        Ok(Self::with(client, &prefix, concurrency, true, opener))
+    }
+
+    fn with(client: Arc<Client>, prefix: &Path, concurrency: usize, lists: bool, opener: &Opener) -> Self {
         let access = Access { granule: GRANULE, concurrency: Some(concurrency), lists, is_local: false };
-        Ok(Self { client, prefix: prefix.as_ref().into(), access, meter: opener.meter.clone() })
+        Self { client, prefix: prefix.as_ref().into(), access, meter: opener.meter.clone() }
     }
 
     fn path(&self, key: &str) -> Result<Path> {
@@ -75,6 +84,10 @@ impl Remote {
     fn fetch(&self, path: &Path, range: Option<Range<u64>>) -> Result<Option<Fetched>> {
         let options = GetOptions { range: range.clone().map(Into::into), ..GetOptions::default() };
         let is_past_the_end = |failure: &object_store::Error| {
+            // A caller's client has no error of its own for this.
+            if self.client.is_callers() {
+                return self.client.wait(self.client.store().head(path)).is_ok_and(|meta| meta.size == 0);
+            }
             causes(failure)
                 .any(|cause| matches!(cause.downcast_ref(), Some(Refusal(StatusCode::RANGE_NOT_SATISFIABLE))))
         };
@@ -175,6 +188,15 @@ impl Store for Remote {
         self.open_unlisted(key, Some(&limits::METADATA_BYTES))
     }
 
+    fn as_file(&self) -> Result<Option<OpenedFile>> {
+        if self.prefix.is_empty() {
+            return Ok(None);
+        }
+        let store = self.clone();
+        let reopen = Box::new(move || Ok(store.fetch(&store.path("")?, Some(0..1))?.ok_or_else(changed)?.stamp));
+        Ok(self.open_unlisted("", None)?.map(|object| OpenedFile { object, access: self.access, reopen }))
+    }
+
     fn folder(&self, path: &str) -> Result<Folder> {
         let path = self.path(path)?;
         let listing = self.client.request(async |store| store.list_with_delimiter(Some(&path)).await)?;
@@ -198,7 +220,9 @@ impl Store for Remote {
             }
             !older.contains(&meta.location) && recent.insert(meta.location.clone())
         };
-        let entries = std::iter::from_fn(|| self.client.wait(listing.try_next()).transpose()).fuse().filter(is_new);
+        // It ends at its first error, or each thread in turn would wait for one of its own.
+        let entries = std::iter::from_fn(|| self.client.wait(listing.try_next()).transpose());
+        let entries = itertools::Itertools::take_while_inclusive(entries, Result::is_ok).fuse().filter(is_new);
         entries.par_bridge().try_for_each(|meta| {
             let meta = meta.map_err(|error| error.during("cannot list"))?;
             match meta.location.as_ref().strip_prefix(folder.as_ref()).map(|key| key.trim_start_matches('/')) {

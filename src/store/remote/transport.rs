@@ -203,7 +203,8 @@ impl Transport {
             if let (300..=400, Some(region)) = (status.as_u16(), region.filter(is_name)) {
                 *self.region.lock() = Some(region.to_owned());
             }
-            return Attempt::Final(Ok(answer));
+            // The client takes a body that is not UTF-8 for a failure of its own, even under "not found".
+            return Attempt::Final(Ok(answer.map(|body| String::from_utf8_lossy(&body).into_owned().into())));
         }
         match checked(request, answer) {
             Ok(answer) => Attempt::Final(Ok(answer)),
@@ -260,6 +261,9 @@ fn checked(request: &HttpRequest, mut answer: Answer) -> Result<Answer, Flaw> {
     let length = answer.body().len();
     match (request.method(), asked) {
         (&Method::POST, _) if query.contains_key("delete") => document::require(answer.body(), "DeleteResult")?,
+        (&Method::POST, _) if query.contains_key("uploads") => {
+            document::require(answer.body(), "InitiateMultipartUploadResult")?
+        }
         (&Method::POST, _) if query.contains_key("uploadId") => {
             document::require(answer.body(), "CompleteMultipartUploadResult")?;
         }

@@ -1,0 +1,89 @@
+"""The keywords that operations share, and running one."""
+
+import operator
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+
+from . import _cluster, _native
+from ._arguments import Backend
+from ._memory import checked_threads, scanner
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+OnErrors: TypeAlias = Literal["raise", "report"]
+
+_MOST_REQUESTS = 1024
+# From fsspec's names to those of the native clients. Other names go to them as they are.
+_STORAGE_NAMES = {"key": "access_key_id", "secret": "secret_access_key", "region_name": "region"}
+
+
+class Remote(TypedDict, total=False):
+    """How to reach a bucket. `storage_options` takes fsspec's usual names, and those of Rust's `object_store`."""
+
+    anonymous: bool
+    endpoint: str | None
+    concurrency: int | None
+    storage_options: Mapping[str, Any] | None
+
+
+class Shared(Remote, total=False):
+    """Also where the work is done."""
+
+    backend: Backend
+    adapter: int | str | None
+    threads: int | None
+
+
+def call(operation: str, shared: Mapping[str, Any], **options: object) -> dict[str, Any]:
+    """Everything that the native side needs but a scanner, so that it can be sent to a worker."""
+    for name in shared.keys() - (Remote if operation == "plan" else Shared).__optional_keys__:
+        raise TypeError(f"{operation}() got an unexpected keyword argument {name!r}")
+    concurrency = shared.get("concurrency")
+    if concurrency is not None and not 1 <= operator.index(concurrency) <= _MOST_REQUESTS:
+        raise ValueError(f"concurrency={concurrency} is not in 1..={_MOST_REQUESTS}")
+    threads = checked_threads(shared.get("threads"))
+    return {"operation": operation, **shared, **_storage(shared), "threads": threads, **options}
+
+
+def _storage(shared: Mapping[str, Any]) -> dict[str, Any]:
+    given = dict(shared.get("storage_options") or {})
+    given.update(given.pop("client_kwargs", None) or {})
+    is_anonymous = given.pop("anon", False) or given.get("token") == "anon" and given.pop("token")
+    endpoint, profile = given.pop("endpoint_url", None), given.pop("profile", None)
+    for name in ("asynchronous", "skip_instance_cache", "use_listings_cache"):
+        given.pop(name, None)
+    settings = [(_STORAGE_NAMES.get(name, name), value) for name, value in given.items() if value is not None]
+    for name, value in settings:
+        if not isinstance(value, str | int):
+            raise ValueError(f"storage_options cannot take over {name!r}: pass a zarr.storage.FsspecStore instead")
+    return {
+        "anonymous": bool(shared.get("anonymous") or is_anonymous),
+        "endpoint": endpoint if shared.get("endpoint") is None else shared["endpoint"],
+        "profile": profile,
+        "storage_options": [
+            (name, str(value).lower() if isinstance(value, bool) else str(value)) for name, value in settings
+        ],
+    }
+
+
+def with_scanner(call: dict[str, Any]) -> dict[str, Any]:
+    return call | {"scanner": scanner(call.get("backend", "auto"), call.get("adapter"), call["threads"])}
+
+
+def run(call: dict[str, Any], client: "Client | None" = None, errors: OnErrors = "raise") -> _native.Report:
+    """Runs an operation in this process, or coordinates it if there is a client."""
+    if errors not in ("raise", "report"):
+        raise ValueError(f"errors= is 'raise' or 'report', not {errors!r}")
+    return checked(_native.run(with_scanner(call)) if client is None else _cluster.run(call, client), errors, depth=4)
+
+
+def checked(native: _native.Report, errors: OnErrors = "raise", depth: int = 3) -> _native.Report:
+    """`depth` is the number of frames up to the caller's line."""
+    for warning in native.warnings():
+        warnings.warn(warning, stacklevel=depth)
+    if errors == "raise" and (failures := native.exceptions()):
+        failures[0].add_note(f"Arrays that failed: {len(failures)}. errors='report' returns the results of the rest.")
+        raise failures[0]
+    return native

@@ -1,0 +1,155 @@
+"""The operations that change nothing. Their keywords are the options of the commands of the same names."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _memory, _native
+from ._arguments import ChunkKind, Number, Picks, Rule, array_names, number_text, selection, size_text
+from ._calls import OnErrors, Remote, Shared, call, checked, run, with_scanner
+from ._places import PathOrUrl, Store, is_store, locate
+from ._reports import Report, ScanReport
+from ._stores import LazyArray
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def scan(
+    store: Store | Any,
+    *,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    by: str | int | None = None,
+    empty: Rule = "auto",
+    domain: bool = False,
+    stats: bool = False,
+    list: ChunkKind | None = None,
+    map: PathOrUrl | None = None,
+    csv: PathOrUrl | None = None,
+    no_shortcuts: bool = False,
+    chunks: _memory.Grid | None = None,
+    fill_value: Number | None = None,
+    errors: OnErrors = "raise",
+    client: "Client | None" = None,
+    **shared: Unpack[Shared],
+) -> ScanReport:
+    """Reports which chunks are empty, where the data is, and which steps are missing.
+
+    Args:
+        store: A Zarr group or array, or a netCDF, HDF5 or zip file, as a path, a URL, or zarr-python's node or store.
+            Or an array: NumPy's and DLPack's are read in place, and h5py's and Dask's one chunk at a time.
+        array: Only these arrays or groups of the store.
+        sel: Only these coordinate values, both ends included: {"time": "2020-02", "lat": slice(50, 55)}.
+        isel: Only these indices: {"time": slice(10, 20), "lat": 5}. A number as the key is that axis.
+        by: Give each array that has this dimension a `profile` along it.
+        empty: What is missing besides NaN: "auto" (CF attributes and the fill value), "cf" (what xarray masks),
+            "nan" (nothing), "fill", or a number.
+        domain: Also find the smallest box that holds every valid cell.
+        stats: Also count the valid cells and find their minimum and maximum. Implies `domain`.
+        list: Put the indices of these chunks in the report. `ArrayReport.indices` gives any kind without it.
+        map: Draw which chunks hold data to this PNG file.
+        csv: Write one row for each step of `by` to this file.
+        no_shortcuts: Decode every stored chunk in full and send it through the backend.
+        chunks: For an array: an edge for all axes or for each (-1 is the whole axis), or Dask's tuples of edges.
+        fill_value: For an array: what stands for a store's fill value.
+        errors: If some arrays fail, "raise" the first error, or "report" them all in `errors` beside the others.
+        client: Spread the work over this Dask cluster.
+        shared: `backend`, `adapter`, `threads`, `anonymous`, `endpoint`, `concurrency` and `storage_options`.
+    """
+    switches = {"domain": domain, "stats": stats, "list": list, "no_shortcuts": no_shortcuts}
+    asked = call("scan", shared, by=None if by is None else str(by), **switches, **selection(sel, isel))
+    is_lazy = LazyArray.takes(store)
+    if is_lazy or not is_store(store) and _memory.is_array(store):
+        remote = {name: shared.get(name) or None for name in sorted(Remote.__optional_keys__)}
+        _refuse("a NumPy array or its like", array=array, client=client, csv=csv, **remote)
+        if map is not None:
+            raise TypeError("map= does not apply to a NumPy array: the report's map_png() gives the picture")
+        if errors not in ("raise", "report"):
+            raise ValueError(f"errors= is 'raise' or 'report', not {errors!r}")
+        if is_lazy:
+            place = (LazyArray(store, chunks, fill_value), "")
+            return ScanReport(run(asked | {"store": place, "empty": number_text(empty, store.dtype)}))
+        if chunks is None:
+            raise TypeError("a NumPy array needs chunks=, such as chunks=(1, 256, 256), or -1 for a single chunk")
+        using, cells = with_scanner(asked)["scanner"], _memory.as_numpy(store)
+        return ScanReport(checked(_memory.scan_cells(using, cells, chunks, empty, fill_value, **asked)))
+    place = locate(store, absolute=client is not None)
+    _refuse("a store, which has its own", chunks=chunks, fill_value=fill_value)
+    files = {name: locate(path) for name, path in {"map": map, "csv": csv}.items() if path is not None}
+    asked |= {"store": place, "array": array_names(array), "empty": number_text(empty), **files}
+    return ScanReport(run(asked, client, errors))
+
+
+def verify(
+    store: Store,
+    *,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    errors: OnErrors = "raise",
+    client: "Client | None" = None,
+    **shared: Unpack[Shared],
+) -> Report:
+    """Decodes every stored chunk. Damage raises nothing: each of the report's `arrays` lists it in `damaged`.
+
+    The keywords are as in `scan`.
+    """
+    place = locate(store, absolute=client is not None)
+    return Report(
+        run(call("verify", shared, store=place, array=array_names(array), **selection(sel, isel)), client, errors)
+    )
+
+
+def diff(
+    first: Store,
+    second: Store,
+    *,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    any_nan: bool = False,
+    max_mem: float | str | None = None,
+    errors: OnErrors = "raise",
+    client: "Client | None" = None,
+    **shared: Unpack[Shared],
+) -> Report:
+    """Compares cells by their bits, whatever the formats, chunks and codecs. The report's `same` is the verdict.
+
+    Args:
+        any_nan: Let any NaN match any other.
+        max_mem: As in `rechunk`. The other keywords are as in `scan`.
+    """
+    places = {name: locate(it, absolute=client is not None) for name, it in {"first": first, "second": second}.items()}
+    options = {"array": array_names(array), "any_nan": any_nan, "max_mem": size_text(max_mem), **selection(sel, isel)}
+    return Report(run(call("diff", shared, **places, **options), client, errors))
+
+
+def read(
+    store: Store,
+    *,
+    array: str | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    **shared: Unpack[Shared],
+) -> NDArray[Any]:
+    """The cells of one array as they are stored, neither masked nor unpacked. An axis with one index stays.
+
+    Args:
+        array: Its path, where `store` is a group or a file. The other keywords are as in `scan`.
+    """
+    words, shape, name = _native.read(
+        with_scanner(call("read", shared, store=locate(store), array=array, **selection(sel, isel)))
+    )
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
+    return np.ndarray(shape, np.dtype(name), words)
+
+
+def _refuse(subject: str, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise TypeError(f"{name}= does not apply to {subject}")

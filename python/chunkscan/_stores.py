@@ -1,0 +1,155 @@
+"""Python objects as stores that the native threads can call. The other half is python/src/stores.rs."""
+
+import itertools
+import json
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ._arguments import Number, number_text, require_dtype_name
+from ._memory import Grid, listed_edges, plain
+
+_T = TypeVar("_T")
+
+
+def _wait(request: Coroutine[Any, Any, _T]) -> _T:
+    """On zarr-python's own loop, where the requests of all threads are in flight together."""
+    from zarr.core.sync import sync
+
+    return sync(request)
+
+
+async def _all(names: AsyncIterator[str]) -> list[str]:
+    return [name async for name in names]
+
+
+class ZarrStore:
+    """Any `zarr.abc.store.Store`. Only None from its `get`, or False from its `exists`, means that a key is absent."""
+
+    waits = True
+
+    def __init__(self, store: Any) -> None:
+        if not store.supports_listing:
+            raise ValueError(f"this {type(store).__name__} cannot list its keys, so an absent chunk cannot be told")
+        self.store = store
+        self.is_writable = store.supports_writes and store.supports_deletes and not store.read_only
+
+    def open(self, key: str, whole: bool) -> tuple[int, bytes | None] | None:
+        from zarr.abc.store import Store
+
+        # The default way to a size is to get the whole object.
+        if whole or type(self.store).getsize is Store.getsize:
+            found = self._get(key, None)
+            return None if found is None else (len(found), found)
+        return _wait(self._size(key))
+
+    async def _size(self, key: str) -> tuple[int, None] | None:
+        try:
+            size = await self.store.getsize(key)
+        except (FileNotFoundError, KeyError):
+            if await self.store.exists(key):
+                raise
+            return None
+        return (size, None) if size or await self.store.exists(key) else None
+
+    def read(self, key: str, start: int, stop: int) -> bytes | None:
+        from zarr.abc.store import RangeByteRequest
+
+        return self._get(key, RangeByteRequest(start, stop))
+
+    def _get(self, key: str, byte_range: Any) -> bytes | None:
+        from zarr.core.buffer.cpu import buffer_prototype
+
+        found = _wait(self.store.get(key, buffer_prototype, byte_range))
+        return None if found is None else bytes(found.to_bytes())
+
+    def folder(self, path: str) -> tuple[list[str], list[str]]:
+        return _wait(self._folder(path))
+
+    async def _folder(self, path: str) -> tuple[list[str], list[str]]:
+        import asyncio
+
+        async def is_folder(name: str) -> bool:
+            if name in ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"):
+                return False
+            async for _ in self.store.list_dir(f"{path}/{name}" if path else name):
+                return True
+            return False
+
+        names = list(dict.fromkeys(name.rstrip("/") for name in await _all(self.store.list_dir(path))))
+        kinds = await asyncio.gather(*map(is_folder, names))
+        return [name for name, kind in zip(names, kinds, strict=True) if not kind], list(
+            itertools.compress(names, kinds)
+        )
+
+    def keys(self, path: str) -> list[str]:
+        prefix = f"{path}/" if path else ""
+        listed = dict.fromkeys(_wait(_all(self.store.list_prefix(prefix))))
+        return [key.removeprefix(prefix) for key in listed if key.startswith(prefix)]
+
+    def put(self, key: str, value: bytes) -> None:
+        from zarr.core.buffer.cpu import Buffer
+
+        _wait(self.store.set(key, Buffer.from_bytes(value)))
+
+    def delete(self, key: str) -> None:
+        _wait(self.store.delete(key))
+
+
+class LazyArray:
+    """An array of h5py or Dask, as an uncompressed Zarr array whose chunks are sliced when they are asked for."""
+
+    waits = is_writable = False
+
+    @staticmethod
+    def takes(array: object) -> bool:
+        return type(array).__module__.partition(".")[0] in ("h5py", "dask") and hasattr(array, "chunks")
+
+    def __init__(self, array: Any, chunks: Grid | None, fill_value: Number | None) -> None:
+        name, shape = require_dtype_name(array.dtype), array.shape
+        if not all(isinstance(length, int | np.integer) for length in shape):
+            raise ValueError("the array's chunk sizes are unknown: call compute_chunk_sizes() first")
+        chunks = array.chunks if chunks is None else chunks
+        if chunks is None and shape:
+            raise TypeError("this dataset is not chunked, so it needs chunks=, such as chunks=(1, 256, 256)")
+        self.array, self.edges = array, listed_edges(chunks or (), shape)
+        if any(0 in axis and sum(axis) for axis in self.edges):
+            raise ValueError("the array has a chunk of no cells: rechunk it, or pass chunks=")
+        self.edges = [[edge or 1 for edge in axis] for axis in self.edges]
+        self.starts = [list(itertools.accumulate(axis, initial=0)) for axis in self.edges]
+        self.counts = [len(axis) if length else 0 for axis, length in zip(self.edges, shape, strict=True)]
+        data_type: Any = name
+        if array.dtype.kind in "Mm":
+            unit, factor = np.datetime_data(array.dtype)
+            data_type = {
+                "name": f"numpy.{array.dtype.type.__name__}",
+                "configuration": {"unit": unit, "scale_factor": factor},
+            }
+        self.metadata = {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": [int(length) for length in shape],
+            "data_type": data_type,
+            "chunk_grid": {"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": self.edges}},
+            "chunk_key_encoding": {"name": "default"},
+            "fill_value": number_text(fill_value, array.dtype),
+            "codecs": [{"name": "bytes"}],
+        }
+
+    def open(self, key: str, whole: bool) -> tuple[int, bytes] | None:
+        if key == "zarr.json":
+            found = json.dumps(self.metadata).encode()
+        elif key.split("/")[0] == "c":
+            index = map(int, key.split("/")[1:])
+            box = tuple(slice(starts[n], starts[n + 1]) for starts, n in zip(self.starts, index, strict=True))
+            cells = self.array[box]
+            cells = plain(np.asanyarray(cells.compute() if hasattr(cells, "compute") else cells))
+            overhang = [(0, part.stop - part.start - length) for part, length in zip(box, cells.shape, strict=True)]
+            found = (np.pad(cells, overhang) if any(after for _, after in overhang) else cells).tobytes()
+        else:
+            return None
+        return len(found), found
+
+    def keys(self, path: str) -> list[str]:
+        return ["/".join(["c", *map(str, index)]) for index in itertools.product(*map(range, self.counts))]

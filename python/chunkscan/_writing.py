@@ -1,0 +1,246 @@
+"""The operations that write or remove, and their plans. Their keywords are the options of the commands."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._arguments import (
+    Lengths,
+    Number,
+    Picks,
+    Rule,
+    Spec,
+    array_names,
+    number_text,
+    require_dtype_name,
+    selection,
+    size_text,
+    spec_text,
+)
+from ._calls import OnErrors, Remote, Shared, call, run
+from ._places import Fragment, PathOrUrl, Store, locate, locate_fragment
+from ._reports import Report
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+ShardFit: TypeAlias = Literal["inside", "cover"]
+
+
+class Output(Shared, total=False):
+    """The keywords of `rechunk` and `concat` for their output."""
+
+    chunks: Spec | None
+    chunk_size: float | str | None
+    shards: Spec | None
+    shard_fit: ShardFit
+    whole_coordinates: bool
+    compressor: str | None
+    checksum: bool
+    zarr_format: Literal[2, 3] | None
+    fill_value: Number | Literal["masked"] | None
+    keep_empty: bool
+    verify: bool
+    max_mem: float | str | None
+    overwrite: bool
+    output_endpoint: str | None
+    output_profile: str | None
+
+
+def prune(
+    store: Store,
+    *,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    empty: Rule = "auto",
+    dry_run: bool = False,
+    any_nan: bool = False,
+    errors: OnErrors = "raise",
+    client: "Client | None" = None,
+    **shared: Unpack[Shared],
+) -> Report:
+    """Removes the chunks that hold nothing but the fill value. Nobody else may write to the store meanwhile.
+
+    Every read gives the same bits afterwards. An array that fails does not stop the others from being pruned.
+
+    Args:
+        dry_run: Report the same numbers, and change nothing.
+        any_nan: Let any real NaN match a NaN fill value. This is the one case where a prune may change bits.
+            The other keywords are as in `scan`.
+    """
+    place = locate(store, absolute=client is not None)
+    if not dry_run and getattr(store, "read_only", False):
+        raise ValueError(f"this {type(store).__name__} was opened read-only: open it with mode='r+', or pass its path")
+    if client is not None and not isinstance(place, str):
+        raise ValueError("client= prunes a path or a URL, since each worker would get its own copy of this store")
+    options = {"array": array_names(array), "empty": number_text(empty), "dry_run": dry_run, "any_nan": any_nan}
+    return Report(run(call("prune", shared, store=place, **options, **selection(sel, isel)), client, errors))
+
+
+def plan(
+    store: Store | None = None,
+    *,
+    shape: Lengths | None = None,
+    dtype: DTypeLike | None = None,
+    chunks: Spec = "auto",
+    chunk_size: float | str | None = None,
+    shards: Spec | None = None,
+    shard_fit: ShardFit = "inside",
+    fastest_first: bool = False,
+    errors: OnErrors = "raise",
+    **remote: Unpack[Remote],
+) -> Report:
+    """Suggests chunk and shard shapes, for each array of `store` or for a `shape` and a `dtype`.
+
+    `chunks`, `chunk_size`, `shards` and `shard_fit` are as in `rechunk`, and `errors` is as in `scan`.
+
+    Args:
+        fastest_first: Read every given shape as x, y, z. Results are always in C order.
+    """
+    options = {
+        "store": None if store is None else locate(store),
+        "shape": spec_text(shape),
+        "dtype": dtype if dtype is None or isinstance(dtype, str) else require_dtype_name(np.dtype(dtype)),
+        "chunks": spec_text(chunks),
+        "chunk_size": size_text(chunk_size),
+        "shards": spec_text(shards),
+        "shard_fit": shard_fit,
+        "fastest_first": fastest_first,
+    }
+    return Report(run(call("plan", remote, **options), errors=errors))
+
+
+def rechunk(
+    store: Store,
+    output: PathOrUrl,
+    *,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    client: "Client | None" = None,
+    **options: Unpack[Output],
+) -> Report:
+    """Writes a store or a file as Zarr in other chunks or codecs, whole or cut, leaving out the empty chunks.
+
+    Args:
+        array: Only these arrays or groups, with their coordinates. `sel`, `isel` and `client` are as in `scan`.
+        chunks: (4, 32, 32) by position, {"time": -1, "lat": "auto"} by dimension name, or "auto".
+            -1 is the whole axis. Without it they stay.
+        chunk_size: What automatic edges grow a chunk to, in bytes or as text such as "8MiB".
+        shards: Put the chunks in shards of about this shape, given as for `chunks`, or "keep" for the source's.
+        shard_fit: Whether a shard rounds a short axis down ("inside") or up ("cover") to whole chunks.
+        whole_coordinates: Write each coordinate as one chunk.
+        compressor: Replace all codecs: "none", "zstd", "gzip", "blosc-lz4" or "blosc-zstd", with a level as in "zstd:9".
+        checksum: Add a crc32c to each chunk.
+        zarr_format: The format of the output, if not the source's. Only 2 to 3 is possible.
+        fill_value: A new fill value for v3 output: a number for one array, or "masked" for each array's CF marker.
+        keep_empty: Store every chunk, also those of nothing but the fill value.
+        verify: Read the output back and compare it with its source, before it appears.
+        max_mem: Bound the buffers of a process, in bytes or as text such as "4GiB". The default is 1 GiB.
+        overwrite: Replace a Zarr store at the output, once the new one is complete.
+        output_endpoint: The URL of the output's service, where it is not that of the input.
+        output_profile: The AWS profile whose keys write the output.
+    """
+    places = {name: locate(it, absolute=client is not None) for name, it in {"store": store, "output": output}.items()}
+    return Report(
+        run(_conversion("rechunk", options, array=array_names(array), **places, **selection(sel, isel)), client)
+    )
+
+
+def concat(
+    inputs: PathOrUrl | Iterable[Store],
+    output: PathOrUrl,
+    *,
+    dim: str,
+    array: str | Iterable[str] | None = None,
+    client: "Client | None" = None,
+    **options: Unpack[Output],
+) -> Report:
+    """Joins stores or files along a dimension, straight into the final chunks. The keywords are as in `rechunk`.
+
+    Args:
+        inputs: In order. A path with "*" that names nothing is a pattern, whose matches are sorted by name.
+        dim: Arrays without it must be equal in all inputs. Times and their bounds are put in common units.
+    """
+    listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    *places, target = (locate(place, absolute=client is not None) for place in [*listed, output])
+    return Report(
+        run(
+            _conversion("concat", options, inputs=places, output=target, dim=str(dim), array=array_names(array)), client
+        )
+    )
+
+
+def _conversion(operation: str, given: Mapping[str, Any], **operands: object) -> dict[str, Any]:
+    names = Output.__optional_keys__ - Shared.__optional_keys__
+    own = {name: given.get(name) for name in names}
+    own |= {name: spec_text(own[name]) for name in ("chunks", "shards")}
+    own |= {name: size_text(own[name]) for name in ("chunk_size", "max_mem")}
+    own |= {name: number_text(own[name]) for name in ("fill_value", "zarr_format")}
+    return call(operation, {name: value for name, value in given.items() if name not in names}, **own, **operands)
+
+
+def consolidate(
+    fragments: Iterable[Fragment],
+    output: PathOrUrl,
+    *,
+    shape: Lengths | None = None,
+    chunks: Spec | None = None,
+    empty: Rule = "auto",
+    max_mem: float | str | None = None,
+    overwrite: bool = False,
+    output_endpoint: str | None = None,
+    output_profile: str | None = None,
+    **shared: Unpack[Shared],
+) -> Report:
+    """Merges arrays into one, oldest first. This is not `zarr.consolidate_metadata`.
+
+    `max_mem`, `overwrite`, `output_endpoint` and `output_profile` are as in `rechunk`.
+
+    Args:
+        fragments: A pair (array, offset) or a text "PATH@i,j" is a dense write: all its cells overwrite.
+            An array alone is a sparse copy: only its valid cells do.
+        shape: The shape of the output. The default is that of the sparse copies, or the least that fits.
+        chunks: Its chunks, given as in `rechunk`. The default is the first fragment's.
+        empty: What counts as unwritten in a sparse copy, given as in `scan`.
+    """
+    if isinstance(fragments, str):
+        raise TypeError("fragments is a list of arrays, not one text")
+    options = {
+        "fragments": [locate_fragment(fragment) for fragment in fragments],
+        "output": locate(output),
+        "shape": spec_text(shape),
+        "chunks": spec_text(chunks),
+        "empty": number_text(empty),
+        "max_mem": size_text(max_mem),
+        "output_endpoint": output_endpoint,
+        "output_profile": output_profile,
+        "overwrite": overwrite,
+    }
+    return Report(run(call("consolidate", shared, **options)))
+
+
+def export(
+    array: Store,
+    output: PathOrUrl,
+    *,
+    path: str | None = None,
+    chunks: Lengths | None = None,
+    blocks: Lengths | None = None,
+    overwrite: bool = False,
+    **shared: Unpack[Shared],
+) -> Report:
+    """Writes one array as a Blosc2 .b2nd file of padded blocks.
+
+    Args:
+        path: The array within a group or a file, which the command calls --array.
+        chunks: The shape of its chunks. The default is the source's.
+        blocks: The shape of their blocks. The default fits a processor's cache.
+        overwrite: Replace a .b2nd file at the output, once the new one is complete.
+    """
+    options = {"array": path, "chunks": spec_text(chunks), "blocks": spec_text(blocks), "overwrite": overwrite}
+    return Report(run(call("export", shared, store=locate(array), output=locate(output), **options)))

@@ -1,0 +1,172 @@
+//! Codecs from bytes to bytes: compressors and checksums.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use libdeflater::DecompressionError;
+use zarrs::array::{BytesRepresentation, BytesToBytesCodecTraits, CodecOptions};
+use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
+
+use super::checksum::Checksum;
+use super::shuffle::{shuffle, unshuffle};
+use super::{blosc, lzma, through_zarrs, without_panic};
+use crate::buffer::Buffer;
+use crate::error::{Result, error};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Stage {
+    Zstd {
+        level: i32,
+        checksum: bool,
+    },
+    Gzip(flate2::Compression),
+    Zlib(flate2::Compression),
+    Bz2(bzip2::Compression),
+    Lz4,
+    Lzma(lzma::Settings),
+    Blosc(blosc::Settings),
+    /// By elements of this many bytes.
+    Shuffle(usize),
+    Checksum(Checksum),
+    Zarrs(Arc<dyn BytesToBytesCodecTraits>),
+}
+
+/// Lends this thread's zstd decoder, whose tables and window are costly to make.
+pub(crate) fn with_zstd_decoder<T>(work: impl FnOnce(&mut DCtx<'static>) -> T) -> T {
+    thread_local!(static DECODER: RefCell<DCtx<'static>> = RefCell::default());
+    DECODER.with_borrow_mut(work)
+}
+
+impl Stage {
+    /// Blosc has none even around zlib, since it stores some streams as they are.
+    pub(super) fn has_checksum(&self) -> bool {
+        match self {
+            Self::Checksum(_) | Self::Gzip(_) | Self::Zlib(_) | Self::Bz2(_) => true,
+            Self::Zstd { checksum, .. } => *checksum,
+            Self::Lzma(settings) => settings.has_checksum(),
+            Self::Lz4 | Self::Blosc(_) | Self::Shuffle(_) | Self::Zarrs(_) => false,
+        }
+    }
+
+    /// The bytes before a checksum that matches them.
+    pub(super) fn checked<'a>(&self, encoded: &'a [u8]) -> Option<&'a [u8]> {
+        match self {
+            Self::Checksum(checksum) if !checksum.at_start => checksum.checked(encoded),
+            _ => None,
+        }
+    }
+
+    /// Fails if the result would be longer than `most`. `planes` is working memory.
+    pub(super) fn decode(&self, encoded: &[u8], most: usize, decoded: &mut Buffer, planes: &mut Buffer) -> Result<()> {
+        let damaged = |codec: &str, cause: &dyn std::fmt::Display| error!(Damaged, "cannot decode {codec}: {cause}");
+        let length = match self {
+            Self::Zstd { .. } => {
+                let target = decoded.reset(most)?;
+                with_zstd_decoder(|decoder| decoder.decompress(target, encoded))
+                    .map_err(|code| damaged("zstd", &zstd_safe::get_error_name(code)))?
+            }
+            Self::Gzip(_) => read_all(flate2::bufread::MultiGzDecoder::new(encoded), decoded.reset(most)?)
+                .map_err(|cause| damaged("gzip", &cause))?,
+            Self::Zlib(_) => {
+                let inflated = libdeflater::Decompressor::new().zlib_decompress(encoded, decoded.reset(most)?);
+                inflated.map_err(|cause| match cause {
+                    DecompressionError::BadData => damaged("zlib", &"the stream is corrupt or cut short"),
+                    DecompressionError::InsufficientSpace => {
+                        damaged("zlib", &format_args!("there are more than the expected {most} bytes"))
+                    }
+                })?
+            }
+            Self::Bz2(_) => read_all(bzip2::bufread::MultiBzDecoder::new(encoded), decoded.reset(most)?)
+                .map_err(|cause| damaged("bz2", &cause))?,
+            Self::Lz4 => {
+                let promised = encoded.first_chunk().map(|&header| u32::from_le_bytes(header) as usize);
+                let length = lz4::block::decompress_to_buffer(encoded, None, decoded.reset(most)?)
+                    .map_err(|cause| damaged("lz4", &cause))?;
+                promised
+                    .filter(|&promised| promised == length)
+                    .ok_or_else(|| damaged("lz4", &"the length differs from the header's"))?
+            }
+            Self::Blosc(_) => return blosc::decode(encoded, most, decoded, planes),
+            &Self::Shuffle(width) => {
+                unshuffle(width, encoded, decoded.reset(encoded.len())?);
+                return Ok(());
+            }
+            Self::Lzma(settings) => {
+                let target = decoded.reset(most)?;
+                without_panic(|| settings.decode(encoded, target).map_err(|cause| damaged("lzma", &cause)))?
+            }
+            Self::Checksum(checksum) => return checksum.decode(encoded, decoded),
+            Self::Zarrs(codec) => {
+                let bound = BytesRepresentation::BoundedSize(most as u64);
+                return decoded
+                    .set(&through_zarrs(|| codec.decode(Cow::Borrowed(encoded), &bound, &CodecOptions::default()))?);
+            }
+        };
+        decoded.truncate(length);
+        Ok(())
+    }
+
+    pub(super) fn encode(&self, bytes: &[u8], encoded: &mut Buffer) -> Result<()> {
+        thread_local!(static ENCODER: RefCell<CCtx<'static>> = RefCell::default());
+        let most = bytes.len() + bytes.len() / 8 + 1024;
+        let length = match self {
+            &Self::Zstd { level, checksum } => {
+                let target = encoded.reset(most)?;
+                let written = ENCODER.with_borrow_mut(|encoder| {
+                    encoder.set_parameter(CParameter::CompressionLevel(level))?;
+                    encoder.set_parameter(CParameter::ChecksumFlag(checksum))?;
+                    encoder.compress2(target, bytes)
+                });
+                written.map_err(|code| error!(Io, "cannot encode zstd: {}", zstd_safe::get_error_name(code)))?
+            }
+            Self::Gzip(level) => read_all(flate2::bufread::GzEncoder::new(bytes, *level), encoded.reset(most)?)?,
+            Self::Zlib(level) => read_all(flate2::bufread::ZlibEncoder::new(bytes, *level), encoded.reset(most)?)?,
+            Self::Bz2(level) => read_all(bzip2::bufread::BzEncoder::new(bytes, *level), encoded.reset(most)?)?,
+            Self::Lz4 => lz4::block::compress_to_buffer(bytes, None, true, encoded.reset(most)?)?,
+            Self::Blosc(settings) => return settings.encode(bytes, encoded),
+            &Self::Shuffle(width) => {
+                shuffle(width, bytes, encoded.reset(bytes.len())?);
+                return Ok(());
+            }
+            Self::Lzma(settings) => return encoded.set(&settings.encode(bytes)?),
+            Self::Checksum(checksum) => return checksum.encode(bytes, encoded),
+            Self::Zarrs(codec) => {
+                return encoded.set(&through_zarrs(|| codec.encode(Cow::Borrowed(bytes), &CodecOptions::default()))?);
+            }
+        };
+        encoded.truncate(length);
+        Ok(())
+    }
+}
+
+/// Reads to the very end, where a decoder checks its checksum. Fails if that is more than `target` holds.
+pub(super) fn read_all(mut source: impl Read, target: &mut [u8]) -> io::Result<usize> {
+    let mut length = 0;
+    while length < target.len() {
+        match source.read(&mut target[length..])? {
+            0 => return Ok(length),
+            read => length += read,
+        }
+    }
+    match source.read(&mut [0])? {
+        0 => Ok(length),
+        _ => Err(io::Error::other(format!("there are more than the expected {length} bytes"))),
+    }
+}
+
+/// HDF5's checksum. The one in zarrs leaves out the last byte of an odd length.
+pub(crate) fn fletcher32(bytes: &[u8]) -> u32 {
+    // Sums are one's complement: zero only if every byte is.
+    let fold = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 0xffff + 1 };
+    let (mut low, mut high) = (0, 0);
+    for stretch in bytes.chunks(1 << 20) {
+        for pair in stretch.chunks(2) {
+            low += u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0));
+            high += low;
+        }
+        (low, high) = (fold(low), fold(high));
+    }
+    (high << 16 | low) as u32
+}

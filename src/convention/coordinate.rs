@@ -1,0 +1,193 @@
+//! The values along a dimension: finding some by number or by date, and saying them.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use itertools::Itertools;
+
+use super::{Clock, Packing, Variable};
+use crate::element::{Class, DataType, EmptyRule, Judge, Masking, Scalar};
+use crate::error::{Result, bail, error};
+
+/// A step this many times the usual one is a jump.
+const JUMP: f64 = 1.5;
+
+/// How the cells of a coordinate array read.
+#[derive(Clone, Debug)]
+pub(crate) struct Scale {
+    pub name: String,
+    pub units: Option<String>,
+    pub calendar: Option<String>,
+    judge: Judge,
+    packing: Option<Packing>,
+    clock: Option<Clock>,
+}
+
+impl Scale {
+    pub fn new(variable: &Variable, masking: &Masking, numpy_type: &str) -> Result<Self> {
+        let (units, calendar) = (variable.text("units"), variable.text("calendar"));
+        Ok(Self {
+            name: variable.name.clone(),
+            units: numpy_units(numpy_type).or(units.map(str::to_owned)),
+            calendar: calendar.map(str::to_owned),
+            // A fill value of zero is a common default, and zero a common coordinate.
+            judge: masking.judge(EmptyRule::Nan)?,
+            packing: variable.packing(),
+            clock: Clock::of_numpy(numpy_type).or_else(|| Clock::parse(units?, calendar)),
+        })
+    }
+
+    /// A cell, unpacked.
+    pub fn value(&self, cell: &[u8]) -> Scalar {
+        let stored = self.judge.value(DataType::bits_in(cell));
+        self.packing.map_or(stored, |packing| packing.unpack(stored))
+    }
+
+    pub fn is_time(&self) -> bool {
+        self.clock.is_some()
+    }
+
+    /// A date, or a number with no more digits than its type has.
+    pub fn say(&self, value: Scalar) -> String {
+        match self.clock.and_then(|clock| Some(clock.format(clock.instant(value)?))) {
+            Some(date) => date,
+            None if self.packing.is_some() => value.unpacked_text(self.judge.data_type),
+            None => value.text_as(self.judge.data_type),
+        }
+    }
+
+    /// What is compared: the instant of a time, or else the number.
+    fn key(&self, value: Scalar) -> Scalar {
+        self.clock.map_or(value, |clock| clock.instant(value).map_or(Scalar::NaT, Scalar::Int))
+    }
+
+    /// The least and the greatest key that a text covers.
+    fn covered_by(&self, text: &str) -> Result<[Scalar; 2]> {
+        if let Some(clock) = self.clock {
+            return clock.period(text).map(|period| [period.start, period.end - 1].map(Scalar::Int));
+        }
+        let number: Scalar = text.parse().map_err(|_| error!(InvalidArgument, "{text:?} is not a number"))?;
+        let data_type = self.judge.data_type;
+        let own = match (self.packing, data_type.class()) {
+            (Some(packing), _) => packing.snap(number),
+            (None, Class::Float) => number.to_bits(data_type).map_or(number, |bits| Scalar::from_bits(bits, data_type)),
+            (None, _) => number,
+        };
+        Ok([own; 2])
+    }
+}
+
+/// The unit of a NumPy time, in CF's words.
+fn numpy_units(numpy_type: &str) -> Option<String> {
+    let unit = match numpy_type.split(['[', ']']).nth(1)? {
+        "D" => "days",
+        "h" => "hours",
+        "m" => "minutes",
+        "s" => "seconds",
+        "ms" => "milliseconds",
+        "us" => "microseconds",
+        "ns" => "nanoseconds",
+        other => other,
+    };
+    Some(if numpy_type.contains("M8") { format!("{unit} since 1970-01-01") } else { unit.to_owned() })
+}
+
+fn order(a: Scalar, b: Scalar) -> Option<Ordering> {
+    match (a, b) {
+        (Scalar::Int(a), Scalar::Int(b)) => Some(a.cmp(&b)),
+        _ => a.as_f64().partial_cmp(&b.as_f64()),
+    }
+}
+
+/// Exact for integers, which may be too large for a float to tell apart.
+fn difference(a: Scalar, b: Scalar) -> f64 {
+    match (a, b) {
+        (Scalar::Int(a), Scalar::Int(b)) => (a - b) as f64,
+        _ => a.as_f64() - b.as_f64(),
+    }
+}
+
+/// All cells of a coordinate array.
+#[derive(Debug)]
+pub(crate) struct Coordinate {
+    pub scale: Scale,
+    pub cells: Vec<u8>,
+}
+
+impl Coordinate {
+    fn len(&self) -> u64 {
+        (self.cells.len() / self.scale.judge.data_type.size()) as u64
+    }
+
+    pub fn value(&self, index: u64) -> Scalar {
+        let size = self.scale.judge.data_type.size();
+        self.scale.value(&self.cells[index as usize * size..][..size])
+    }
+
+    pub fn say(&self, index: u64) -> String {
+        self.scale.say(self.value(index))
+    }
+
+    fn key(&self, index: u64) -> Scalar {
+        self.scale.key(self.value(index))
+    }
+
+    /// The first index whose value is not above the one before it.
+    pub fn first_not_rising(&self) -> Option<u64> {
+        (1..self.len()).find(|&index| order(self.key(index), self.key(index - 1)) != Some(Ordering::Greater))
+    }
+
+    /// The indices of the values from one text to another, both included and in either order. An open end is by value.
+    pub fn find(&self, ends: [Option<&str>; 2]) -> Result<Range<u64>> {
+        let (name, length) = (&self.scale.name, self.len());
+        let Some(last) = length.checked_sub(1) else { bail!(InvalidArgument, "{name} has no values") };
+        let extent = format!("{name} runs from {} to {}", self.say(0), self.say(last));
+        let against = order(self.key(0), self.key(last)).unwrap_or(Ordering::Equal).then(Ordering::Less).reverse();
+        let is_astray = |&index: &u64| order(self.key(index - 1), self.key(index)).is_none_or(|step| step == against);
+        if let Some(index) = (1..length).find(is_astray) {
+            let (before, after) = (self.say(index - 1), self.say(index));
+            let error =
+                error!(InvalidArgument, "{name} neither rises nor falls: {after} follows {before} at index {index}");
+            return Err(error.suggest("isel", Some("..."), "selects by index"));
+        }
+
+        let [first, second] = ends.map(|text| text.map(|text| self.scale.covered_by(text)).transpose());
+        let unreadable = |error: crate::Error| error!(InvalidArgument, "{}; {extent}", error.cause());
+        let (low, high) = match (first.map_err(unreadable)?, second.map_err(unreadable)?) {
+            (Some(a), Some(b)) => {
+                let pick = |a, b, wanted| if order(a, b) == Some(wanted) { a } else { b };
+                (Some(pick(a[0], b[0], Ordering::Less)), Some(pick(a[1], b[1], Ordering::Greater)))
+            }
+            (low, high) => (low.map(|covered| covered[0]), high.map(|covered| covered[1])),
+        };
+        let is_inside = |&index: &u64| {
+            let is = |bound: Option<Scalar>, test: fn(Ordering) -> bool| {
+                bound.is_none_or(|it| order(self.key(index), it).is_some_and(test))
+            };
+            is(low, Ordering::is_ge) && is(high, Ordering::is_le)
+        };
+        if let (Some(start), Some(end)) = ((0..length).find(is_inside), (0..length).rfind(is_inside)) {
+            return Ok(start..end + 1);
+        }
+        let distance = |&index: &u64| {
+            low.into_iter().chain(high).map(|it| difference(self.key(index), it).abs()).fold(f64::MAX, f64::min)
+        };
+        let nearest = (0..length).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(0);
+        let asked = ends.iter().map(|end| end.unwrap_or_default()).dedup().join("..");
+        bail!(
+            InvalidArgument,
+            "{name}={asked} selects nothing: {extent}, and the nearest value is {}",
+            self.say(nearest)
+        )
+    }
+
+    /// The steps within `range` that lie well over the usual distance after the one before.
+    pub fn jumps(&self, range: &Range<u64>) -> Vec<u64> {
+        let step = |index: u64| difference(self.value(index), self.value(index - 1));
+        let later = range.start + 1..range.end;
+        let steps = later.clone().map(step).filter(|step| !step.is_nan()).sorted_by(f64::total_cmp).collect_vec();
+        let Some(upper) = steps.get(steps.len() / 2) else { return Vec::new() };
+        let median = f64::midpoint(steps[(steps.len() - 1) / 2], *upper);
+        later.filter(|&index| median != 0.0 && step(index) / median > JUMP).collect()
+    }
+}

@@ -1,0 +1,126 @@
+//! What attributes mean, in any format. No I/O.
+
+mod calendar;
+mod coordinate;
+mod masking;
+pub(crate) mod ome;
+mod time;
+mod timestamp;
+
+pub(crate) use coordinate::{Coordinate, Scale};
+pub(crate) use time::{Clock, Instant};
+
+use serde_json::{Map, Value};
+
+use crate::element::Scalar;
+use crate::error::{Result, bail};
+use crate::geometry::Region;
+use crate::json;
+
+pub(crate) const MARKER_ATTRIBUTES: [&str; 2] = ["_FillValue", "missing_value"];
+pub(crate) const PACKING_ATTRIBUTES: [&str; 3] = ["scale_factor", "add_offset", "_Unsigned"];
+pub(crate) const DOMAIN_ATTRIBUTE: &str = "non_empty_domain";
+
+/// An array as its names and attributes describe it, whether or not its cells can be decoded.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Variable {
+    /// Within its store or file, and empty if the store is the array.
+    pub path: String,
+    /// The last name of the path, or the store's own name at the root.
+    pub name: String,
+    pub shape: Vec<u64>,
+    /// One entry per axis, if it names its dimensions.
+    pub dimension_names: Option<Vec<Option<String>>>,
+    pub attributes: Map<String, Value>,
+    /// Whether xarray takes the fill value as the mask, as it does in Zarr v2.
+    pub fill_masks: bool,
+    /// Why it is left out, if its type is a real one that chunkscan does not read.
+    pub reason_to_skip: Option<String>,
+}
+
+/// How stored numbers become physical ones.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Packing {
+    scale: f64,
+    offset: f64,
+}
+
+impl Packing {
+    pub fn unpack(self, stored: Scalar) -> Scalar {
+        Scalar::Float(stored.as_f64() * self.scale + self.offset)
+    }
+
+    /// The least and the greatest physical value, which a negative scale swaps.
+    pub fn unpack_extremes(self, least: Scalar, greatest: Scalar) -> (Scalar, Scalar) {
+        let (a, b) = (self.unpack(least), self.unpack(greatest));
+        if self.scale < 0.0 { (b, a) } else { (a, b) }
+    }
+
+    /// The unpacked integer that a number means, if it misses one only by rounding.
+    fn snap(self, value: Scalar) -> Scalar {
+        let steps = (value.as_f64() - self.offset) / self.scale;
+        if (steps - steps.round()).abs() < 0.01 { self.unpack(steps.round().into()) } else { value }
+    }
+}
+
+impl Variable {
+    /// Whether it is 1-D and named after its dimension.
+    pub fn is_coordinate(&self) -> bool {
+        matches!(self.dimension_names.as_deref(), Some([Some(name)]) if *name == self.name)
+    }
+
+    /// Whether xarray, which opens only arrays with names, takes its fill value as the mask.
+    pub fn masks_by_fill(&self) -> bool {
+        self.fill_masks && self.dimension_names.is_some()
+    }
+
+    /// The names that its axes have.
+    pub fn dimensions(&self) -> impl Iterator<Item = &str> + Clone {
+        self.dimension_names.iter().flatten().filter_map(Option::as_deref)
+    }
+
+    /// The axes that a name stands for. A number that is no name is that axis.
+    pub fn axes_of(&self, dimension: &str) -> Vec<usize> {
+        let named = (0..self.shape.len()).filter(|&axis| self.name_of(axis) == Some(dimension));
+        match (named.collect::<Vec<_>>(), dimension.parse()) {
+            (none, Ok(axis)) if none.is_empty() && axis < self.shape.len() => vec![axis],
+            (axes, _) => axes,
+        }
+    }
+
+    pub fn name_of(&self, axis: usize) -> Option<&str> {
+        self.dimension_names.as_ref()?.get(axis)?.as_deref()
+    }
+
+    pub fn text(&self, attribute: &str) -> Option<&str> {
+        self.attributes.get(attribute)?.as_str()
+    }
+
+    pub fn packing(&self) -> Option<Packing> {
+        let number = |name| self.attributes.get(name).and_then(json::number).map(Scalar::as_f64);
+        match (number("scale_factor"), number("add_offset")) {
+            (None, None) => None,
+            (scale, offset) => Some(Packing { scale: scale.unwrap_or(1.0), offset: offset.unwrap_or(0.0) }),
+        }
+    }
+
+    /// What a consolidation recorded: nothing at all, that nothing was written, or the box that was.
+    pub fn recorded_domain(&self) -> Result<Option<Option<Region>>> {
+        let shape = &self.shape;
+        let Some(value) = self.attributes.get(DOMAIN_ATTRIBUTE) else { return Ok(None) };
+        let pairs = serde_json::from_value::<Option<Vec<[u64; 2]>>>(value.clone());
+        match pairs
+            .ok()
+            .filter(|pairs| pairs.iter().flatten().all(|[start, end]| start <= end))
+            .map(|pairs| pairs.map(Region::from))
+        {
+            Some(domain) if domain.as_ref().is_none_or(|domain| Region::whole(shape).contains(domain)) => {
+                Ok(Some(domain.filter(|domain| !domain.is_empty())))
+            }
+            _ => bail!(
+                InvalidMetadata,
+                "the attribute {DOMAIN_ATTRIBUTE} is {value}, which is not a box within the shape {shape:?}"
+            ),
+        }
+    }
+}

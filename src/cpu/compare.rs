@@ -1,0 +1,65 @@
+//! Comparing cells by their bits on the CPU. Its twin is `shaders/compare.wgsl`.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use crate::element::{DataType, Difference};
+use crate::geometry::{Offsets, Region, Strided, hull, unravel};
+
+/// Cells, and where a box lies in them. No stride is negative.
+type Side<'a> = (&'a [u8], &'a Strided);
+
+/// Where two boxes of one shape differ. With `any_nan`, two NaNs are the same.
+pub(crate) fn compare(data_type: DataType, any_nan: bool, first: Side<'_>, second: Side<'_>) -> Difference {
+    let compare = match data_type.size() {
+        1 => compare_cells::<1>,
+        2 => compare_cells::<2>,
+        4 => compare_cells::<4>,
+        8 => compare_cells::<8>,
+        _ => compare_cells::<16>,
+    };
+    compare(any_nan.then_some(data_type), first, second)
+}
+
+fn compare_cells<const N: usize>(nans_of: Option<DataType>, (a, first): Side<'_>, (b, second): Side<'_>) -> Difference {
+    let (a, b, shape) = (a.as_chunks::<N>().0, b.as_chunks::<N>().0, &first.shape);
+    // In the order of memory, as far as both sides have one.
+    let axes = (0..shape.len()).filter(|&axis| shape[axis] > 1);
+    let mut outer = axes.sorted_by_key(|&axis| Reverse((first.strides[axis], second.strides[axis]))).collect_vec();
+    let inner = outer.pop();
+    let (length, a_stride, b_stride) = inner
+        .map_or((1, 1, 1), |axis| (shape[axis] as usize, first.strides[axis] as usize, second.strides[axis] as usize));
+    let starts = |view: &Strided| {
+        Offsets::new(view.offset, outer.iter().map(|&axis| (shape[axis] as usize, view.strides[axis])))
+    };
+    let outer_shape = outer.iter().map(|&axis| shape[axis]).collect_vec();
+
+    // Without early exit, so that it is vectorised.
+    let repeats = |row: &[[u8; N]], cell: [u8; N]| row.iter().fold(true, |all, other| all & (*other == cell));
+    let is_nan = |cell: &[u8; N]| nans_of.is_some_and(|data_type| data_type.is_nan(DataType::bits_in(cell)));
+    let mut difference = Difference::default();
+    for (row, (from_a, from_b)) in starts(first).zip(starts(second)).enumerate() {
+        let is_same = match (a_stride, b_stride) {
+            (1, 1) => a[from_a..][..length] == b[from_b..][..length],
+            (1, 0) => repeats(&a[from_a..][..length], b[from_b]),
+            (0, 1) => repeats(&b[from_b..][..length], a[from_a]),
+            _ => false,
+        };
+        let differs = |&column: &usize| {
+            let (a, b) = (&a[from_a + column * a_stride], &b[from_b + column * b_stride]);
+            a != b && !(is_nan(a) && is_nan(b))
+        };
+        let Some(start) = (if is_same { None } else { (0..length).find(differs) }) else { continue };
+        let end = (start..length).rfind(differs).unwrap_or(start) + 1;
+        difference.cells += (start..end).filter(differs).count() as u64;
+        let mut ranges = vec![0..1; shape.len()];
+        outer
+            .iter()
+            .zip(unravel(row as u64, &outer_shape))
+            .for_each(|(&axis, position)| ranges[axis] = position..position + 1);
+        inner.into_iter().for_each(|axis| ranges[axis] = start as u64..end as u64);
+        difference.bounds = hull(difference.bounds, Some(Region::new(ranges)));
+    }
+    difference
+}

@@ -1,0 +1,188 @@
+//! One call of an operation: its threads, its hooks and its account.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::{Run, Scanner};
+use crate::backend::{Backend, Backends};
+use crate::cache::Cache;
+use crate::element::{EmptyRule, Judge, Masking};
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::{Dataset, Found, zarr};
+use crate::store::{Access, Location, Opener};
+use crate::work::{Counter, Meter, Stop};
+
+/// How far one step of an operation has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The path of the array that is being worked on.
+    pub array: &'a str,
+    /// Units of work done. It starts at zero with each array and each pass over it.
+    pub done: u64,
+    /// The most that `done` can reach. A sparse array ends early, since absent chunks take no work.
+    pub total: u64,
+}
+
+thread_local!(static IS_ON_JOB_POOL: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+
+type OnProgress = dyn Fn(Progress<'_>) + Send + Sync;
+
+/// Ways to watch and to stop an operation. Both are called often, from its worker threads.
+///
+/// ```
+/// use std::sync::{Arc, atomic::{AtomicBool, Ordering}};
+///
+/// let stop = Arc::new(AtomicBool::new(false));
+/// let mut options = chunkscan::ScanOptions::default();
+/// options.hooks = options.hooks
+///     .on_progress(|progress| eprintln!("{} of {}", progress.done, progress.total))
+///     .cancel_when(move || stop.load(Ordering::Relaxed));
+/// ```
+#[derive(Clone, Default)]
+pub struct Hooks {
+    progress: Option<Arc<OnProgress>>,
+    stop: Stop,
+}
+
+impl Hooks {
+    /// Calls `watch` as work gets done.
+    #[must_use]
+    pub fn on_progress(self, watch: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(watch)), ..self }
+    }
+
+    /// Ends the operation with [`crate::ErrorKind::Cancelled`] once `stop` returns true. No data is lost by it.
+    #[must_use]
+    pub fn cancel_when(self, stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { stop: Stop(Some(Arc::new(stop))), ..self }
+    }
+}
+
+impl fmt::Debug for Hooks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hooks").finish_non_exhaustive()
+    }
+}
+
+pub(crate) struct Job<'a> {
+    pub scanner: &'a Scanner,
+    pub meter: Arc<Meter>,
+    pub opener: Opener,
+    hooks: Hooks,
+    /// Those of other sizes than the scanner's, kept since a job may need one for each of thousands of arrays.
+    pools: Cache<usize, Arc<ThreadPool>>,
+}
+
+/// Counts the work of one step.
+pub(crate) struct Ticker<'a> {
+    job: &'a Job<'a>,
+    array: &'a str,
+    done: Counter,
+    total: u64,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(scanner: &'a Scanner, hooks: &Hooks) -> Self {
+        let opener = Opener::new(hooks.stop.clone(), &zarr::METADATA_FILES);
+        Self { scanner, meter: opener.meter.clone(), opener, hooks: hooks.clone(), pools: Cache::new(2) }
+    }
+
+    pub fn backends(&self) -> &'a Arc<Backends> {
+        &self.scanner.backends
+    }
+
+    /// Opens a store or file, and reads the metadata at or below `paths`.
+    pub fn open(&self, location: &Location, paths: &[String]) -> Result<Dataset> {
+        let found = Found::at(location, &self.opener)?;
+        let dataset =
+            self.on_workers(self.workers_for([found.access()], 0), || found.read(location, paths, &self.opener))?;
+        self.proceed().map(|()| dataset)
+    }
+
+    /// Fails if a source was written again while it was read, since an output could then mix old and new.
+    pub fn require_unchanged(&self, dataset: &Dataset) -> Result<()> {
+        self.on_workers(self.workers_for([dataset.access], 0), || dataset.format.require_unchanged())
+    }
+
+    pub fn judge(&self, masking: &Masking, rule: EmptyRule) -> Result<Judge> {
+        if let EmptyRule::Value(value) = rule
+            && masking.bits(value).is_none()
+        {
+            self.meter.warn(format!("{} cannot hold {value}, so no such cell counts as missing", masking.data_type));
+        }
+        masking.judge(rule)
+    }
+
+    /// A worker per request in flight if any of `stores` is remote, as far as their chunks fit in memory.
+    pub fn workers_for(&self, stores: impl IntoIterator<Item = Access>, bytes_per_worker: u64) -> usize {
+        const WAITING_BYTES: u64 = 2 << 30;
+        let fitting = ((WAITING_BYTES / bytes_per_worker.max(1)) as usize).max(self.scanner.threads);
+        let requests = stores.into_iter().filter_map(|access| access.concurrency).min();
+        requests.map_or(self.scanner.threads, |requests| requests.min(fitting))
+    }
+
+    /// Runs `work` so that its parallel parts use this many threads.
+    pub fn on_workers<T: Send>(&self, workers: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        // A part of a job that is already on its workers stays there.
+        if IS_ON_JOB_POOL.get() {
+            return work();
+        }
+        let build = || {
+            // Tasks that wait for others run yet others on top of their own frames.
+            let builder = ThreadPoolBuilder::new().num_threads(workers).stack_size(8 << 20);
+            builder
+                .start_handler(|_| IS_ON_JOB_POOL.set(true))
+                .thread_name(|number| format!("chunkscan-{number}"))
+                .build()
+                .map_err(|cause| {
+                    Error::caused_by(ErrorKind::Io, cause).during(format_args!("cannot start {workers} threads"))
+                })
+        };
+        if workers == self.scanner.threads {
+            self.scanner.pool.get_or_try_init(build)?.install(work)
+        } else {
+            self.pools.get_or_load(workers, || build().map(Arc::new))?.install(work)
+        }
+    }
+
+    pub fn on_threads<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.on_workers(self.scanner.threads, work)
+    }
+
+    /// Fails if the caller has asked to stop.
+    pub fn proceed(&self) -> Result<()> {
+        self.hooks.stop.check()
+    }
+
+    pub fn ticker(&'a self, array: &'a str, total: u64) -> Ticker<'a> {
+        Ticker { job: self, array, done: Counter::default(), total }
+    }
+
+    pub fn finish(&self) -> Run {
+        let (backends, work) = (self.backends(), self.meter.work());
+        let used_device =
+            backends.backend == Backend::Gpu || work.chunks_reduced_on_gpu + work.chunks_repacked_on_gpu > 0;
+        let usual = if used_device { "the device worked beside the CPU" } else { Run::NO_NEWS };
+        let chosen = self.meter.choice.lock().clone().unwrap_or_else(|| usual.into());
+        Run {
+            backend: if used_device { Backend::Gpu } else { Backend::Cpu },
+            adapter: backends.open_device().filter(|_| used_device).map(|gpu| gpu.adapter.name.clone()),
+            backend_reason: (backends.backend == Backend::Auto).then_some(chosen),
+            warnings: self.meter.warnings(),
+            work,
+        }
+    }
+}
+
+impl Ticker<'_> {
+    /// Fails if the caller has asked to stop.
+    pub fn advance(&self, amount: u64) -> Result<()> {
+        if let Some(watch) = &self.job.hooks.progress {
+            watch(Progress { array: self.array, done: self.done.add(amount).min(self.total), total: self.total });
+        }
+        self.job.proceed()
+    }
+}

@@ -1,0 +1,17 @@
+//! What the operations share: jobs, the survey of chunks, and retiling.
+
+pub(crate) mod coordinates;
+pub(crate) mod gather;
+pub(crate) mod host_cells;
+pub(crate) mod job;
+pub(crate) mod report;
+pub(crate) mod retile;
+mod scanner;
+pub(crate) mod selection;
+pub(crate) mod share;
+pub(crate) mod survey;
+
+pub use job::{Hooks, Progress};
+pub use report::{Run, Skipped};
+pub use scanner::Scanner;
+pub use selection::Selection;

@@ -1,0 +1,101 @@
+//! What the reports of all operations share.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::backend::Backend;
+use crate::convention::Variable;
+use crate::error::{Error, Result};
+use crate::format::Dataset;
+use crate::source::Source;
+use crate::work::Work;
+
+/// How an operation was carried out.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// [`Backend::Gpu`] if it was asked for or a device was used for any array, and [`Backend::Cpu`] otherwise.
+    pub backend: Backend,
+    /// The name of that device.
+    pub adapter: Option<String>,
+    /// Under [`Backend::Auto`], why it chose as it did. The wording may change.
+    pub backend_reason: Option<String>,
+    /// What the caller should know, though nothing failed. The wording may change.
+    pub warnings: Vec<String>,
+    /// What it cost.
+    pub work: Work,
+}
+
+impl Run {
+    /// The reason that `auto` gives for most jobs.
+    pub(crate) const NO_NEWS: &str = "this job had too little for a device to decode";
+}
+
+/// An array that was left out, which is no error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Its path in the store.
+    pub path: String,
+    /// Why it was left out.
+    pub reason: String,
+}
+
+/// The outcome of an operation for each array of a store.
+pub(crate) struct PerArray<T> {
+    pub arrays: Vec<T>,
+    pub skipped: Vec<Skipped>,
+    pub errors: Vec<Error>,
+}
+
+impl<T> PerArray<T> {
+    /// Opens each numeric array and prepares its work. One that fails hides no other.
+    pub fn open(dataset: &Dataset, mut prepare: impl FnMut(Arc<dyn Source>) -> Result<T>) -> Result<Self> {
+        Self::each(dataset, |variable| prepare(dataset.format.open(variable)?))
+    }
+
+    /// Like [`Self::open`], for work that opens arrays in its own way.
+    pub fn each(dataset: &Dataset, mut work: impl FnMut(&Variable) -> Result<T>) -> Result<Self> {
+        let mut outcome = Self { arrays: Vec::new(), skipped: Vec::new(), errors: dataset.errors.clone() };
+        for variable in &dataset.arrays {
+            match &variable.reason_to_skip {
+                Some(reason) => outcome.skipped.push(Skipped { path: variable.path.clone(), reason: reason.clone() }),
+                None => outcome.record(work(variable).map_err(|error| error.in_array(&variable.path)))?,
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// The outcome of a later step, which has a result for each of these arrays. Their errors name them.
+    pub fn then<U>(self, step: impl FnOnce(Vec<T>) -> Result<Vec<Result<U>>>) -> Result<PerArray<U>> {
+        let mut next = PerArray { arrays: Vec::new(), skipped: self.skipped, errors: self.errors };
+        step(self.arrays)?.into_iter().try_for_each(|result| next.record(result))?;
+        next.errors.sort_by(|a, b| a.array().cmp(&b.array()));
+        Ok(next)
+    }
+
+    /// Lists as skipped the Zarr arrays that failed only because chunkscan lacks their codec.
+    pub fn skip_undecodable(&mut self, dataset: &Dataset) {
+        let is_array = |path: &str| dataset.arrays.binary_search_by(|array| array.path.as_str().cmp(path)).is_ok();
+        let is_undecodable = |error: &mut Error| {
+            dataset.format.is_zarr()
+                && error.kind() == crate::ErrorKind::Unsupported
+                && error.array().is_some_and(is_array)
+        };
+        let skipped = |error: Error| Skipped {
+            path: error.array().unwrap_or_default().to_owned(),
+            reason: error.cause().to_owned(),
+        };
+        self.skipped.extend(self.errors.extract_if(.., is_undecodable).map(skipped));
+    }
+
+    fn record(&mut self, result: Result<T>) -> Result<()> {
+        match result {
+            Ok(done) => self.arrays.push(done),
+            Err(error) if error.ends_job() => return Err(error),
+            Err(error) => self.errors.push(error),
+        }
+        Ok(())
+    }
+}

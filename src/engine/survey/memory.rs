@@ -1,0 +1,85 @@
+//! Surveying an array that is in the host's memory or in the device's.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::{Finding, Lane, Surveyor, Tag, pending};
+use crate::cpu;
+use crate::element::{Measures, Question, Summary};
+use crate::engine::host_cells::HostCells;
+use crate::error::Result;
+use crate::geometry::{Region, Strided, slabs};
+use crate::gpu::{DeviceBytes, Gpu};
+
+/// Chunks are judged this many at a time, which bounds the memory for their summaries.
+const BATCH_CHUNKS: usize = 1 << 16;
+/// A larger chunk is shared among the threads.
+const SLAB_BYTES: u64 = 4 << 20;
+
+impl Lane<'_> {
+    /// Calls `judge` with the numbers and the judged cells of some chunks at a time.
+    fn in_batches(&self, mut judge: impl FnMut(Vec<(u64, Region)>) -> Result<()>) -> Result<()> {
+        let grid = self.survey.subject.grid();
+        let numbers = grid.touching(&self.survey.region).indices().map(|index| grid.number(&index));
+        let chunks = numbers.map(|chunk| (chunk, self.survey.clip(chunk)));
+        chunks.chunks(BATCH_CHUNKS).into_iter().try_for_each(|batch| judge(batch.collect()))
+    }
+
+    fn bytes_in(&self, region: &Region) -> u64 {
+        region.cells() * self.survey.question.judge.data_type.size() as u64
+    }
+}
+
+impl Surveyor<'_> {
+    pub(super) fn on_host(&self, lane: &Lane<'_>, cells: &HostCells<'_>) -> Result<()> {
+        lane.in_batches(|chunks| {
+            let batch = pending(None, false);
+            chunks.par_iter().try_for_each(|(chunk, region)| {
+                let (chunk, encoded_bytes) = (*chunk, lane.bytes_in(region));
+                let tag = || Tag { survey: lane.position, object: batch.clone(), chunk, encoded_bytes, encoded: None };
+                let offer = |bytes: &[u8], view: &Strided| {
+                    Ok(self.reducer.offer_cells(&lane.survey.question, bytes, view, tag))
+                };
+                if !(self.reducer.takes_cells() && cells.with_region(region, offer)?) {
+                    let summary = self.reduce_in_slabs(lane, cells, region)?;
+                    lane.record(&batch, chunk, encoded_bytes, Ok(Finding::Measured(summary)))?;
+                }
+                self.tick(lane)
+            })?;
+            self.release(lane, batch)
+        })
+    }
+
+    fn reduce_in_slabs(&self, lane: &Lane<'_>, cells: &HostCells<'_>, region: &Region) -> Result<Summary> {
+        let Question { judge, measures } = &*lane.survey.question;
+        let (stops_early, has_data) = (lane.survey.shortcuts && *measures == Measures::FLAGS, AtomicBool::new(false));
+        let slabs: Vec<_> = slabs(&region.shape(), SLAB_BYTES / cells.data_type.size() as u64).collect();
+        let reduce = |slab: &Region| {
+            if stops_early && has_data.load(Relaxed) {
+                return Ok(Summary::NOTHING);
+            }
+            self.job.proceed()?;
+            let within = slab.shifted(&region.start());
+            let summary = cells.with_region(&within, |bytes, view| Ok(cpu::reduce(bytes, view, judge, *measures)))?;
+            has_data.fetch_or(summary.has_data, Relaxed);
+            Ok(summary.shifted(&slab.start()))
+        };
+        slabs.par_iter().map(reduce).try_reduce(Summary::default, |a, b| Ok([a, b].into_iter().collect()))
+    }
+
+    pub(super) fn on_device(&self, lane: &Lane<'_>, gpu: &Gpu, bytes: &DeviceBytes, cells: &Strided) -> Result<()> {
+        let Question { judge, measures } = &*lane.survey.question;
+        lane.in_batches(|chunks| {
+            let (batch, views) =
+                (pending(None, false), chunks.iter().map(|(_, region)| cells.window(region)).collect_vec());
+            for ((chunk, region), summary) in chunks.iter().zip(gpu.reduce(bytes, &views, judge, *measures)?) {
+                lane.record(&batch, *chunk, lane.bytes_in(region), Ok(Finding::Measured(summary)))?;
+            }
+            self.job.meter.chunks_reduced_on_gpu.add(chunks.len() as u64);
+            lane.ticker.advance(chunks.len() as u64)?;
+            self.release(lane, batch)
+        })
+    }
+}

@@ -1,0 +1,223 @@
+//! Where an array's chunks lie in a file.
+
+use std::sync::LazyLock;
+
+use crate::buffer::zeroed;
+use crate::codec::{Scratch, Stage, Stages};
+use crate::error::{Result, bail};
+use crate::geometry::{ChunkGrid, Grid, Region, ravel};
+use crate::limits;
+use crate::store::Span;
+
+/// The most in one chunk of an array that is stored in one piece.
+const SLAB_BYTES: u64 = 4 << 20;
+
+/// An entry of a chunk index.
+pub(crate) struct Address {
+    pub number: u64,
+    pub offset: u64,
+    pub length: u64,
+    /// A bit for each filter that this chunk did not pass through.
+    pub skipped: u32,
+}
+
+type Collect = Box<dyn FnOnce() -> Result<Vec<Address>> + Send>;
+type Sizes<'a> = Box<dyn Iterator<Item = (Vec<u64>, u64)> + Send + 'a>;
+
+pub(crate) enum Places {
+    /// Nothing was written.
+    Nowhere,
+    /// Every cell lies in `bytes`, by these strides in bytes.
+    Slabs { bytes: Span, strides: Vec<u64> },
+    /// The addresses rise by number.
+    Indexed { file: Span, addresses: LazyLock<Result<Vec<Address>>, Collect> },
+}
+
+impl Places {
+    /// `collect` runs once, when a chunk is first asked for.
+    pub fn indexed(file: Span, collect: impl FnOnce() -> Result<Vec<Address>> + Send + 'static) -> Self {
+        let size = file.len();
+        let collect: Collect = Box::new(move || checked(collect()?, size));
+        Self::Indexed { file, addresses: LazyLock::new(collect) }
+    }
+}
+
+fn checked(mut addresses: Vec<Address>, file_bytes: u64) -> Result<Vec<Address>> {
+    addresses.sort_unstable_by_key(|address| address.offset);
+    let mut taken = 0;
+    for &Address { offset, length, .. } in &addresses {
+        let end = offset.saturating_add(length);
+        if length == 0 || end > file_bytes {
+            bail!(Damaged, "the index puts a chunk at bytes {offset}..{end} of a file of {file_bytes}");
+        }
+        if offset < taken {
+            bail!(Damaged, "the index puts two chunks at byte {offset}");
+        }
+        taken = end;
+    }
+    addresses.sort_unstable_by_key(|address| address.number);
+    if let Some(pair) = addresses.windows(2).find(|pair| pair[0].number == pair[1].number) {
+        bail!(Damaged, "the index holds chunk number {} twice", pair[0].number);
+    }
+    Ok(addresses)
+}
+
+pub(crate) struct Layout {
+    pub grid: ChunkGrid,
+    /// The shape that was written. Along an unlimited dimension of netCDF it can fall short of the grid's.
+    pub extent: Vec<u64>,
+    pub cell_bytes: usize,
+    /// The stored bytes of one cell. `None` is zeros.
+    pub fill: Option<Vec<u8>>,
+    /// In the order of encoding, at most 32.
+    pub filters: Vec<Stage>,
+    pub places: Places,
+}
+
+impl Layout {
+    /// Cuts cells that lie in C order from the start of `bytes` along the leading axes.
+    ///
+    /// With a `record_stride`, that many bytes lie from each step along the first axis to the next.
+    pub fn slabs(
+        shape: &[u64],
+        cell_bytes: usize,
+        bytes: Option<Span>,
+        record_stride: Option<u64>,
+        fill: Option<Vec<u8>>,
+    ) -> Result<Self> {
+        limits::CHUNK_BYTES.check(cell_bytes as u64)?;
+        limits::CELLS.check_product(shape.iter().map(|&length| length.max(1)).chain([cell_bytes as u64]))?;
+        let (mut runs, mut strides, mut stride) =
+            (vec![Vec::new(); shape.len()], vec![0; shape.len()], cell_bytes as u64);
+        for (axis, &length) in shape.iter().enumerate().rev() {
+            let (length, record_stride) = (length.max(1), record_stride.filter(|_| axis == 0));
+            let longest = if record_stride.is_some() { 1 } else { (SLAB_BYTES / stride).max(1) };
+            let edge = length.div_ceil(length.div_ceil(longest));
+            // The file has no bytes for an overhang, so the last chunk is shorter.
+            runs[axis] = vec![(edge, length / edge), ((length % edge).max(1), 1)];
+            strides[axis] = record_stride.unwrap_or(stride);
+            stride *= length;
+        }
+        let grid = Grid::from_runs(runs).over(shape)?;
+        let places = match bytes.filter(|_| grid.cells() > 0) {
+            None => Places::Nowhere,
+            Some(bytes) => {
+                let steps = shape.iter().zip(&strides).map(|(&length, &stride)| (length - 1).saturating_mul(stride));
+                let needed = steps.fold(cell_bytes as u64, u64::saturating_add);
+                if needed > bytes.len() {
+                    bail!(Damaged, "the cells span {needed} bytes, but are cut short after {}", bytes.len());
+                }
+                Places::Slabs { bytes, strides }
+            }
+        };
+        Ok(Self { grid, extent: shape.to_vec(), cell_bytes, fill, filters: Vec::new(), places })
+    }
+
+    fn slab_bytes(&self, index: &[u64]) -> u64 {
+        self.grid.region(index).cells() * self.cell_bytes as u64
+    }
+
+    /// The index and the stored size of each chunk whose index lies in `within`.
+    pub(super) fn stored<'a>(&'a self, within: &'a Region) -> Result<Sizes<'a>> {
+        match &self.places {
+            Places::Slabs { .. } => Ok(Box::new(within.indices().map(move |index| {
+                let size = self.slab_bytes(&index);
+                (index, size)
+            }))),
+            Places::Indexed { addresses, .. } if !within.is_empty() => {
+                let addresses = LazyLock::force(addresses).as_ref().map_err(Clone::clone)?;
+                let last: Vec<u64> = within.ranges().iter().map(|range| range.end - 1).collect();
+                let [first, last] = [within.start(), last].map(|index| self.grid.number(&index));
+                let between = addresses[addresses.partition_point(|address| address.number < first)..]
+                    .iter()
+                    .take_while(move |address| address.number <= last)
+                    .map(move |address| (self.grid.index(address.number), address.length));
+                Ok(Box::new(between.filter(move |(index, _)| within.holds(index))))
+            }
+            _ => Ok(Box::new(std::iter::empty())),
+        }
+    }
+
+    /// A chunk's bytes and the filters that it skipped, or `None` if it is absent.
+    pub(super) fn find(&self, index: &[u64]) -> Result<Option<(Span, u32)>> {
+        match &self.places {
+            Places::Nowhere => Ok(None),
+            Places::Slabs { bytes, strides } => {
+                let start: u64 =
+                    self.grid.region(index).start().iter().zip(strides).map(|(cell, step)| cell * step).sum();
+                Ok(Some((bytes.part(start..start + self.slab_bytes(index))?, 0)))
+            }
+            Places::Indexed { file, addresses } => {
+                let addresses = LazyLock::force(addresses).as_ref().map_err(Clone::clone)?;
+                let Ok(position) = addresses.binary_search_by_key(&self.grid.number(index), |it| it.number) else {
+                    return Ok(None);
+                };
+                let Address { offset, length, skipped, .. } = addresses[position];
+                Ok(Some((file.part(offset..offset + length)?, skipped)))
+            }
+        }
+    }
+
+    pub(super) fn stages(&self, skipped: u32) -> Stages {
+        let applied = self.filters.iter().enumerate().filter(|(position, _)| (skipped >> position) & 1 == 0);
+        Stages(applied.map(|(_, stage)| stage.clone()).filter(|stage| !matches!(stage, Stage::Shuffle(1))).collect())
+    }
+
+    /// Whether a chunk holds cells of the array that lie past the extent, and whose bytes mean nothing.
+    pub(super) fn passes_extent(&self, index: &[u64]) -> bool {
+        self.extent != self.grid.shape()
+            && self.grid.region(index).ranges().iter().zip(&self.extent).any(|(range, &end)| range.end > end)
+    }
+
+    fn clear(&self, cells: &mut [u8]) {
+        match &self.fill {
+            Some(fill) => cells.chunks_exact_mut(self.cell_bytes).for_each(|cell| cell.copy_from_slice(fill)),
+            None => cells.fill(0),
+        }
+    }
+
+    /// A chunk's cells in their stored byte order, with the fill value past the extent.
+    pub(super) fn unfiltered(&self, index: &[u64], span: &Span, skipped: u32) -> Result<Vec<u8>> {
+        let (edges, origin) = (self.grid.stored_shape(index), self.grid.region(index).start());
+        let expected = edges.iter().product::<u64>() as usize * self.cell_bytes;
+        let stages = self.stages(skipped);
+        if span.len() > stages.most_encoded(expected) as u64 {
+            bail!(Damaged, "a chunk has {} bytes, more than its cells could need", span.len());
+        }
+        let (encoded, mut scratch) = (span.to_vec()?, Scratch::default());
+        let mut cells = stages.decode(&encoded, expected, &mut scratch)?.to_vec();
+        if cells.len() != expected {
+            bail!(Damaged, "decoded {} bytes, expected {expected}", cells.len());
+        }
+        let mut block_bytes = expected;
+        for ((&edge, &start), &end) in edges.iter().zip(&origin).zip(&self.extent) {
+            let (step_bytes, written) = (block_bytes / edge as usize, end.saturating_sub(start).min(edge) as usize);
+            cells.chunks_exact_mut(block_bytes).for_each(|block| self.clear(&mut block[written * step_bytes..]));
+            block_bytes = step_bytes;
+        }
+        Ok(cells)
+    }
+
+    /// Every cell of a text variable, in C order.
+    pub(super) fn all_cells(&self) -> Result<Vec<u8>> {
+        let (shape, cell_bytes) = (self.grid.shape(), self.cell_bytes);
+        let mut cells = zeroed(limits::TEXT_BYTES.check_product([self.grid.cells(), cell_bytes as u64])? as usize)?;
+        if self.fill.is_some() {
+            self.clear(&mut cells);
+        }
+        let every_chunk = Region::whole(self.grid.counts());
+        for (index, _) in self.stored(&every_chunk)? {
+            let Some((span, skipped)) = self.find(&index)? else { continue };
+            let chunk = self.unfiltered(&index, &span, skipped)?;
+            let (region, edges) = (self.grid.region(&index), self.grid.stored_shape(&index));
+            let (origin, mut rows) = (region.start(), region.shape());
+            let row_bytes = rows.last_mut().map_or(1, |length| std::mem::replace(length, 1)) as usize * cell_bytes;
+            for row in Region::whole(&rows).indices() {
+                let in_array: Vec<u64> = row.iter().zip(&origin).map(|(position, start)| position + start).collect();
+                let [from, to] = [ravel(&row, &edges), ravel(&in_array, shape)].map(|cell| cell as usize * cell_bytes);
+                cells[to..to + row_bytes].copy_from_slice(&chunk[from..from + row_bytes]);
+            }
+        }
+        Ok(cells)
+    }
+}

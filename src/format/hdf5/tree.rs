@@ -1,0 +1,132 @@
+//! Finding every group and dataset of a file. One unreadable member hides no other.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use hdf5_reader::messages::link::LinkTarget;
+use hdf5_reader::messages::{MSG_DATA_LAYOUT, MSG_DATASPACE, MSG_DATATYPE};
+
+use super::attributes::Attributes;
+use super::dataset::Member;
+use super::dimensions;
+use super::header::Header;
+use super::image::Reader;
+use super::links::{self, Links};
+use crate::error::{Result, bail};
+use crate::format::file::{Contents, is_fatal};
+use crate::limits;
+use crate::store::join;
+
+/// As many soft links as HDF5 itself follows for one name.
+const MOST_HOPS: u32 = 16;
+/// What a member costs of the budget besides its bytes, since links can make a few objects into very many paths.
+const COST_OF_A_MEMBER: u64 = 512;
+
+pub(super) fn read(reader: &Reader<'_>) -> Result<Contents> {
+    let mut walker = Walker {
+        reader,
+        links: HashMap::new(),
+        ancestors: Vec::new(),
+        members: Vec::new(),
+        contents: Contents::default(),
+    };
+    walker.visit("", reader.image.root, false)?;
+    let Walker { members, mut contents, .. } = walker;
+    let axes = dimensions::resolve(&members);
+    for (member, axes) in members.into_iter().zip(axes).filter(|(member, _)| !member.attributes.is_bare_dimension) {
+        let path = member.path.clone();
+        if let Err(error) = member.into_array(reader, axes).and_then(|array| contents.add_array(array)) {
+            contents.add_error(&path, error);
+        }
+    }
+    Ok(contents)
+}
+
+struct Walker<'a> {
+    reader: &'a Reader<'a>,
+    /// By the address of their group.
+    links: HashMap<u64, Rc<Links>>,
+    /// The addresses of the groups that are being visited.
+    ancestors: Vec<u64>,
+    members: Vec<Member>,
+    contents: Contents,
+}
+
+impl Walker<'_> {
+    /// `is_alias` says whether a soft link led here.
+    fn visit(&mut self, path: &str, address: u64, is_alias: bool) -> Result<()> {
+        let header = Header::read(self.reader, address)?;
+        let is_group = links::is_group(&header);
+        if !is_group && (path.is_empty() || !(header.has(MSG_DATASPACE) || header.has(MSG_DATA_LAYOUT))) {
+            if path.is_empty() || !header.has(MSG_DATATYPE) {
+                bail!(Damaged, "the object at byte {address} is not a group, a dataset or a named type");
+            }
+            return Ok(());
+        }
+        let attributes = Attributes::read(self.reader, &header, path)?;
+        self.contents.lost_attributes.extend(attributes.lost.iter().map(|name| (path.to_owned(), name.clone())));
+        if !is_group {
+            self.members.push(Member::new(self.reader, path, address, is_alias, header, attributes)?);
+            return Ok(());
+        }
+        limits::FOLDER_NESTING.check(self.ancestors.len() as u64)?;
+        let links = self.links_of(address)?;
+        self.contents.add_group(path, attributes.visible)?;
+        self.ancestors.push(address);
+        for (name, target) in links.iter() {
+            let path = join(path, name);
+            self.reader.spend(COST_OF_A_MEMBER + path.len() as u64)?;
+            match self.visit_link(&path, address, target, is_alias) {
+                Ok(()) => {}
+                Err(error) if is_fatal(&error) => return Err(error),
+                Err(error) => {
+                    // With the budget gone, nothing else can be read either.
+                    self.reader.spend(0)?;
+                    self.contents.add_error(&path, error);
+                }
+            }
+        }
+        self.ancestors.pop();
+        Ok(())
+    }
+
+    fn visit_link(&mut self, path: &str, group: u64, target: &LinkTarget, is_alias: bool) -> Result<()> {
+        let reason = match (self.resolve(group, target, &mut 0)?, target) {
+            (Some(address), _) if self.ancestors.contains(&address) => "to a group that holds it",
+            (Some(address), LinkTarget::Hard { .. }) => return self.visit(path, address, is_alias),
+            (Some(address), _) => return self.visit(path, address, true),
+            (None, LinkTarget::External { .. }) => "into another file",
+            (None, _) => "to nothing in this file",
+        };
+        self.reader.image.file.warn(format_args!("{path} is left out, since it is a link {reason}"));
+        Ok(())
+    }
+
+    /// The object that a link in `group` leads to, if that is in this file.
+    fn resolve(&mut self, group: u64, target: &LinkTarget, hops: &mut u32) -> Result<Option<u64>> {
+        let path = match target {
+            LinkTarget::Hard { address } => return Ok(Some(*address)),
+            LinkTarget::Soft { path } if *hops < MOST_HOPS => path,
+            _ => return Ok(None),
+        };
+        *hops += 1;
+        self.reader.spend(path.len() as u64)?;
+        let mut address = if path.starts_with('/') { self.reader.image.root } else { group };
+        for name in path.split('/').filter(|name| !["", "."].contains(name)) {
+            let links = self.links_of(address)?;
+            let Some(target) = links.get(name) else { return Ok(None) };
+            let Some(next) = self.resolve(address, target, hops)? else { return Ok(None) };
+            address = next;
+        }
+        Ok(Some(address))
+    }
+
+    fn links_of(&mut self, group: u64) -> Result<Rc<Links>> {
+        if let Some(links) = self.links.get(&group) {
+            return Ok(links.clone());
+        }
+        let links = Rc::new(links::read(self.reader, &Header::read(self.reader, group)?)?);
+        self.links.insert(group, links.clone());
+        Ok(links)
+    }
+}

@@ -1,0 +1,149 @@
+//! The formats. Each that is read turns its metadata into [`Source`]s.
+
+pub(crate) mod b2nd;
+mod file;
+mod hdf5;
+mod netcdf3;
+pub(crate) mod zarr;
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use self::file::File;
+use crate::convention::Variable;
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::source::Source;
+use crate::store::{Access, Location, Object, Opened, OpenedFile, Opener, Store, zip};
+
+/// What a format provides for a whole store or file.
+pub(crate) trait Format: Send + Sync {
+    /// An array that was not among those asked for, such as a coordinate.
+    fn look_up(&self, path: &str) -> Result<Option<Variable>>;
+
+    fn open(&self, variable: &Variable) -> Result<Arc<dyn Source>>;
+
+    /// Whether [`Self::as_zarr`] gives the very objects that are stored, so that they can be copied or removed.
+    fn is_zarr(&self) -> bool {
+        false
+    }
+
+    /// The same arrays and groups as Zarr metadata, from which that of an output is made.
+    fn as_zarr(&self) -> Result<zarr::Hierarchy>;
+
+    /// Fails if any of it has been written again since it was opened.
+    fn require_unchanged(&self) -> Result<()>;
+}
+
+/// The arrays of a store or file, at or below some paths.
+pub(crate) struct Dataset {
+    /// In the order of their paths.
+    pub arrays: Vec<Variable>,
+    /// One for each array or group whose metadata is unreadable.
+    pub errors: Vec<Error>,
+    pub access: Access,
+    pub format: Box<dyn Format>,
+    /// The one path that was asked for, or else the root's.
+    pub named: String,
+}
+
+/// Something that was found at a location, and has yet to be read.
+pub(crate) struct Found(Opened);
+
+impl Found {
+    pub fn at(location: &Location, opener: &Opener) -> Result<Self> {
+        location.open(opener).map(Self)
+    }
+
+    pub fn access(&self) -> Access {
+        match &self.0 {
+            Opened::Folder(store) => store.access(),
+            Opened::File(file) => file.access,
+        }
+    }
+
+    /// Reads the metadata at or below `paths`, or all if there are none, on the threads of the current pool.
+    pub fn read(self, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
+        let store = match self.0 {
+            Opened::Folder(store) => store,
+            Opened::File(file) => return read_file(file, location, paths, opener),
+        };
+        let dataset = read_zarr(store.clone(), location, paths, opener);
+        // A bucket or a server does not say whether a name is that of a folder.
+        let found_nothing = dataset.as_ref().map_or_else(
+            |error| error.kind() == ErrorKind::NotFound,
+            |it| it.arrays.is_empty() && !it.errors.is_empty(),
+        );
+        match found_nothing.then(|| store.as_file()) {
+            Some(Ok(Some(file))) if kind_of(&file.object).is_ok_and(|kind| kind.is_some()) => {
+                read_file(file, location, paths, opener)
+            }
+            _ => dataset,
+        }
+    }
+}
+
+fn read_zarr(store: Arc<dyn Store>, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
+    let dataset = zarr::Hierarchy::read(store, location, paths, &opener.meter)?.into_dataset();
+    Ok(dataset.asked_for(paths))
+}
+
+type Reader = fn(File, &[String]) -> Result<Dataset>;
+type Recogniser = fn(&Arc<dyn Object>) -> Result<bool>;
+
+/// The formats that are one file. HDF5 is last, since its signature may be anywhere.
+const FILES: [(Recogniser, Reader); 3] =
+    [(netcdf3::recognises, netcdf3::read), (zip::recognises, read_zip), (hdf5::recognises, hdf5::read)];
+
+fn kind_of(object: &Arc<dyn Object>) -> Result<Option<Reader>> {
+    for (recognises, read) in FILES {
+        if recognises(object)? {
+            return Ok(Some(read));
+        }
+    }
+    Ok(None)
+}
+
+fn read_zip(file: File, paths: &[String]) -> Result<Dataset> {
+    let store = zip::open(file.object, file.access, &file.shown, &zarr::METADATA_FILES)?;
+    Ok(zarr::Hierarchy::read(store, &file.shown, paths, &file.meter)?.into_dataset())
+}
+
+fn read_file(opened: OpenedFile, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
+    let Some(read) = kind_of(&opened.object).map_err(|error| error.during(location))? else {
+        bail!(NotFound, "{location} is a file, but neither netCDF, HDF5 nor zip, and a Zarr store is a folder")
+    };
+    let OpenedFile { object, access, reopen } = opened;
+    let dataset =
+        read(File { object, shown: location.to_string(), access, meter: opener.meter.clone(), reopen }, paths)?;
+    Ok(dataset.asked_for(paths))
+}
+
+impl Dataset {
+    fn asked_for(self, paths: &[String]) -> Self {
+        let [path] = paths else { return self };
+        Self { named: path.split('/').filter(|name| !["", "."].contains(name)).join("/"), ..self }
+    }
+    /// The array at a path, whether or not it was asked for.
+    pub fn find(&self, path: &str) -> Result<Option<Variable>> {
+        match self.arrays.binary_search_by(|array| array.path.as_str().cmp(path)) {
+            Ok(position) => Ok(Some(self.arrays[position].clone())),
+            Err(_) => self.format.look_up(path),
+        }
+    }
+
+    /// The array that it is, if it is no group.
+    pub fn only_array(&self, location: &Location) -> Result<Arc<dyn Source>> {
+        match (&self.arrays[..], self.errors.first()) {
+            ([array], _) if array.path == self.named => self.format.open(array).map_err(|error| error.during(location)),
+            (_, Some(error)) if error.array() == Some(&self.named) => Err(error.clone().during(location)),
+            (members, _) => {
+                let paths = members.iter().take(10).map(|array| &array.path).join(", ");
+                bail!(
+                    InvalidArgument,
+                    "{location} is a group, but one array is needed; add the path of one of [{paths}]"
+                )
+            }
+        }
+    }
+}

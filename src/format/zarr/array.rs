@@ -1,0 +1,299 @@
+//! An array's metadata, understood, and the way from it to its stored chunks.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde_json::{Value, json};
+
+use super::codecs::{parse_chain, take_transposes};
+use super::convert::{v3_document, v3_keys};
+use super::fill::parse_fill;
+use super::keys::Keys;
+use super::node::{is_optional, require_known};
+use super::settings::understood;
+use super::shard::Sharding;
+use super::{DIMENSIONS_ATTRIBUTE, METADATA_FILES, Node, ZarrFormat};
+use crate::convention::Variable;
+use crate::element::{Bits, DataType};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::geometry::{Grid, Region};
+use crate::source::Description;
+use crate::store::{Span, Stamp, Store, Walk, is_temporary, join};
+use crate::{json, limits};
+
+/// The fields of a v3 array that chunkscan knows. Another one could change what the chunks mean.
+pub(super) const KNOWN_FIELDS: [&str; 11] = [
+    "zarr_format",
+    "node_type",
+    "shape",
+    "data_type",
+    "chunk_grid",
+    "chunk_key_encoding",
+    "fill_value",
+    "codecs",
+    "dimension_names",
+    "storage_transformers",
+    "consolidated_metadata",
+];
+
+pub(crate) struct ZarrArray {
+    pub store: Arc<dyn Store>,
+    pub node: Node,
+    description: Description,
+    /// In v3's words, the codecs that give one chunk without any shard around it.
+    pub(super) chunk_codecs: Vec<Value>,
+    pub(super) shardings: Vec<Sharding>,
+    pub(super) keys: Keys,
+}
+
+impl Deref for ZarrArray {
+    type Target = Description;
+
+    fn deref(&self) -> &Description {
+        &self.description
+    }
+}
+
+impl Node {
+    /// What the metadata calls the type.
+    pub fn type_json(&self) -> &Value {
+        &self.document[self.type_field()]
+    }
+
+    pub fn type_field(&self) -> &'static str {
+        if self.format == ZarrFormat::V2 { "dtype" } else { "data_type" }
+    }
+
+    /// `None` unless the array has one of the numeric types.
+    pub fn data_type(&self) -> Option<DataType> {
+        json::named(self.type_json()).0.trim_start_matches("numpy.").parse().ok()
+    }
+
+    /// The type as NumPy writes it, little-endian and with the unit of a time.
+    fn numpy_type(&self, data_type: DataType) -> String {
+        let order = if data_type.size() == 1 { '|' } else { '<' };
+        let unit = match (self.type_json(), json::named(self.type_json()).1) {
+            (Value::String(name), _) => name.find('[').map_or("", |start| &name[start..]).to_owned(),
+            (_, time) => match (time["unit"].as_str(), time["scale_factor"].as_u64()) {
+                (None | Some("generic"), _) => String::new(),
+                (Some(unit), None | Some(1)) => format!("[{unit}]"),
+                (Some(unit), Some(factor)) => format!("[{factor}{unit}]"),
+            },
+        };
+        format!("{order}{}{unit}", data_type.numpy_code())
+    }
+
+    /// One entry per axis, if the array names its dimensions.
+    pub fn dimension_names(&self) -> Option<Vec<Option<String>>> {
+        let names = match self.format {
+            ZarrFormat::V2 => self.attributes.get(DIMENSIONS_ATTRIBUTE)?.as_array()?,
+            ZarrFormat::V3 => self.document["dimension_names"].as_array()?,
+        };
+        let fits = names.len() == self.document["shape"].as_array()?.len();
+        fits.then(|| names.iter().map(|name| name.as_str().map(str::to_owned)).collect())
+    }
+
+    /// A malformed shape is for [`ZarrArray::open`] to report.
+    pub fn variable(&self) -> Variable {
+        let lengths = self.document["shape"].as_array().into_iter().flatten();
+        Variable {
+            path: self.path.clone(),
+            name: self.name.clone(),
+            shape: lengths.map(|length| json::length(length, "shape").unwrap_or(0)).collect(),
+            dimension_names: self.dimension_names(),
+            attributes: self.attributes.clone(),
+            fill_masks: self.format == ZarrFormat::V2,
+            reason_to_skip: self.reason_to_skip(),
+        }
+    }
+
+    /// The fill value, which under `_Unsigned` may be spelled with either sign.
+    pub(super) fn fill(&self, data_type: DataType) -> Result<Option<Bits>> {
+        let value = &self.document["fill_value"];
+        parse_fill(value, data_type).or_else(|error| {
+            let other = self.variable().signedness(data_type).and(data_type.with_other_sign());
+            parse_fill(value, other.ok_or(error)?)
+        })
+    }
+
+    /// Why the array is left out, if its type is a real one that chunkscan does not read.
+    pub fn reason_to_skip(&self) -> Option<String> {
+        let name = match (json::named(self.type_json()).0, self.type_json()) {
+            (_, Value::Array(_)) => "structured",
+            (name, _) => name,
+        };
+        (self.data_type().is_none() && !name.is_empty())
+            .then(|| format!("the data type {name} is not a supported numeric type"))
+    }
+}
+
+/// Visits the key of every object of an array whose cells need not be understood.
+pub(crate) fn list_keys(
+    store: &dyn Store,
+    node: &Node,
+    visit: &(dyn Fn(&str, Option<Stamp>) -> Result<()> + Sync),
+) -> Result<()> {
+    if store.access().lists {
+        let visit = |name: &str, stamp| {
+            if METADATA_FILES.contains(&name) || is_temporary(name) {
+                Ok(())
+            } else {
+                visit(&join(&node.path, name), stamp)
+            }
+        };
+        return store.walk(&node.path, &Walk { enters: &|_| true, visit: &visit });
+    }
+    let document = if node.format == ZarrFormat::V2 { &v3_keys(&node.document) } else { &node.document };
+    let grid = parse_grid(&document["chunk_grid"])?.over(&json::lengths(&document["shape"], "shape")?)?;
+    let keys = Keys::parse(&document["chunk_key_encoding"])?;
+    every_index(&Region::whole(grid.counts()), &|index| visit(&join(&node.path, &keys.key(&index)), None))
+}
+
+/// Stands in for a listing where the store has none.
+pub(super) fn every_index(within: &Region, visit: &(dyn Fn(Vec<u64>) -> Result<()> + Sync)) -> Result<()> {
+    limits::UNLISTED_OBJECTS.check(within.cells())?;
+    within.indices().par_bridge().try_for_each(visit)
+}
+
+pub(super) fn parse_grid(grid: &Value) -> Result<Grid> {
+    let (name, settings) = json::named(grid);
+    let axes = match name {
+        "regular" => return Ok(Grid::regular(json::lengths(&settings["chunk_shape"], "chunk shape")?)),
+        "rectilinear" => settings["chunk_shapes"].as_array(),
+        "rectangular" => settings["chunk_shape"].as_array(),
+        _ => bail!(Unsupported, "the chunk grid {name:?} is not supported"),
+    };
+    let length = |value| json::length(value, "chunk grid");
+    let run = |item| match Value::as_array(item).map(Vec::as_slice) {
+        Some([edge, repeats]) => Ok((length(edge)?, length(repeats)?)),
+        _ => Ok((length(item)?, 1)),
+    };
+    let axis = |axis| match Value::as_array(axis) {
+        Some(runs) => runs.iter().map(run).collect(),
+        None => Ok(vec![(length(axis)?, u64::MAX)]),
+    };
+    let axes = axes.ok_or_else(|| error!(InvalidMetadata, "the chunk grid lacks its chunk shapes"))?;
+    axes.iter().map(axis).collect::<Result<_>>().map(Grid::from_runs)
+}
+
+impl ZarrArray {
+    pub fn open(store: &Arc<dyn Store>, node: &Node) -> Result<Self> {
+        let as_metadata = |error: Error| match error.kind() {
+            ErrorKind::InvalidArgument => Error::new(ErrorKind::InvalidMetadata, error.cause()),
+            _ => error,
+        };
+        Self::parse(store, node).map_err(|error| as_metadata(error).at(node.key()).in_array(&node.path))
+    }
+
+    fn parse(store: &Arc<dyn Store>, node: &Node) -> Result<Self> {
+        let Some(data_type) = node.data_type() else {
+            return Err(node.reason_to_skip().map_or_else(
+                || error!(InvalidMetadata, "the data type is missing"),
+                |reason| error!(Unsupported, "{reason}"),
+            ));
+        };
+        let document = if node.format == ZarrFormat::V2 { &v3_document(&node.document)? } else { &node.document };
+        require_known(document, &KNOWN_FIELDS)?;
+        if !document["storage_transformers"].as_array().into_iter().flatten().all(is_optional) {
+            bail!(Unsupported, "the storage transformers {} are not supported", document["storage_transformers"]);
+        }
+        let shape = json::lengths(&document["shape"], "shape")?;
+        let objects = parse_grid(&document["chunk_grid"])?.over(&shape)?;
+        let fill = node.fill(data_type)?;
+
+        let Some(codecs) = document["codecs"].as_array() else { bail!(InvalidMetadata, "the codecs are missing") };
+        let codecs = understood(codecs, data_type.size());
+        let mut codecs = &codecs[..];
+        let (mut order, mut shardings, mut chunks) = ((0..shape.len()).collect(), Vec::new(), objects.clone());
+        while let Some((sharding, inner)) = Sharding::parse(codecs, &mut order)? {
+            let divides = chunks
+                .axes()
+                .iter()
+                .zip(&sharding.inner_shape)
+                .all(|(axis, &inner)| axis.edges().all(|edge| edge.is_multiple_of(inner)));
+            if !divides {
+                bail!(
+                    InvalidMetadata,
+                    "the chunk shape {:?} does not divide the shard shape {:?}",
+                    sharding.inner_shape,
+                    chunks.longest_edges()
+                );
+            }
+            limits::SHARD_ENTRIES.check_product(
+                objects.longest_edges().iter().zip(&sharding.inner_shape).map(|(outer, inner)| outer / inner),
+            )?;
+            limits::SHARD_NESTING.check(shardings.len() as u64 + 1)?;
+            chunks = objects.with_edges(&sharding.inner_shape);
+            shardings.push(sharding);
+            codecs = inner;
+        }
+        limits::CHUNK_BYTES.check_product(chunks.longest_edges().into_iter().chain([data_type.size() as u64]))?;
+
+        let chain = parse_chain(codecs, order.clone(), data_type, &document["data_type"], fill.unwrap_or(0))?;
+        let others = take_transposes(codecs, &mut order)?;
+        let transpose = (!order.is_sorted()).then(|| json!({"name": "transpose", "configuration": {"order": order}}));
+        let chunk_codecs = transpose.into_iter().chain(others.iter().cloned()).collect();
+        let keys = Keys::parse(&document["chunk_key_encoding"])?;
+        let description = Description {
+            variable: node.variable(),
+            data_type,
+            numpy_type: node.numpy_type(data_type),
+            fill,
+            chunks,
+            objects,
+            is_sharded: !shardings.is_empty(),
+            chain,
+            access: store.access(),
+        };
+        Ok(Self { store: store.clone(), node: node.clone(), description, chunk_codecs, shardings, keys })
+    }
+
+    pub(super) fn with_variable(mut self, variable: Variable) -> Self {
+        self.description.variable = variable;
+        self
+    }
+
+    /// Whether replacing a shard by one with fewer chunks could make it larger.
+    pub fn shards_may_grow(&self) -> bool {
+        self.shardings.len() > 1 || self.shardings.iter().any(Sharding::is_encoded_whole)
+    }
+
+    pub fn may_hold_chunks(&self, folder: &str) -> bool {
+        self.keys.may_hold_chunks(folder, &Region::whole(self.objects.counts()))
+    }
+
+    /// Visits the chunks of an object. Returns the parts of one that holds what the visits return, if they return any.
+    pub fn walk_shard(
+        &self,
+        index: &[u64],
+        object: Span,
+        visit: &mut dyn FnMut(u64, Span) -> Option<Span>,
+    ) -> Result<Option<Vec<Span>>> {
+        self.descend(0, object, &self.objects.region(index).start(), &self.objects.stored_shape(index), visit)
+    }
+
+    fn descend(
+        &self,
+        level: usize,
+        span: Span,
+        origin: &[u64],
+        shape: &[u64],
+        visit: &mut dyn FnMut(u64, Span) -> Option<Span>,
+    ) -> Result<Option<Vec<Span>>> {
+        let Some(sharding) = self.shardings.get(level) else {
+            let index: Vec<u64> =
+                self.chunks.axes().iter().zip(origin).map(|(axis, &cell)| axis.chunk_at(cell)).collect();
+            return Ok(visit(self.chunks.number(&index), span).map(|span| vec![span]));
+        };
+        let mut payloads = Vec::new();
+        for entry in sharding.entries(&span, origin, shape, self.data_type.size())? {
+            // An entry that is all overhang is no chunk of the array.
+            if entry.origin.iter().zip(self.shape()).all(|(start, length)| start < length) {
+                let parts = self.descend(level + 1, entry.span, &entry.origin, &sharding.inner_shape, visit)?;
+                payloads.extend(parts.map(|parts| (entry.slot, parts)));
+            }
+        }
+        (!payloads.is_empty()).then(|| sharding.assemble(shape, payloads)).transpose()
+    }
+}

@@ -1,0 +1,308 @@
+//! Finding the nodes of a store, and its consolidated metadata.
+
+use std::collections::{BTreeMap, HashSet};
+
+use rayon::prelude::*;
+use serde_json::{Map, Value, json};
+
+use super::node::read_object;
+use std::sync::Arc;
+
+use super::{METADATA_FILES, Node, ZarrFormat};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::json;
+use crate::limits;
+use crate::store::{Store, Writable, is_temporary, join, split};
+use crate::work::Meter;
+
+/// Everything below some paths of a store, in the order of the paths. One unreadable node hides no other.
+#[derive(Clone)]
+pub(crate) struct Hierarchy {
+    pub store: Arc<dyn Store>,
+    pub contents: Contents,
+}
+
+impl std::ops::Deref for Hierarchy {
+    type Target = Contents;
+
+    fn deref(&self) -> &Contents {
+        &self.contents
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Contents {
+    pub arrays: Vec<Node>,
+    pub groups: Vec<Node>,
+    /// Keys outside arrays that are not Zarr's, such as OME-XML.
+    pub other_files: Vec<String>,
+    pub errors: Vec<Error>,
+    /// The paths of the groups that have consolidated metadata.
+    pub consolidated: Vec<String>,
+}
+
+impl Hierarchy {
+    /// Reads the nodes at or below `paths`, or all if there are none. Fails only if this is no store at all.
+    pub fn read(store: Arc<dyn Store>, shown: &dyn std::fmt::Display, paths: &[String], meter: &Meter) -> Result<Self> {
+        Contents::read(&*store, shown, paths, meter).map(|contents| Self { store, contents })
+    }
+
+    /// Adds the groups that the paths of the arrays imply, where their metadata is missing.
+    pub fn complete_groups(&mut self) -> Result<()> {
+        self.contents.complete_groups(&*self.store)
+    }
+}
+
+impl Contents {
+    fn read(store: &dyn Store, shown: &dyn std::fmt::Display, paths: &[String], meter: &Meter) -> Result<Self> {
+        let mut finder = Finder { store, meter, index: None };
+        let root = Node::read(store, "");
+        let consolidated = match &root {
+            Ok(Some(root)) if root.is_array => None,
+            Ok(root) => read_consolidated(store, root.as_ref()).or_else(|error| {
+                meter.warn(format!("the consolidated metadata is unreadable: {error}"));
+                if store.access().lists { Ok(None) } else { Err(error) }
+            })?,
+            Err(error) if !store.access().lists || store.access().concurrency.is_some() => return Err(error.clone()),
+            Err(_) => None,
+        };
+        if !store.access().lists {
+            finder.index = consolidated.as_ref();
+        }
+
+        let mut found = if paths.is_empty() || root.as_ref().is_err_and(is_not_understood) {
+            finder.visit("", root, 0)
+        } else {
+            let mut named = paths.par_iter().map(|path| finder.named(path)).reduce(Self::default, Self::joined);
+            named.groups.extend(root.ok().flatten().filter(|node| !node.is_array));
+            named
+        };
+        for nodes in [&mut found.arrays, &mut found.groups] {
+            nodes.sort_by(|a, b| a.path.cmp(&b.path));
+            nodes.dedup_by(|a, b| a.path == b.path);
+        }
+        found.errors.sort_by(|a, b| a.array().cmp(&b.array()));
+        found.errors.dedup_by(|a, b| a.array() == b.array());
+        if found.arrays.is_empty() && found.groups.is_empty() && found.errors.is_empty() {
+            bail!(NotFound, "{shown} is not a Zarr store: there is no zarr.json, .zarray or .zgroup in or below it");
+        }
+        if let Some(consolidated) = &consolidated {
+            found.consolidated.push(String::new());
+            found.warn_if_stale(consolidated, paths.is_empty(), meter);
+        }
+        Ok(found)
+    }
+
+    fn complete_groups(&mut self, store: &dyn Store) -> Result<()> {
+        let mut known: HashSet<String> = self.groups.iter().map(|group| group.path.clone()).collect();
+        for array in &self.arrays {
+            let mut path = array.path.as_str();
+            while !path.is_empty() {
+                path = split(path).0;
+                if known.insert(path.to_owned()) {
+                    let document = if array.format == ZarrFormat::V2 {
+                        json!({"zarr_format": 2})
+                    } else {
+                        json!({"zarr_format": 3, "node_type": "group"})
+                    };
+                    let attributes = read_object(store, &join(path, ".zattrs"))?.unwrap_or_default();
+                    self.groups.push(Node {
+                        path: path.to_owned(),
+                        name: split(path).1.to_owned(),
+                        format: array.format,
+                        is_array: false,
+                        document,
+                        attributes,
+                        stamp: None,
+                    });
+                }
+            }
+        }
+        self.groups.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(())
+    }
+
+    fn joined(mut self, other: Self) -> Self {
+        self.arrays.extend(other.arrays);
+        self.groups.extend(other.groups);
+        self.other_files.extend(other.other_files);
+        self.errors.extend(other.errors);
+        self.consolidated.extend(other.consolidated);
+        self
+    }
+
+    fn failed(path: &str, error: Error) -> Self {
+        Self { errors: vec![error.in_array(path)], ..Self::default() }
+    }
+
+    fn warn_if_stale(&self, consolidated: &Index, is_whole: bool, meter: &Meter) {
+        let differs = |node: &&Node| {
+            let same = |copy: &Value| {
+                node.agrees_with(copy, &["shape", "chunks", "chunk_grid", "dtype", "data_type", "fill_value"])
+            };
+            !consolidated.get(&node.path).is_some_and(same)
+        };
+        let is_gone = |path: &&String| {
+            self.arrays.binary_search_by(|node| node.path.cmp(path)).is_err()
+                && self.errors.binary_search_by(|error| error.array().cmp(&Some(path))).is_err()
+        };
+        let gone = consolidated
+            .iter()
+            .filter(|(_, copy)| is_whole && !copy["shape"].is_null())
+            .map(|(path, _)| path)
+            .find(is_gone);
+        if let Some(path) = self.arrays.iter().find(differs).map(|node| &node.path).or(gone) {
+            meter.warn(format!(
+                "the consolidated metadata is stale, for {path} at least; each array's own metadata was used"
+            ));
+        }
+    }
+}
+
+/// Whether a group has an extension that could change what lies below it.
+fn is_not_understood(error: &Error) -> bool {
+    error.kind() == ErrorKind::Unsupported
+}
+
+/// The consolidated copy of each node's main document, by path.
+type Index = BTreeMap<String, Value>;
+
+fn read_consolidated(store: &dyn Store, root: Option<&Node>) -> Result<Option<Index>> {
+    if let Some(root) = root.filter(|root| root.format == ZarrFormat::V3) {
+        let members = root.document["consolidated_metadata"]["metadata"].as_object();
+        return Ok(members.map(|members| members.clone().into_iter().collect()));
+    }
+    let Some(mut document) = read_object(store, ".zmetadata")? else { return Ok(None) };
+    let Some(Value::Object(files)) = document.shift_remove("metadata") else {
+        bail!(InvalidMetadata, ".zmetadata has no \"metadata\" object")
+    };
+    let nodes = files.into_iter().filter(|(key, _)| [".zarray", ".zgroup"].contains(&split(key).1));
+    Ok(Some(nodes.map(|(key, document)| (split(&key).0.to_owned(), document)).collect()))
+}
+
+struct Finder<'a> {
+    store: &'a dyn Store,
+    meter: &'a Meter,
+    /// Stands in for a listing where the store has none.
+    index: Option<&'a Index>,
+}
+
+impl Finder<'_> {
+    /// What is at or below a path that the caller named.
+    fn named(&self, given: &str) -> Contents {
+        let path = itertools::join(given.split('/').filter(|name| !["", "."].contains(name)), "/");
+        if path.split('/').any(|name| name == "..") {
+            return Contents::failed(&path, error!(InvalidArgument, "an array's path cannot leave its store"));
+        }
+        let mut above = Contents::default();
+        for (end, _) in path.match_indices('/') {
+            match Node::read(self.store, &path[..end]) {
+                Err(error) if is_not_understood(&error) => return Contents::failed(&path, error),
+                group => above.groups.extend(group.ok().flatten().filter(|node| !node.is_array)),
+            }
+        }
+        let node = Node::read(self.store, &path);
+        let is_nothing = matches!(node, Ok(None));
+        let found = self.visit(&path, node, 0);
+        let is_there = || {
+            self.store
+                .folder(split(&path).0)
+                .is_ok_and(|folder| folder.folders.iter().any(|name| name == split(&path).1))
+        };
+        if is_nothing && found.arrays.is_empty() && (found.errors.is_empty() || !is_there()) {
+            return Contents::failed(&path, error!(NotFound, "there is no such array or group in the store"));
+        }
+        found.joined(above)
+    }
+
+    fn visit(&self, path: &str, node: Result<Option<Node>>, depth: u64) -> Contents {
+        let mut found = Contents::default();
+        match node {
+            Err(error) => return Contents::failed(path, error),
+            Ok(Some(node)) if node.is_array => return Contents { arrays: vec![node], ..found },
+            Ok(group) => found.groups.extend(group),
+        }
+        let children = limits::FOLDER_NESTING.check(depth).and_then(|_| self.children(path, &mut found));
+        let below = match children {
+            Ok(children) => children
+                .par_iter()
+                .map(|child| self.visit(child, Node::read(self.store, child), depth + 1))
+                .reduce(Contents::default, Contents::joined),
+            Err(error) => Contents::failed(path, error),
+        };
+        found.joined(below)
+    }
+
+    fn children(&self, path: &str, found: &mut Contents) -> Result<Vec<String>> {
+        if !self.store.access().lists {
+            let Some(index) = self.index else {
+                if found.groups.is_empty() {
+                    return Ok(Vec::new());
+                }
+                let error = error!(Unsupported, "this store cannot be listed and has no consolidated metadata");
+                return Err(error.suggest("arrays", Some("..."), "names its arrays, and so can the end of the URL"));
+            };
+            let prefix = folder_prefix(path);
+            let below = index.range(prefix.clone()..).map_while(|(member, _)| member.strip_prefix(&prefix));
+            let names = below.filter_map(|member| member.split('/').next());
+            return Ok(itertools::Itertools::unique(names.filter(|name| !["", ".", ".."].contains(name)))
+                .map(|name| join(path, name))
+                .collect());
+        }
+        let folder = self.store.folder(path)?;
+        if folder.files.iter().any(|name| name == ".zmetadata")
+            || found.groups.iter().any(|group| group.document["consolidated_metadata"].is_object())
+        {
+            found.consolidated.push(path.to_owned());
+        }
+        let looks_like_a_chunk = |name: &String| name.split('.').all(|part| part.parse::<u64>().is_ok());
+        if found.groups.is_empty() && folder.files.iter().any(looks_like_a_chunk) {
+            let array = path.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '/');
+            self.meter.warn(format!("the files below {array:?} look like chunks, but no Zarr metadata describes them"));
+        }
+        let others = folder.files.iter().filter(|name| !METADATA_FILES.contains(&name.as_str()) && !is_temporary(name));
+        found.other_files.extend(others.map(|name| join(path, name)));
+        Ok(folder.folders.iter().filter(|name| !is_temporary(name)).map(|name| join(path, name)).collect())
+    }
+}
+
+/// Writes `nodes`, children before their parents, with consolidated metadata in the groups at `consolidated`.
+pub(crate) fn write_hierarchy(mut nodes: Vec<Node>, consolidated: &[String], store: &dyn Writable) -> Result<()> {
+    nodes.sort_by(|a, b| a.path.cmp(&b.path));
+    nodes
+        .iter_mut()
+        .filter_map(|node| node.document.as_object_mut())
+        .for_each(|document| _ = document.shift_remove("consolidated_metadata"));
+    nodes.par_iter().filter(|node| node.is_array).try_for_each(|array| array.write(store))?;
+    let consolidated: HashSet<&String> = consolidated.iter().collect();
+    for group in nodes.iter().rev().filter(|node| !node.is_array) {
+        if !consolidated.contains(&group.path) {
+            group.write(store)?;
+            continue;
+        }
+        let prefix = folder_prefix(&group.path);
+        let below = nodes[nodes.partition_point(|node| node.path <= prefix)..].iter();
+        let members = [group].into_iter().chain(below.take_while(|node| node.path.starts_with(&prefix)));
+        let files = members.filter(|node| node.format == group.format).flat_map(Node::files);
+        let files = files.filter_map(|(key, document)| Some((key.strip_prefix(&prefix)?.to_owned(), document)));
+        if group.format == ZarrFormat::V2 {
+            group.write(store)?;
+            let document = json!({"metadata": files.collect::<Map<_, _>>(), "zarr_consolidated_format": 1});
+            store.put(&join(&group.path, ".zmetadata"), &json::to_bytes(&document))?;
+        } else {
+            let members: Map<_, _> = files
+                .map(|(key, document)| (split(&key).0.to_owned(), document))
+                .filter(|(path, _)| !path.is_empty())
+                .collect();
+            let mut group = group.clone();
+            group.document["consolidated_metadata"] =
+                json!({"kind": "inline", "must_understand": false, "metadata": members});
+            group.write(store)?;
+        }
+    }
+    Ok(())
+}
+
+fn folder_prefix(path: &str) -> String {
+    if path.is_empty() { String::new() } else { format!("{path}/") }
+}

@@ -1,0 +1,134 @@
+//! Zarr's side of the two traits that operations read through.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::array::every_index;
+use super::{Hierarchy, Node, ZarrArray};
+use crate::convention::{Variable, ome};
+use crate::error::{Result, error};
+use crate::format::{Dataset, Format};
+use crate::geometry::Region;
+use crate::source::{Description, Listed, OpenObject, Source, StoredChunk};
+use crate::store::{Span, Stamp, Walk, join, split};
+
+impl Source for ZarrArray {
+    fn description(&self) -> &Description {
+        self
+    }
+
+    fn list(&self, within: &Region, visit: &(dyn Fn(Listed) -> Result<()> + Sync)) -> Result<()> {
+        if !self.access.lists {
+            return every_index(within, &|index| visit(Listed { index, stamp: None }));
+        }
+        // A folder's listing is cheap to prune as it goes, but a bucket's is flat.
+        let folders = if self.access.is_local { vec![String::new()] } else { self.keys.folders(within, &self.objects) };
+        folders.par_iter().try_for_each(|folder| {
+            let visit = |name: &str, stamp| {
+                let name = join(folder, name);
+                match self.keys.index(&name, &self.objects).map_err(|error| error.at(join(&self.node.path, &name)))? {
+                    Some(index) if within.holds(&index) => visit(Listed { index, stamp }),
+                    _ => Ok(()),
+                }
+            };
+            let enters = |name: &str| self.keys.may_hold_chunks(&join(folder, name), within);
+            self.store.walk(&join(&self.node.path, folder), &Walk { enters: &enters, visit: &visit })
+        })
+    }
+
+    fn open(&self, Listed { index, stamp }: &Listed) -> Result<Option<OpenObject>> {
+        let key = self.key(index);
+        let open = || {
+            let Some(object) = self.store.open(&key, stamp.clone())? else { return Ok(None) };
+            let (stamp, mut chunks) = (object.stamp().clone(), Vec::new());
+            self.walk_shard(index, Span::whole(object), &mut |number, span| {
+                chunks.push(StoredChunk { number, span, own_chain: None });
+                None
+            })?;
+            Result::<_>::Ok(Some(OpenObject { stamp, chunks }))
+        };
+        open().map_err(|error| error.at(&key))
+    }
+
+    fn key(&self, object: &[u64]) -> String {
+        join(&self.node.path, &self.keys.key(object))
+    }
+
+    fn stamp(&self, object: &[u64]) -> Option<Stamp> {
+        self.store.stamp(&self.key(object))
+    }
+
+    fn has_checksum(&self) -> bool {
+        self.chain.has_checksum() || self.shardings.iter().any(|sharding| sharding.around.has_checksum())
+    }
+
+    fn require_same_encoding(&self) -> Result<()> {
+        self.node.require_same_encoding(&*self.store)
+    }
+}
+
+impl Hierarchy {
+    pub fn into_dataset(self) -> Dataset {
+        let arrays = self.arrays.iter().map(|node| self.variable(node)).collect();
+        Dataset {
+            arrays,
+            errors: self.errors.clone(),
+            access: self.store.access(),
+            format: Box::new(self),
+            named: String::new(),
+        }
+    }
+
+    /// With the names that an OME image above it gives its axes, if it has none of its own.
+    pub fn variable(&self, node: &Node) -> Variable {
+        let mut variable = node.variable();
+        let mut group = node.path.as_str();
+        while variable.dimension_names.is_none() && !group.is_empty() {
+            group = split(group).0;
+            let Ok(position) = self.groups.binary_search_by(|known| known.path.as_str().cmp(group)) else { continue };
+            let relative = node.path[group.len()..].trim_start_matches('/');
+            let axes = ome::axes_of(&self.groups[position].attributes, relative, variable.shape.len());
+            variable.dimension_names = axes.map(|names| names.into_iter().map(Some).collect());
+        }
+        variable
+    }
+
+    pub fn node(&self, path: &str) -> Result<Option<Node>> {
+        match self.arrays.binary_search_by(|node| node.path.as_str().cmp(path)) {
+            Ok(position) => Ok(Some(self.arrays[position].clone())),
+            Err(_) => Ok(Node::read(&*self.store, path)?.filter(|node| node.is_array)),
+        }
+    }
+
+    pub fn array(&self, path: &str) -> Result<ZarrArray> {
+        let node = self.node(path)?.ok_or_else(|| error!(NotFound, "there is no such array").in_array(path))?;
+        self.open(&node)
+    }
+
+    pub fn open(&self, node: &Node) -> Result<ZarrArray> {
+        ZarrArray::open(&self.store, node).map(|array| array.with_variable(self.variable(node)))
+    }
+}
+
+impl Format for Hierarchy {
+    fn look_up(&self, path: &str) -> Result<Option<Variable>> {
+        Ok(self.node(path)?.map(|node| self.variable(&node)))
+    }
+
+    fn open(&self, variable: &Variable) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(self.array(&variable.path)?))
+    }
+
+    fn is_zarr(&self) -> bool {
+        true
+    }
+
+    fn as_zarr(&self) -> Result<Hierarchy> {
+        Ok(self.clone())
+    }
+
+    fn require_unchanged(&self) -> Result<()> {
+        self.arrays.par_iter().try_for_each(|node| node.require_unchanged(&*self.store))
+    }
+}

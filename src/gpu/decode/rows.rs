@@ -1,0 +1,85 @@
+//! The structs that the host shares with `shaders/decode`, where their fields are explained.
+
+use bytemuck::{Pod, Zeroable};
+
+pub(super) const DONE: u32 = 6;
+
+pub(super) const IN_ENCODED: u32 = 0;
+pub(super) const IN_LITERALS: u32 = 1;
+pub(super) const ONE_BYTE: u32 = 2;
+
+pub(super) const GOES_ON: u32 = u32::MAX;
+pub(super) const ANY_LENGTH: u32 = u32::MAX - 1;
+pub(super) const NO_REPORT: u32 = u32::MAX;
+
+/// The sizes of `Record` and `Parsed`, which never leave the device.
+pub(super) const RECORD_BYTES: usize = 16;
+pub(super) const PARSED_BYTES: usize = 48;
+
+/// The words of what comes back: a Huffman stream's mark, `Progress` and `Digest`. Each starts with its phase.
+pub(super) const MARK_WORDS: usize = 2;
+pub(super) const PROGRESS_WORDS: usize = 12;
+pub(super) const DIGEST_WORDS: usize = 10;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Launch {
+    pub first: u32,
+    pub end: u32,
+    pub steps: u32,
+    pub groups: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct HuffmanRow {
+    pub start: u32,
+    pub end: u32,
+    pub output: u32,
+    pub count: u32,
+    pub table: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct BlockRow {
+    pub start: u32,
+    pub end: u32,
+    pub first_record: u32,
+    pub records: u32,
+    pub literal_source: u32,
+    pub literal_start: u32,
+    pub literal_count: u32,
+    pub most_bytes: u32,
+    pub tables: [u32; 3],
+    pub frame_bytes: u32,
+    pub report: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct StreamRow {
+    pub first_block: u32,
+    pub end_block: u32,
+    pub start: u32,
+    pub end: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct ChecksumRow {
+    pub report: u32,
+    pub expected: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct ShuffleRow {
+    pub first_group: u32,
+    pub input: u32,
+    pub output: u32,
+    pub bytes: u32,
+    pub block_bytes: u32,
+    pub width: u32,
+    pub of_bits: u32,
+}

@@ -1,0 +1,93 @@
+//! Getting the cells of a stored array, on the host or on the device.
+
+use std::sync::Arc;
+
+use ndarray::ArrayD;
+
+use super::repack::new_array;
+use super::{Resident, Scanner};
+use crate::element::{Element, require_element};
+use crate::engine::coordinates::Coordinates;
+use crate::engine::job::{Hooks, Job};
+use crate::engine::{Selection, gather};
+use crate::error::Result;
+use crate::geometry::Region;
+use crate::limits;
+use crate::setters::setters;
+use crate::source::Source;
+use crate::store::Location;
+
+/// What to read.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The path of the array, where the location is a group or a file.
+    pub array: Option<String>,
+    /// The part to read. An axis with one index stays, with length 1.
+    pub selection: Selection,
+    /// Progress and cancellation.
+    pub hooks: Hooks,
+}
+
+setters!(ReadOptions { array: some(impl Into<String>), selection: (Selection), hooks: (Hooks) });
+
+/// A region of an array that is open and has yet to be read.
+pub(crate) struct Wanted<'a> {
+    job: Job<'a>,
+    pub source: Arc<dyn Source>,
+    pub region: Region,
+}
+
+impl Wanted<'_> {
+    /// Fills `target`, which is all zeros.
+    pub fn read_into(&self, target: &mut [u8]) -> Result<()> {
+        if self.job.backends().copier().is_some() {
+            return self.load()?.read_whole(target);
+        }
+        gather::to_host(&self.job, &self.source, &self.region, target)?;
+        self.source.require_same_encoding()
+    }
+
+    fn load(&self) -> Result<Resident> {
+        let resident = self.job.scanner.allocate(self.source.data_type, &self.region.shape())?;
+        gather::to_device(&self.job, &resident.gpu, &self.source, &self.region, &resident.memory)?;
+        self.source.require_same_encoding().map(|()| resident)
+    }
+}
+
+impl Scanner {
+    /// The cells of an array as they are stored, in C order. An absent chunk is not read, and gives the fill value.
+    ///
+    /// ```no_run
+    /// use chunkscan::{Backend, ReadOptions, Scanner, Selection};
+    ///
+    /// let options = ReadOptions::default().array("sst").selection(Selection::default().value("time", "2020-02"));
+    /// let february = Scanner::new(Backend::Auto)?.read::<f32>("ocean.zarr", &options)?;
+    /// # Ok::<(), chunkscan::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such array, `T` is not its type, the selection does not fit, or a chunk cannot be read.
+    pub fn read<T: Element>(&self, store: impl Into<Location>, options: &ReadOptions) -> Result<ArrayD<T>> {
+        let wanted = self.want(&store.into(), options)?;
+        require_element::<T>(wanted.source.data_type)?;
+        new_array(&wanted.region.shape(), |target| wanted.read_into(target))
+    }
+
+    /// Like [`Self::read`], but the chunks are decoded on the device where it can, and the cells stay there.
+    ///
+    /// # Errors
+    /// As [`Self::read`] and [`Self::upload`].
+    pub fn load(&self, store: impl Into<Location>, options: &ReadOptions) -> Result<Resident> {
+        self.want(&store.into(), options)?.load()
+    }
+
+    pub(crate) fn want(&self, location: &Location, options: &ReadOptions) -> Result<Wanted<'_>> {
+        let job = Job::new(self, &options.hooks);
+        let dataset = job.open(location, options.array.as_slice())?;
+        let source = dataset.only_array(location)?;
+        let region = options.selection.regions(&Coordinates::new(&job, &dataset))?.of(&source.variable)?;
+        limits::MEMORY_BYTES.check_product([region.cells(), source.data_type.size() as u64])?;
+        Ok(Wanted { job, source, region })
+    }
+}

@@ -1,0 +1,153 @@
+//! The one way from arrays to their reports, wherever their cells are.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::tally::Tally;
+use super::{ArrayReport, CoordinateRange, ScanOptions, ScanReport, refine};
+use crate::convention::Variable;
+use crate::element::{Judge, Masking, Measures, Question, exact_bits};
+use crate::engine::coordinates::Coordinates;
+use crate::engine::job::Job;
+use crate::engine::report::PerArray;
+use crate::engine::selection::require_dimension;
+use crate::engine::share::{Partial, Share};
+use crate::engine::survey::{Subject, Survey, side_by_side, survey};
+use crate::error::{Result, bail};
+use crate::format::Dataset;
+use crate::geometry::Region;
+use crate::limits;
+use crate::source::Source;
+
+pub(super) fn scan_dataset(job: &Job<'_>, dataset: &Dataset, options: &ScanOptions) -> Result<ScanReport> {
+    let coordinates = Coordinates::new(job, dataset);
+    let regions = options.selection.regions(&coordinates)?;
+    if let (Some(dimension), true) = (&options.by, dataset.errors.is_empty()) {
+        require_dimension(dimension, &dataset.arrays)?;
+    }
+    let surveys = PerArray::open(dataset, |source| {
+        prepare(job, Subject::Stored(source.clone()), &source.variable, regions.of(&source.variable)?, options)
+    })?;
+    let PerArray { mut arrays, skipped, errors } = surveys.then(|surveys| {
+        let labelled = |(survey, report): (&Survey<'_>, Result<ArrayReport>)| match survey.subject.source() {
+            Some(source) if !job.is_worker() => label(&coordinates, &source.variable, report?),
+            _ => report,
+        };
+        Ok(surveys.iter().zip(scan_all(job, &surveys, options)?).map(labelled).collect())
+    })?;
+    arrays.iter_mut().for_each(|array| array.can_be_pruned = dataset.format.is_zarr());
+    Ok(ScanReport { arrays, skipped, errors, run: job.finish() })
+}
+
+/// Scans an array that has no group around it.
+pub(in crate::ops) fn scan_one(job: &Job<'_>, subject: Subject<'_>, options: &ScanOptions) -> Result<ScanReport> {
+    let variable = match subject.source() {
+        Some(source) => source.variable.clone(),
+        None if options.arrays.is_empty() => Variable { shape: subject.grid().shape().to_vec(), ..Variable::default() },
+        None => bail!(InvalidArgument, "only a store has arrays to choose from"),
+    };
+    options.by.iter().try_for_each(|dimension| require_dimension(dimension, std::slice::from_ref(&variable)))?;
+    let survey = prepare(job, subject, &variable, options.selection.region_alone(&variable)?, options)?;
+    let report = scan_all(job, &[survey], options)?.remove(0)?;
+    Ok(ScanReport { arrays: vec![report], skipped: Vec::new(), errors: Vec::new(), run: job.finish() })
+}
+
+/// The smallest region that holds the valid cells of the stored chunks.
+pub(in crate::ops) fn stored_domain(job: &Job<'_>, source: &Arc<dyn Source>, judge: &Judge) -> Result<Option<Region>> {
+    let question = Arc::new(Question { judge: judge.clone(), measures: Measures::BOUNDS });
+    let survey = Survey {
+        subject: Subject::Stored(source.clone()),
+        question,
+        region: Region::whole(source.shape()),
+        shortcuts: true,
+    };
+    Ok(tallies(job, &[survey], Share::ALL)?.remove(0)?.summary.bounds)
+}
+
+fn prepare<'a>(
+    job: &Job<'_>,
+    subject: Subject<'a>,
+    variable: &Variable,
+    region: Region,
+    options: &ScanOptions,
+) -> Result<Survey<'a>> {
+    let data_type = subject.data_type();
+    let masking = match (subject.source(), options.fill_value) {
+        (Some(_), Some(_)) => bail!(InvalidArgument, "a stored array has its own fill value, so none can be given"),
+        (Some(source), None) => source.masking(),
+        (None, fill) => Masking::plain(data_type, fill.map(|value| exact_bits(value, data_type)).transpose()?),
+    };
+    let steps = options.by.as_ref().and_then(|dimension| variable.axes_of(dimension).first().copied());
+    let measures = Measures { steps, ..options.depth.into() };
+    if let Some(axis) = steps {
+        let (selected, edge) = (region.shape()[axis], subject.grid().longest_edges()[axis]);
+        limits::STEPS.check(if measures.needs_every_cell() { selected } else { selected.min(edge) })?;
+    }
+    let question = Arc::new(Question { judge: job.judge(&masking, options.empty)?, measures });
+    Ok(Survey { subject, question, region, shortcuts: !options.no_shortcuts })
+}
+
+fn scan_all(job: &Job<'_>, surveys: &[Survey<'_>], options: &ScanOptions) -> Result<Vec<Result<ArrayReport>>> {
+    let paths: Vec<_> = surveys.iter().map(|survey| survey.subject.path()).collect();
+    let tallies = job.shared_each(&paths, None, |share| tallies(job, surveys, share))?;
+    let report = |(survey, tally): (&Survey<'_>, Result<Tally>)| {
+        tally
+            .map(|tally| tally.into_report(job, survey, options))
+            .map_err(|error| error.in_array(survey.subject.path()))
+    };
+    Ok(surveys.iter().zip(tallies).map(report).collect())
+}
+
+fn tallies(job: &Job<'_>, surveys: &[Survey<'_>], share: Share) -> Result<Vec<Result<Tally>>> {
+    let tallies: Vec<_> = surveys.iter().map(|_| Mutex::new(Tally::default())).collect();
+    let outcomes = survey(job, surveys, share, &|position, judged| {
+        let part = Tally::of(&surveys[position], judged)?;
+        tallies[position].lock().merge(part);
+        Ok(())
+    })?;
+    let outcomes =
+        outcomes.into_iter().zip(tallies).map(|(outcome, tally)| Mutex::new(outcome.map(|()| tally.into_inner())));
+    let arrays: Vec<_> = surveys.iter().zip(outcomes).collect();
+    let sources = || surveys.iter().filter_map(|survey| survey.subject.source());
+    let workers =
+        job.workers_for(sources().map(|it| it.access), sources().map(|it| it.working_bytes()).max().unwrap_or(0));
+    job.on_workers(workers, || {
+        side_by_side(&arrays, |(survey, outcome)| {
+            let mut outcome = outcome.lock();
+            if let (Some(source), Ok(tally)) = (survey.subject.source(), &mut *outcome)
+                && let Err(error) =
+                    refine::refine(job, survey, source, tally).and_then(|()| source.require_same_encoding())
+            {
+                *outcome = Err(error);
+            }
+            job.proceed()
+        })
+    })?;
+    Ok(arrays.into_iter().map(|(_, outcome)| outcome.into_inner()).collect())
+}
+
+/// Adds what the coordinates say. One that cannot be read only costs the domain its label, but a profile its jumps.
+fn label(coordinates: &Coordinates<'_>, variable: &Variable, mut report: ArrayReport) -> Result<ArrayReport> {
+    if let Some(profile) = &mut report.profile {
+        profile.set_coordinate(coordinates.along(variable, profile.axis).map_err(|error| {
+            error.during(format_args!("the coordinate of {}", profile.dimension)).for_array(&variable.path)
+        })?);
+    }
+    let ranges = report.domain.iter().flat_map(Region::ranges).enumerate().filter(|_| !report.is_coordinate);
+    let ranges = ranges.filter_map(|(axis, range)| {
+        let (scale, [first, last]) = coordinates.at(variable, axis, [range.start, range.end - 1]).ok()??;
+        let unit = scale.units.as_ref().filter(|_| !scale.is_time()).map(|unit| format!(" {unit}")).unwrap_or_default();
+        let in_words = format!("{} {} to {}{unit}", scale.name, scale.say(first), scale.say(last));
+        Some(CoordinateRange {
+            dimension: scale.name,
+            first,
+            last,
+            units: scale.units,
+            calendar: scale.calendar,
+            in_words,
+        })
+    });
+    report.domain_coordinates = ranges.collect();
+    Ok(report)
+}

@@ -1,0 +1,60 @@
+//! The reports of `verify` and `diff`.
+
+use std::fmt::{self, Formatter};
+
+use itertools::Itertools;
+
+use super::table::{Table, printable};
+use super::text::{left_out, name};
+use super::values::{count, counted};
+use crate::{DiffReport, VerifyReport};
+
+pub(super) fn verify(f: &mut Formatter<'_>, report: &VerifyReport) -> fmt::Result {
+    let rows = report.arrays.iter().map(|array| {
+        let checksum = if array.has_checksum { "yes" } else { "no" };
+        [name(&array.path).into(), count(array.checked), count(array.damaged.len() as u64), checksum.into()]
+    });
+    writeln!(f, "{}", Table::new(["array", ">chunks checked", ">damaged", "checksum"], rows))?;
+    let damaged = report.arrays.iter().flat_map(|array| &array.damaged).map(|chunk| {
+        let index = chunk.index.as_ref().map_or("all".into(), |index| index.iter().join(","));
+        [chunk.key.clone(), index, chunk.reason.clone()]
+    });
+    write!(f, "{}", Table::new(["damaged", "chunk", "reason"], damaged))?;
+    if report.is_sound() {
+        writeln!(f, "No damage was found.")?;
+    }
+    let unguarded = report.arrays.iter().filter(|array| !array.has_checksum).map(|array| name(&array.path)).join(", ");
+    if !unguarded.is_empty() {
+        writeln!(
+            f,
+            "There is no checksum in {}, so a flipped bit that still decodes cannot be seen there.",
+            printable(&unguarded)
+        )?;
+    }
+    left_out(f, "Skipped", &report.skipped)
+}
+
+pub(super) fn diff(f: &mut Formatter<'_>, report: &DiffReport) -> fmt::Result {
+    let rows = report.arrays.iter().map(|array| {
+        [
+            name(&array.path).into(),
+            count(array.differing),
+            array.differing_region.as_ref().map(ToString::to_string).unwrap_or_default(),
+        ]
+    });
+    writeln!(f, "{}", Table::new(["array", ">differing cells", "within"], rows))?;
+    for (side, paths) in [("first", &report.only_in_first), ("second", &report.only_in_second)] {
+        if !paths.is_empty() {
+            writeln!(f, "Only in the {side}: {}.", printable(&paths.iter().map(|path| name(path)).join(", ")))?;
+        }
+    }
+    left_out(f, "Mismatched", &report.mismatched)?;
+    left_out(f, "Compared as stored bytes", &report.skipped)?;
+    let differing = report.arrays.iter().map(|array| array.differing).fold(0, u64::saturating_add);
+    match (report.same, differing) {
+        (true, _) => writeln!(f, "They are the same."),
+        (false, 0) if !report.errors.is_empty() => writeln!(f, "Not all could be compared."),
+        (false, 0) => writeln!(f, "They differ."),
+        (false, cells) => writeln!(f, "They differ, in {}.", counted(cells, "cell")),
+    }
+}

@@ -1,0 +1,80 @@
+//! Reports as people read them, for the command and for Python alike.
+
+mod checks;
+mod profile;
+mod table;
+mod text;
+mod values;
+
+use serde::Serialize;
+pub use table::printable;
+pub(crate) use text::list;
+
+use crate::ops::bench::BenchReport;
+use crate::{
+    Adapter, ConsolidateReport, DiffReport, Error, ExportReport, Plan, PlanReport, PruneReport, RechunkReport, Run,
+    ScanReport, VerifyReport,
+};
+
+/// The report of any command. It serialises to the command's JSON, and displays as its table.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+#[allow(missing_docs)]
+pub enum Outcome {
+    Scan(ScanReport),
+    Prune(PruneReport),
+    Verify(VerifyReport),
+    Diff(DiffReport),
+    PlanShape(Plan),
+    PlanStore(PlanReport),
+    Rechunk(RechunkReport),
+    Consolidate(ConsolidateReport),
+    Export(ExportReport),
+    Adapters { adapters: Vec<Adapter> },
+    Bench(BenchReport),
+    Completions { script: String },
+}
+
+impl Outcome {
+    pub(crate) fn run(&self) -> Option<&Run> {
+        match self {
+            Self::Scan(ScanReport { run, .. })
+            | Self::Prune(PruneReport { run, .. })
+            | Self::Verify(VerifyReport { run, .. })
+            | Self::Diff(DiffReport { run, .. })
+            | Self::Rechunk(RechunkReport { run, .. })
+            | Self::Consolidate(ConsolidateReport { run, .. })
+            | Self::Export(ExportReport { run, .. }) => Some(run),
+            _ => None,
+        }
+    }
+
+    /// Whether nothing failed, nothing is damaged and nothing differs.
+    pub(crate) fn is_success(&self) -> bool {
+        match self {
+            Self::Verify(report) => report.is_sound(),
+            Self::Diff(report) => report.same,
+            other => other.errors().is_empty(),
+        }
+    }
+
+    /// What the user should know, though nothing failed.
+    pub fn warnings(&self) -> &[String] {
+        match self {
+            Self::PlanStore(report) => &report.warnings,
+            other => other.run().map_or(&[], |run| &run.warnings),
+        }
+    }
+
+    /// The arrays that failed while others did not.
+    pub fn errors(&self) -> &[Error] {
+        match self {
+            Self::Scan(ScanReport { errors, .. })
+            | Self::Prune(PruneReport { errors, .. })
+            | Self::Verify(VerifyReport { errors, .. })
+            | Self::Diff(DiffReport { errors, .. })
+            | Self::PlanStore(PlanReport { errors, .. }) => errors,
+            _ => &[],
+        }
+    }
+}

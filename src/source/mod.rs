@@ -1,0 +1,186 @@
+//! An array in any format: a description, and the stored chunks within a region.
+
+mod held;
+mod reader;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub(crate) use held::Held;
+use itertools::Itertools;
+pub(crate) use reader::{ChunkReader, Decoded, OpenShards};
+
+use crate::codec::Chain;
+use crate::convention::{PACKING_ATTRIBUTES, Variable};
+use crate::element::{Bits, Class, DataType, Masking, Scalar};
+use crate::error::{Error, Result};
+use crate::geometry::{ChunkGrid, Region, Strided};
+use crate::store::{Access, Span, Stamp};
+
+pub(crate) struct Description {
+    pub variable: Variable,
+    pub data_type: DataType,
+    /// As NumPy writes it, little-endian and with the unit of a time.
+    pub numpy_type: String,
+    /// `None` where an absent chunk is undefined.
+    pub fill: Option<Bits>,
+    pub chunks: ChunkGrid,
+    /// What is listed and opened as one: the shards, or without shards the chunks.
+    pub objects: ChunkGrid,
+    pub is_sharded: bool,
+    pub chain: Chain,
+    pub access: Access,
+}
+
+/// An object that a listing showed, or that may exist in a store without listings.
+#[derive(Clone)]
+pub(crate) struct Listed {
+    pub index: Vec<u64>,
+    pub stamp: Option<Stamp>,
+}
+
+#[derive(Clone)]
+pub(crate) struct StoredChunk {
+    pub number: u64,
+    pub span: Span,
+    /// Its codecs, where they are not the array's.
+    pub own_chain: Option<Arc<Chain>>,
+}
+
+pub(crate) struct OpenObject {
+    pub stamp: Stamp,
+    /// In the order of their bytes.
+    pub chunks: Vec<StoredChunk>,
+}
+
+/// What a format provides for each of its arrays.
+pub(crate) trait Source: Send + Sync {
+    fn description(&self) -> &Description;
+
+    /// Visits the objects whose indices lie in `within`, from the threads of the current pool, as the listing goes.
+    fn list(&self, within: &Region, visit: &(dyn Fn(Listed) -> Result<()> + Sync)) -> Result<()>;
+
+    /// `None` if the object is absent.
+    fn open(&self, object: &Listed) -> Result<Option<OpenObject>>;
+
+    /// An object's name in messages, relative to the store.
+    fn key(&self, object: &[u64]) -> String;
+
+    /// An object's stamp where the listing gives none and finding it costs no request.
+    fn stamp(&self, _object: &[u64]) -> Option<Stamp> {
+        None
+    }
+
+    /// Whether a flipped bit in a chunk would show.
+    fn has_checksum(&self) -> bool {
+        self.description().chain.has_checksum()
+    }
+
+    /// Fails if the chunks that were read may by now mean something else.
+    fn require_same_encoding(&self) -> Result<()>;
+}
+
+impl Deref for dyn Source + '_ {
+    type Target = Description;
+
+    fn deref(&self) -> &Description {
+        self.description()
+    }
+}
+
+impl dyn Source + '_ {
+    /// Names the object, and the chunk if the object is a shard.
+    pub fn blame(&self, chunk: u64, error: Error) -> Error {
+        let error =
+            if self.is_sharded { error.during(format_args!("chunk {:?}", self.chunks.index(chunk))) } else { error };
+        error.at(self.key(&self.object_of(chunk)))
+    }
+
+    /// Like [`Source::open`], but an object that a real listing showed cannot be absent.
+    pub fn open_listed(&self, object: &Listed) -> Result<Option<OpenObject>> {
+        match self.open(object)? {
+            None if self.access.lists => {
+                Err(crate::error::error!(Io, "the object vanished after it was listed").at(self.key(&object.index)))
+            }
+            opened => Ok(opened),
+        }
+    }
+}
+
+impl Description {
+    pub fn shape(&self) -> &[u64] {
+        self.chunks.shape()
+    }
+
+    /// The entries of a shard's index, over all its levels. Without shards there are none.
+    pub fn slots(&self) -> u64 {
+        let edges = self.objects.longest_edges().into_iter().zip(self.chunks.longest_edges());
+        if self.is_sharded { edges.map(|(object, chunk)| object / chunk).product() } else { 0 }
+    }
+
+    /// The decoded size of the largest chunk.
+    pub fn chunk_bytes(&self) -> u64 {
+        self.chunks.longest_edges().iter().product::<u64>() * self.data_type.size() as u64
+    }
+
+    /// The memory that decoding one chunk takes.
+    pub fn working_bytes(&self) -> u64 {
+        self.chain.working_bytes(&self.chunks.longest_edges())
+    }
+
+    pub fn masking(&self) -> Masking {
+        self.variable.masking(self.data_type, self.fill)
+    }
+
+    /// With the unit of a time.
+    pub fn type_name(&self) -> String {
+        format!("{}{}", self.data_type, self.numpy_type.find('[').map_or("", |start| &self.numpy_type[start..]))
+    }
+
+    /// What gives the cells their meaning besides their type, as text to compare and to show.
+    pub fn meaning(&self) -> Vec<(&'static str, String)> {
+        let attribute = |name: &'static str| {
+            let value = self.variable.attributes.get(name);
+            let number = value.and_then(crate::json::number).map(|number| number.as_f64().to_string());
+            (name, number.or(value.map(ToString::to_string)).unwrap_or_else(|| "none".into()))
+        };
+        let markers = self.masking().masked.into_iter().filter(|&bits| !self.data_type.is_nan(bits));
+        let markers = format!("[{}]", markers.sorted().dedup().map(|bits| self.show(bits)).join(", "));
+        let attributes = PACKING_ATTRIBUTES.into_iter().chain(["units", "calendar"]).map(attribute);
+        [("markers (_FillValue, missing_value)", markers)].into_iter().chain(attributes).collect()
+    }
+
+    /// A cell with its bits, which tell apart what looks alike.
+    pub fn show(&self, bits: Bits) -> String {
+        format!("{} ({bits:#x})", Scalar::from_bits(bits, self.data_type))
+    }
+
+    /// The marker by which xarray masks it.
+    pub fn own_marker(&self) -> Option<Bits> {
+        let masks_by_fill = self.variable.masks_by_fill() && self.data_type.class() != Class::Time;
+        let fill = if masks_by_fill { self.fill } else { None };
+        fill.or(self.variable.cf_markers(self.data_type).first().copied())
+    }
+
+    /// What an absent chunk reads as.
+    pub fn background(&self) -> Bits {
+        self.fill.unwrap_or(self.data_type.unset())
+    }
+
+    /// The index of the object that holds a chunk.
+    pub fn object_of(&self, chunk: u64) -> Vec<u64> {
+        self.objects.touching(&self.chunks.region_of(chunk)).start()
+    }
+
+    /// A chunk's stored shape, its region, and where the array's cells lie in it once it is decoded.
+    pub fn chunk_layout(&self, chunk: u64) -> (Vec<u64>, Region, Strided) {
+        let index = self.chunks.index(chunk);
+        let (shape, region) = (self.chunks.stored_shape(&index), self.chunks.region(&index));
+        let cells = Strided { shape: region.shape(), ..self.chain.layout(&shape) };
+        (shape, region, cells)
+    }
+
+    pub fn chain_of<'a>(&'a self, chunk: &'a StoredChunk) -> &'a Chain {
+        chunk.own_chain.as_deref().unwrap_or(&self.chain)
+    }
+}

@@ -1,0 +1,212 @@
+//! Reading chosen chunks of an array.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Listed, Source, StoredChunk};
+use crate::buffer::Buffer;
+use crate::cache::Cache;
+use crate::codec::Scratch;
+use crate::error::{Result, error};
+use crate::geometry::{Region, Strided};
+use crate::store::{SpanReader, Stamp};
+use crate::work::{Meter, Stop};
+
+/// The stored chunks of an object, by number.
+type Chunks = Arc<[StoredChunk]>;
+
+/// The indices of recent shards, by array and object, which the readers of one job share.
+#[derive(Clone)]
+pub(crate) struct OpenShards(Arc<Cache<(usize, u64), Chunks>>);
+
+impl OpenShards {
+    /// What a worker needs for each slot of a shard: one index being read, and its share of those that are kept.
+    pub const BYTES_PER_SLOT: u64 = 300;
+
+    /// Each holds a file open, and systems allow as few as 256.
+    pub fn for_workers(workers: usize) -> Self {
+        Self(Arc::new(Cache::new((4 * workers).min(128))))
+    }
+}
+
+/// A [`Stamp`] in 16 bytes, since a listing holds one for each object.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Seen(u64, Option<NonZeroU64>);
+
+impl Seen {
+    const UNKNOWN: Self = Self(u64::MAX, None);
+
+    fn stamp(self) -> Option<Stamp> {
+        (self != Self::UNKNOWN).then(|| Stamp::new(self.0, self.1))
+    }
+}
+
+/// The cells of a decoded chunk.
+pub(crate) struct Decoded<'a> {
+    pub bytes: &'a [u8],
+    pub region: Region,
+    pub cells: Strided,
+}
+
+impl Decoded<'_> {
+    /// Where the cells of `part`, which lies within the chunk, are.
+    pub fn window(&self, part: &Region) -> Strided {
+        self.cells.window(&part.relative_to(&self.region.start()))
+    }
+}
+
+/// Finds chunks by number, from many threads, without reading a shard's index each time.
+pub(crate) struct ChunkReader {
+    pub array: Arc<dyn Source>,
+    /// The number of each stored object, rising, with what it was then, so that all reads are of one moment.
+    listing: Option<Vec<(u64, Seen)>>,
+    shards: OpenShards,
+}
+
+impl ChunkReader {
+    /// Asks the store for each object when it is needed.
+    pub fn on_demand(array: &Arc<dyn Source>) -> Self {
+        Self { array: array.clone(), listing: None, shards: OpenShards::for_workers(4) }
+    }
+
+    /// Lists the objects that hold a cell of `region` first, so that absent chunks cost no request.
+    pub fn listed(array: &Arc<dyn Source>, region: &Region, shards: &OpenShards, stop: &Stop) -> Result<Self> {
+        let listing = Mutex::new(Vec::new());
+        array.list(&array.objects.touching(region), &|Listed { index, stamp }| {
+            let seen = stamp.or_else(|| array.stamp(&index)).map_or(Seen::UNKNOWN, |it| Seen(it.size, it.version));
+            listing.lock().push((array.objects.number(&index), seen));
+            stop.check()
+        })?;
+        let mut listing = listing.into_inner();
+        listing.sort_unstable();
+        Ok(Self { array: array.clone(), listing: Some(listing), shards: shards.clone() })
+    }
+
+    /// The regions of the objects that were listed.
+    pub fn listed_regions(&self) -> impl Iterator<Item = Region> {
+        self.listing.iter().flatten().map(|&(number, _)| self.array.objects.region_of(number))
+    }
+
+    /// The numbers of the stored chunks that hold a cell of `region`, object by object.
+    ///
+    /// An object is only opened here if that is the way to know.
+    pub fn stored_within(&self, region: &Region) -> Result<Vec<u64>> {
+        let (array, mut found) = (&self.array, Vec::new());
+        for number in self.candidates(&array.objects.touching(region)) {
+            if !array.is_sharded && array.access.lists && self.listing.is_some() {
+                found.extend(self.seen(number).map(|_| number));
+                continue;
+            }
+            let stored = self.object(number)?;
+            let Some(shared) = array.objects.region_of(number).intersection(region) else { continue };
+            let wanted = array.chunks.touching(&shared);
+            if (stored.len() as u64) < wanted.cells() {
+                found.extend(stored.iter().map(|it| it.number).filter(|&it| wanted.holds(&array.chunks.index(it))));
+            } else {
+                let numbers = wanted.indices().map(|index| array.chunks.number(&index));
+                found.extend(numbers.filter(|number| stored.binary_search_by_key(number, |it| it.number).is_ok()));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The numbers of the objects among `indices` that may be stored: from the listing, if that is the shorter way.
+    fn candidates(&self, indices: &Region) -> Vec<u64> {
+        let grid = &self.array.objects;
+        if let (Some(listing), false) = (&self.listing, indices.is_empty()) {
+            let last: Vec<u64> = indices.ranges().iter().map(|range| range.end - 1).collect();
+            let [first, last] = [indices.start(), last].map(|index| grid.number(&index));
+            let between =
+                &listing[listing.partition_point(|it| it.0 < first)..listing.partition_point(|it| it.0 <= last)];
+            if (between.len() as u64) < indices.cells() {
+                return between.iter().map(|it| it.0).filter(|&number| indices.holds(&grid.index(number))).collect();
+            }
+        }
+        indices.indices().map(|index| grid.number(&index)).collect()
+    }
+
+    /// `None` if the chunk is absent.
+    pub fn find(&self, chunk: u64) -> Result<Option<StoredChunk>> {
+        let stored = self.object(self.array.objects.number(&self.array.object_of(chunk)))?;
+        Ok(stored.binary_search_by_key(&chunk, |it| it.number).ok().map(|position| stored[position].clone()))
+    }
+
+    /// For a chunk that was seen to be stored, so that its absence now is an error.
+    pub fn find_stored(&self, chunk: u64) -> Result<StoredChunk> {
+        self.find(chunk)?
+            .ok_or_else(|| self.array.blame(chunk, error!(Io, "the chunk vanished while the array was read")))
+    }
+
+    /// Reads a chunk's stored bytes into `encoded`.
+    pub fn fetch(&self, chunk: &StoredChunk, encoded: &mut Buffer) -> Result<()> {
+        let (array, shape) = (&self.array, self.array.chunks.stored_shape(&self.array.chunks.index(chunk.number)));
+        let read = array.chain_of(chunk).check_length(chunk.span.len(), &shape);
+        read.and_then(|()| SpanReader::new(&chunk.span, array.access, encoded).all().map(drop))
+            .map_err(|error| array.blame(chunk.number, error))
+    }
+
+    /// Decodes what [`Self::fetch`] has read.
+    pub fn decode<'a>(
+        &self,
+        chunk: &StoredChunk,
+        encoded: &'a [u8],
+        scratch: &'a mut Scratch,
+        meter: &Meter,
+    ) -> Result<Decoded<'a>> {
+        let (shape, region, cells) = self.array.chunk_layout(chunk.number);
+        let bytes = self.array.chain_of(chunk).decode(encoded, &shape, scratch);
+        let bytes = bytes.map_err(|error| self.array.blame(chunk.number, error))?;
+        meter.bytes_decoded.add(bytes.len() as u64);
+        Ok(Decoded { bytes, region, cells })
+    }
+
+    /// `None` if the chunk is absent.
+    pub fn read<'a>(
+        &self,
+        chunk: u64,
+        encoded: &'a mut Buffer,
+        scratch: &'a mut Scratch,
+        meter: &Meter,
+    ) -> Result<Option<Decoded<'a>>> {
+        let Some(stored) = self.find(chunk)? else { return Ok(None) };
+        self.fetch(&stored, encoded)?;
+        self.decode(&stored, encoded, scratch, meter).map(Some)
+    }
+
+    pub fn read_stored<'a>(
+        &self,
+        chunk: u64,
+        encoded: &'a mut Buffer,
+        scratch: &'a mut Scratch,
+        meter: &Meter,
+    ) -> Result<Decoded<'a>> {
+        let stored = self.find_stored(chunk)?;
+        self.fetch(&stored, encoded)?;
+        self.decode(&stored, encoded, scratch, meter)
+    }
+
+    /// `None` if the listing lacks the object.
+    fn seen(&self, object: u64) -> Option<Seen> {
+        let listing = self.listing.as_ref()?;
+        listing.binary_search_by_key(&object, |entry| entry.0).ok().map(|position| listing[position].1)
+    }
+
+    fn object(&self, number: u64) -> Result<Chunks> {
+        let (array, seen) = (&self.array, self.seen(number));
+        if self.listing.is_some() && seen.is_none() {
+            return Ok(Arc::new([]));
+        }
+        let load = || {
+            let listed = Listed { index: array.objects.index(number), stamp: seen.and_then(Seen::stamp) };
+            let object = if seen.is_some() { array.open_listed(&listed)? } else { array.open(&listed)? };
+            let mut chunks = object.map(|object| object.chunks).unwrap_or_default();
+            chunks.sort_by_key(|chunk| chunk.number);
+            Ok(chunks.into())
+        };
+        // The arrays that share the cache outlive it, so an address stands for one of them.
+        let address = Arc::as_ptr(array).cast::<()>().addr();
+        if array.is_sharded { self.shards.0.get_or_load((address, number), load) } else { load() }
+    }
+}

@@ -1,0 +1,119 @@
+"""The commands in docs/recipes.md do what the page says. The wheels' workflow runs this file on every system."""
+
+import csv
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+PAGE = Path(__file__).parents[2] / "docs/recipes.md"
+CUT_CHUNK = "sst/1.0.0"
+
+
+def recipes():
+    """The command lines under each heading."""
+    for section in PAGE.read_text(encoding="utf-8").split("\n## ")[1:]:
+        blocks = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+        yield section.splitlines()[0], "".join(blocks).splitlines()
+
+
+@pytest.fixture(scope="module")
+def sea():
+    time = xr.date_range("2024-02-25", "2024-03-05").drop("2024-03-03")
+    sst, ice = np.random.default_rng(0).random((2, len(time), 40, 80), "f4")
+    sst[3:5] = sst[:, :, 60:] = ice[:, 20:] = np.nan
+    dimensions = ("time", "lat", "lon")
+    coordinates = {"time": time, "lat": np.linspace(59.75, 40.25, 40), "lon": np.linspace(-19.75, 19.75, 80)}
+    return xr.Dataset({"sst": (dimensions, sst), "ice": (dimensions, ice)}, coordinates)
+
+
+@pytest.fixture(scope="module")
+def folder(sea, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recipes")
+    (folder / "days").mkdir()
+    for step, day in enumerate(sea.indexes["time"]):
+        encoding = {name: {"zlib": True} for name in sea}
+        sea.isel(time=[step]).to_netcdf(folder / f"days/{day:%Y-%m-%d}.nc", engine="netcdf4", encoding=encoding)
+    encoding = {name: {"chunks": (1, 20, 20)} for name in sea}
+    sea.to_zarr(folder / "archive.zarr", zarr_format=2, encoding=encoding, write_empty_chunks=True, consolidated=False)
+    chunk = shutil.copytree(folder / "archive.zarr", folder / "download.zarr") / CUT_CHUNK
+    chunk.write_bytes(chunk.read_bytes()[:100])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def printed(cli, folder):
+    """Runs the whole page in order, and gives what each command printed, by heading."""
+
+    def run(line):
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "chunkscan"
+        return cli(*arguments, cwd=folder, status=int(line.endswith("# exits with 1"))).stdout
+
+    return {heading: [run(line) for line in lines] for heading, lines in recipes()}
+
+
+@pytest.fixture
+def opened(folder, printed):
+    return lambda name: xr.open_zarr(folder / name, consolidated=False, chunks=None)
+
+
+def test_every_recipe_has_commands(printed):
+    assert printed and all(printed.values())
+
+
+def test_a_folder_becomes_a_cube_of_time_series(opened, sea):
+    cube = opened("cube.zarr")
+    xr.testing.assert_identical(cube, sea)
+    assert cube.sst.encoding["chunks"] == (9, 32, 32)
+
+
+def test_blank_days_and_a_lost_file_are_told_as_dates(printed):
+    [table] = printed["Find the missing days"]
+    assert re.findall(r"no data +(\S+) to (\S+)", table) == [("2024-02-28", "2024-02-29")]
+    assert re.findall(r"jump +from (\S+) to (\S+)", table) == [("2024-03-02", "2024-03-04")]
+
+
+def test_the_table_has_each_day_of_the_region(folder, printed, sea):
+    rows = list(csv.DictReader((folder / "march.csv").read_text().splitlines()))
+    region = sea.sst.sel(time="2024-03", lat=slice(55, 50))
+    assert [row["coordinate"] for row in rows] == list(region.indexes["time"].strftime("%Y-%m-%d"))
+    for row, day in zip(rows, region, strict=True):
+        found = int(row["valid"]), np.float32(row["min"]), np.float32(row["max"])
+        assert found == (day.count(), day.min(), day.max())
+
+
+def test_a_cut_is_xarrays_selection(opened, sea):
+    expected = sea[["sst"]].sel(time="2024-02", lat=slice(55, 50), lon=slice(0, None))
+    xr.testing.assert_identical(opened("cut.zarr"), expected)
+
+
+def test_a_converted_file_is_the_same(folder, opened, printed):
+    xr.testing.assert_identical(opened("day.zarr"), xr.load_dataset(folder / "days/2024-03-01.nc"))
+    assert "They are the same" in printed["Check that a copy is the same"][0]
+
+
+def test_only_the_damaged_object_is_named(printed):
+    [table] = printed["Find the damage in a download"]
+    assert re.findall(r"\w+/\d\.\d\.\d", table) == [CUT_CHUNK]
+
+
+def test_the_archive_gets_shards_and_checksums(cli, folder, opened, sea):
+    xr.testing.assert_identical(opened("v3.zarr"), sea)
+    sst = zarr.open_array(folder / "v3.zarr/sst", mode="r", zarr_format=3)
+    assert (sst.chunks, sst.shards) == ((1, 20, 20), (9, 40, 80))
+    assert all(array["has_checksum"] for array in cli.json("verify", folder / "v3.zarr")["arrays"])
+
+
+def test_a_prune_leaves_only_chunks_with_data(folder, opened, printed, sea):
+    xr.testing.assert_identical(opened("archive.zarr"), sea)
+    for name, cells in sea.items():
+        with_data = cells.notnull().coarsen(lat=20, lon=20).any().sum()
+        assert zarr.open_array(folder / "archive.zarr" / name, mode="r").nchunks_initialized == with_data
+    planned, done = (table.split("\n\n")[0] for table in printed["Drop the empty chunks"])
+    assert planned == done

@@ -22,7 +22,7 @@ fn settings() -> Vec<(String, Change)> {
     sweep!(subgroups: [false]);
     sweep!(direct_upload: [false, true]);
     sweep!(batch_bytes: [16 << 20, 64 << 20, 256 << 20]);
-    sweep!(lanes_per_stream: [1, 8, 16, 32, 64]);
+    sweep!(decode_steps: [1 << 12, 1 << 14]);
     settings
 }
 

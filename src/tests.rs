@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 
-use crate::backend::Backends;
+use crate::backend::{Backends, Injected};
 use crate::engine::host_cells::HostCells;
 use crate::gpu::Gpu;
-use crate::ops::bench::{check_kernels, ocean};
+use crate::ops::bench::{check_kernels, device_codecs, ocean, stored_with};
 use crate::{
     Backend, BlockLayout, Depth, ErrorKind, Grid, Hooks, RepackOptions, Result, ScanOptions, ScanReport, Scanner,
 };
@@ -29,14 +29,14 @@ fn the_check_of_the_kernels_rejects_a_wrong_one() {
     for (right, wrong, culprit) in [
         ("> parameters.nan_above", ">= parameters.nan_above", "Reduce"),
         ("atomicAnd(&output[word], ~bits.y);", "", "Copy"),
-        ("state.match_start - state.match_offset + along", "state.match_start - vec4(1u)", "Decode"),
+        ("match_start - offset + along;", "match_start - vec4(1u);", "Decode"),
     ] {
         let sabotaged = gpu.tuned(|tuning| tuning.sabotage = Some((right, wrong)));
         let message = check_kernels(&sabotaged).unwrap_err().to_string();
         assert!(message.contains("mismatch") && (culprit == "Reduce" || message.contains(culprit)), "{message}");
     }
     let sabotaged = gpu.tuned(|tuning| tuning.sabotage = Some(("valid += 1u;", "valid += 2u;")));
-    assert!(on(sabotaged).bench(true).unwrap_err().to_string().contains("mismatch"));
+    assert!(on(sabotaged).bench(None, true).unwrap_err().to_string().contains("mismatch"));
 }
 
 #[test]
@@ -97,35 +97,54 @@ type Scan = fn(&Scanner, &ScanOptions) -> Result<ScanReport>;
 const SCANS: [Scan; 2] = [
     |scanner, options| scanner.scan_view(ocean([8, 128, 128]).view(), &Grid::regular([1, 32, 64]), options),
     |scanner, options| {
-        let stored = crate::ops::bench::as_blosc_lz4(&HostCells::new(ocean([8, 128, 128]).view()), &[1, 32, 64])?;
-        scanner.scan_array(&stored, options)
+        let [(_, stage, metadata), ..] = device_codecs();
+        scanner.scan_source(
+            &stored_with(&HostCells::new(ocean([8, 128, 128]).view()), &[1, 32, 64], &stage, &metadata)?,
+            options,
+        )
     },
 ];
 
-/// Scans with a device that is destroyed after 48 of the 64 chunks.
-fn losing_the_device(backend: Backend, scan: Scan) -> Option<(Scanner, Result<ScanReport>)> {
-    let gpu = new_device()?.tuned(|tuning| tuning.batch_bytes = 16 << 10);
-    let device = gpu.device.clone();
+/// Seconds for each byte. The host seems slow enough for any job to start the device.
+const FAST_DEVICE: Injected = Injected { host: 1e-3, feeding: 1e-9, device: 1e-9 };
+
+fn with_rates(backend: Backend, gpu: Gpu, injected: Injected, threads: usize) -> Scanner {
     let mut backends = Backends::with_device(backend, gpu);
-    backends.eager = true;
-    let destroy = move |progress: crate::Progress<'_>| {
-        if progress.done == 48 {
-            device.destroy();
+    backends.injected = Some(injected);
+    Scanner::from_backends(backends).with_threads(threads)
+}
+
+fn every_cell() -> ScanOptions {
+    ScanOptions::with_depth(Depth::Stats).no_shortcuts(true)
+}
+
+fn on_the_cpu(scan: Scan) -> serde_json::Value {
+    serde_json::json!(scan(&Scanner::new(Backend::Cpu).unwrap(), &every_cell()).unwrap().arrays)
+}
+
+/// Scans with a device that is lost after some of the 64 chunks.
+fn losing_the_device(
+    backend: Backend,
+    scan: Scan,
+    threads: usize,
+    after: u64,
+) -> Option<(Scanner, Result<ScanReport>)> {
+    let scanner =
+        with_rates(backend, new_device()?.tuned(|tuning| tuning.batch_bytes = 16 << 10), FAST_DEVICE, threads);
+    let gpu = scanner.backends.device().unwrap().clone();
+    let lose = move |progress: crate::Progress<'_>| {
+        if progress.done == after {
+            gpu.lose();
         }
     };
-    let options = ScanOptions {
-        no_shortcuts: true,
-        hooks: Hooks::default().on_progress(destroy),
-        ..ScanOptions::with_depth(Depth::Stats)
-    };
-    let scanner = Scanner::from_backends(backends).with_threads(1);
-    let report = scan(&scanner, &options);
+    let report = scan(&scanner, &every_cell().hooks(Hooks::default().on_progress(lose)));
     Some((scanner, report))
 }
 
 #[test]
 fn a_lost_device_is_an_error_under_gpu() {
-    for (_, report) in SCANS.into_iter().filter_map(|scan| losing_the_device(Backend::Gpu, scan)) {
+    for (scan, (threads, after)) in itertools::iproduct!(SCANS, [(1, 48), (16, 3), (16, 20), (32, 9)]) {
+        let Some((_, report)) = losing_the_device(Backend::Gpu, scan, threads, after) else { return };
         let error = report.unwrap_err();
         assert!(error.kind() == ErrorKind::Gpu && error.to_string().contains("lost"), "{error}");
     }
@@ -133,43 +152,76 @@ fn a_lost_device_is_an_error_under_gpu() {
 
 #[test]
 fn a_lost_device_is_a_warning_under_auto() {
-    for scan in SCANS {
-        let Some((scanner, report)) = losing_the_device(Backend::Auto, scan) else { return };
-        let (report, stats) = (report.unwrap(), ScanOptions::with_depth(Depth::Stats));
-        let expected = serde_json::json!(scan(&Scanner::new(Backend::Cpu).unwrap(), &stats).unwrap().arrays);
+    for (threads, after) in [(1, 48), (16, 20), (32, 9)] {
+        let Some((scanner, report)) = losing_the_device(Backend::Auto, SCANS[1], threads, after) else { return };
+        let (report, expected) = (report.unwrap(), on_the_cpu(SCANS[1]));
         assert_eq!(serde_json::json!(report.arrays), expected);
-        assert!(report.run.warnings[0].contains("finishing on the CPU"), "{:?}", report.run);
-        assert!((1..48).contains(&report.run.work.chunks_reduced_on_gpu), "{:?}", report.run);
-
-        let again = scan(&scanner, &stats).unwrap();
+        // Many threads may have done all on the host before the first of them gave the device a thought.
+        if threads == 1 {
+            assert!(report.run.warnings[0].contains("finishing on the CPU"), "{:?}", report.run);
+            assert!((1..48).contains(&report.run.work.chunks_reduced_on_gpu), "{:?}", report.run);
+        }
+        let again = SCANS[1](&scanner, &every_cell()).unwrap();
         assert_eq!((again.run.backend, serde_json::json!(again.arrays)), (Backend::Cpu, expected));
     }
 }
 
 #[test]
+fn auto_gives_a_fast_device_most_of_the_work_and_lets_a_slow_one_go() {
+    let Some(gpu) = new_device() else { return };
+    let run = |injected| {
+        let scanner = with_rates(Backend::Auto, gpu.tuned(|tuning| tuning.batch_bytes = 16 << 10), injected, 1);
+        let report = SCANS[1](&scanner, &every_cell()).unwrap();
+        assert_eq!(serde_json::json!(report.arrays), on_the_cpu(SCANS[1]));
+        (report.run.work.chunks_decoded_on_gpu, report.run.backend_reason.unwrap())
+    };
+    let (on_device, reason) = run(FAST_DEVICE);
+    assert!(on_device > 48 && !reason.contains("let go"), "{on_device}: {reason}");
+    for slow in [Injected { device: 100.0, ..FAST_DEVICE }, Injected { feeding: 1.0, ..FAST_DEVICE }] {
+        let (on_device, reason) = run(slow);
+        assert!((1..32).contains(&on_device) && reason.contains("let go"), "{on_device}: {reason}");
+    }
+    assert_eq!(run(Injected { host: 1e-12, ..FAST_DEVICE }).0, 0, "the job is too short to start a device for");
+}
+
+#[test]
+fn a_store_is_loaded_with_next_to_nothing_read_back() {
+    let (Some(scanner), folder) = (new_device().map(on), tempfile::tempdir().unwrap()) else { return };
+    let (sample, copy) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/examples/sample.zarr"), folder.path().join("copy.zarr"));
+    let recode =
+        crate::RechunkOptions::new("time=-1,lat=-1,lon=-1".parse().unwrap()).compressor("zstd".parse().unwrap());
+    let cpu = Scanner::new(Backend::Cpu).unwrap();
+    cpu.rechunk(sample, &copy, &recode).unwrap();
+    let resident = scanner.load(&copy, &crate::ReadOptions::default().array("sst")).unwrap();
+    let expected = cpu.read::<f32>(&copy, &crate::ReadOptions::default().array("sst")).unwrap();
+    let read_back = scanner.backends.device().unwrap().bytes_read_back.load(std::sync::atomic::Ordering::Relaxed);
+    assert!((1..4 * expected.len() as u64 / 100).contains(&read_back), "{read_back} bytes");
+    let mut found = vec![0; 4 * expected.len()];
+    resident.read_whole(&mut found).unwrap();
+    assert!(found == bytemuck::cast_slice::<f32, u8>(expected.as_slice().unwrap()));
+}
+
+#[test]
 fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
+    use crate::backend::{Arbiter, Reducer};
     let Some(mut gpu) = new_device() else { return };
     // Past the device's own limit, which is the one refusal of memory that every adapter gives on demand.
     gpu.tuning.batch_bytes = 2 * gpu.device.limits().max_buffer_size.next_power_of_two();
-    let (judge, meter) = (
-        crate::element::Judge::new(crate::DataType::UInt8, [], None).unwrap(),
-        Arc::new(crate::work::Meter::default()),
-    );
-    let workload = crate::backend::Workload {
-        most_bytes: gpu.tuning.batch_bytes,
-        chunk_bytes: 4,
-        decodes_on_device: false,
-        threads: 1,
+    let (most_bytes, meter) = (gpu.tuning.batch_bytes, crate::work::Meter::default());
+    let scanner = with_rates(Backend::Auto, gpu, FAST_DEVICE, 1);
+    let reducer = Reducer::new(Arbiter::new(&scanner.backends, &meter, most_bytes, 1), most_bytes);
+    reducer.arbiter.on_host(1000, || ());
+    let judge = crate::element::Judge::new(crate::DataType::UInt8, [], None).unwrap();
+    let question = Arc::new(crate::element::Question { judge, measures: Depth::Stats.into() });
+    let plan = || {
+        let mut plan = crate::decode_plan::DecodePlan::new(4, None)?;
+        crate::decode_plan::stored::add(&mut plan, &[1; 4], 0..4, 0..4).map(|()| plan)
     };
-    let mut backends = Backends::with_device(Backend::Auto, gpu);
-    backends.eager = true;
-    let (reducer, view) = (
-        crate::backend::Reducer::new(&backends, &meter, &judge, Depth::Emptiness, workload),
-        crate::geometry::Strided::dense(&[4]),
-    );
-    assert_eq!(reducer.reduce(&[1; 4], &view, || "first"), None);
+    let offer = |tag| reducer.offer_encoded(&question, &[1; 4], &crate::geometry::Strided::dense(&[4]), plan, || tag);
+    assert!(offer("first"));
     assert_eq!(reducer.finish().unwrap(), [("first", None)], "the chunk comes back for the host to judge");
-    assert!(reducer.reduce(&[1; 4], &view, || "second").is_some_and(|summary| summary.has_data));
+    assert!(!offer("second"));
     assert_eq!(meter.warnings().len(), 1);
 }
 

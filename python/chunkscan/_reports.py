@@ -97,7 +97,7 @@ class _Occupancy:
 
     def require(self) -> _native.Report:
         if self.native is None:
-            raise ValueError("a pickled report does not know each chunk: scan with list= or map= to keep that")
+            raise ValueError("a pickled report does not know each chunk or step: ask before pickling, or scan with list=, map= or csv=")
         return self.native
 
 

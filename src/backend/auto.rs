@@ -57,7 +57,9 @@ pub(super) struct Balance {
 
 impl Balance {
     pub fn new(most_bytes: u64, threads: usize, injected: Option<Injected>) -> Self {
-        let [host, feeding, device] = [Effort::default(); 3];
+        let [host, feeding, mut device] = [Effort::default(); 3];
+        // An injected rate is known before any batch has landed, so no test depends on when one does.
+        injected.iter().for_each(|costs| device.add(1, Duration::ZERO, Some(costs.device)));
         Self { most_bytes: most_bytes as f64, threads: threads as f64, injected, host, feeding, device, batches: 0 }
     }
 

@@ -207,14 +207,27 @@ impl Chain {
         cells * widest as u64 * copies
     }
 
-    /// The tables that zstd adds to that when it encodes at a high level, and LZMA at any. Others take a few MiB.
+    /// The tables that a compressor adds to that. zstd's grow with the level, up to 17 times what it is given at once.
     pub fn encoder_bytes(&self, shape: &[u64]) -> u64 {
+        let zstd = |level: i32, bytes: u64| {
+            let mebibytes =
+                [(20, 700), (16, 100), (10, 70), (7, 24), (4, 8)].into_iter().find(|&(from, _)| level >= from);
+            (mebibytes.map_or(2, |(_, mebibytes)| mebibytes) << 20).min(17 * bytes)
+        };
+        let bytes = self.serialized_bytes(shape) as u64;
         let most = |stage: &Stage| match stage {
-            Stage::Zstd { level: 20.., .. } | Stage::Lzma(_) => 700 << 20,
-            Stage::Zstd { level: 10.., .. } => 100 << 20,
+            Stage::Zstd { level, .. } => zstd(*level, bytes),
+            Stage::Lzma(_) => zstd(22, bytes),
+            // Blosc doubles the level, and compresses a block of at most 2 MiB at a time unless it is told another size.
+            Stage::Blosc(settings) if settings.codec == "zstd" => {
+                let block_bytes =
+                    bytes.min(if settings.block_bytes > 0 { settings.block_bytes as u64 } else { 2 << 20 });
+                zstd(if settings.level < 8 { 2 * settings.level - 1 } else { 22 }, block_bytes) + 2 * block_bytes
+            }
+            Stage::Bz2(_) => 8 << 20,
             _ => 0,
         };
-        self.stages.0.iter().map(most).max().unwrap_or(0).min(17 * self.serialized_bytes(shape) as u64)
+        self.stages.0.iter().map(most).max().unwrap_or(0)
     }
 
     pub fn most_encoded(&self, shape: &[u64]) -> u64 {

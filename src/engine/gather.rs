@@ -20,7 +20,12 @@ fn reader(job: &Job<'_>, source: &Arc<dyn Source>, region: &Region) -> Result<Ch
     if source.objects.touching(region).cells() <= FEW_OBJECTS {
         return Ok(ChunkReader::on_demand(source));
     }
-    ChunkReader::listed(source, region, &OpenShards::for_workers(rayon::current_num_threads()), &job.opener.stop)
+    ChunkReader::listed(
+        source,
+        region,
+        &OpenShards::for_workers(rayon::current_num_threads(), [source]),
+        &job.opener.stop,
+    )
 }
 
 /// Fills `target`, which is all zeros, with the cells of `region` in C order.

@@ -29,7 +29,7 @@ pub struct Run {
 
 impl Run {
     /// The reason that `auto` gives for most jobs.
-    pub(crate) const NO_NEWS: &str = "this job had too little for a device to decode";
+    pub(crate) const NO_NEWS: &str = "the CPU is faster for a job with this little to decode";
 }
 
 /// An array that was left out, which is no error.

@@ -169,14 +169,15 @@ impl Scanner {
         .node(&template)?;
         node.path.clear();
         let target = ZarrArray::open(&template.store, &node)?;
-        let mut retile = Retile::to_zarr(layers, &target, false, options.max_mem);
+        let output = output.into();
+        let mut retile = Retile::to_zarr(layers, &target, &output, false, options.max_mem);
         let calls_fill_valid = |judge: &Judge| judge.is_valid(judge.background());
         let automatic = first.masking().judge(EmptyRule::Auto)?;
         let mut judges = retile.layers.iter().flat_map(|layer| &layer.only_valid);
         retile.keeps_missing = judges.any(|judge| calls_fill_valid(judge) || calls_fill_valid(&automatic));
         retile.check()?;
         let inputs: Vec<_> = fragments.iter().map(|fragment| &fragment.location).collect();
-        let output = ZarrOutput::begin(&job, &output.into(), &inputs, options.overwrite)?;
+        let output = ZarrOutput::begin(&job, &output, &inputs, options.overwrite)?;
 
         let mut written = None;
         for (layer, fragment) in retile.layers.iter_mut().zip(fragments) {

@@ -147,6 +147,7 @@ impl Scanner {
             keep_empty: false,
             keeps_missing: false,
             sink_bytes: 2 * (layout.blocks_per_chunk() + 1) * layout.cells_per_block() * array.data_type.size() as u64,
+            sink_overhead: 0,
             max_mem: 0,
         };
         retile.max_mem = retile.least_memory().max(BYTES_PER_THREAD * self.threads as u64);

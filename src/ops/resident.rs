@@ -237,7 +237,7 @@ impl Resident {
     }
 
     /// Only for an array that chunkscan has allocated in C order.
-    pub(super) fn read_whole(&self, target: &mut [u8]) -> Result<()> {
+    pub(crate) fn read_whole(&self, target: &mut [u8]) -> Result<()> {
         self.gpu.read(&self.memory, target)
     }
 

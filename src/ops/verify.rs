@@ -104,7 +104,7 @@ impl Checks {
                 checked: verdicts.len() as u64,
                 damaged: Vec::from_iter(verdicts.into_iter().filter_map(|verdict| match verdict.finding {
                     Finding::Unreadable(error) => {
-                        Some((verdict.chunk, damaged(Some(source.chunks.index(verdict.chunk)), error)))
+                        Some((verdict.chunk, damaged(Some(source.chunks.index(verdict.chunk)), *error)))
                     }
                     _ => None,
                 })),

@@ -30,6 +30,7 @@ impl Held {
             chunks: grid.clone(),
             objects: grid,
             is_sharded: false,
+            is_opened_whole: false,
             chain: Chain { data_type, order: (0..shape.len()).collect(), serializer, stages: Stages::default() },
             access: Access::LOCAL,
         };

@@ -28,6 +28,8 @@ pub(crate) struct Description {
     /// What is listed and opened as one: the shards, or without shards the chunks.
     pub objects: ChunkGrid,
     pub is_sharded: bool,
+    /// Whether opening an object decodes all of it, as for a shard that is compressed as a whole.
+    pub is_opened_whole: bool,
     pub chain: Chain,
     pub access: Access,
 }
@@ -126,6 +128,11 @@ impl Description {
     /// The memory that decoding one chunk takes.
     pub fn working_bytes(&self) -> u64 {
         self.chain.working_bytes(&self.chunks.longest_edges())
+    }
+
+    /// What a worker needs for objects that are opened whole: one as stored, one decoded, and one that is kept.
+    pub fn open_object_bytes(&self) -> u64 {
+        if self.is_opened_whole { self.chunk_bytes().saturating_mul(3 * self.slots()) } else { 0 }
     }
 
     pub fn masking(&self) -> Masking {

@@ -26,8 +26,9 @@ impl OpenShards {
     pub const BYTES_PER_SLOT: u64 = 300;
 
     /// Each holds a file open, and systems allow as few as 256.
-    pub fn for_workers(workers: usize) -> Self {
-        Self(Arc::new(Cache::new((4 * workers).min(128))))
+    pub fn for_workers<'a>(workers: usize, arrays: impl IntoIterator<Item = &'a Arc<dyn Source>>) -> Self {
+        let each = if arrays.into_iter().any(|array| array.is_opened_whole) { 1 } else { 4 };
+        Self(Arc::new(Cache::new((each * workers).min(128))))
     }
 }
 
@@ -68,7 +69,7 @@ pub(crate) struct ChunkReader {
 impl ChunkReader {
     /// Asks the store for each object when it is needed.
     pub fn on_demand(array: &Arc<dyn Source>) -> Self {
-        Self { array: array.clone(), listing: None, shards: OpenShards::for_workers(4) }
+        Self { array: array.clone(), listing: None, shards: OpenShards::for_workers(4, [array]) }
     }
 
     /// Lists the objects that hold a cell of `region` first, so that absent chunks cost no request.

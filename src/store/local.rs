@@ -222,6 +222,21 @@ impl Object for OpenFile {
         self.meter.bytes_read.add(bytes.len() as u64);
         Ok(())
     }
+
+    fn is_cold(&self, offset: u64) -> bool {
+        is_cold(&self.file, offset)
+    }
+}
+
+/// Only Linux tells without waiting.
+pub(super) fn is_cold(_file: &File, _offset: u64) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::io::{Errno, ReadWriteFlags, preadv2};
+        preadv2(_file, &mut [io::IoSliceMut::new(&mut [0])], _offset, ReadWriteFlags::NOWAIT) == Err(Errno::AGAIN)
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 #[cfg(unix)]

@@ -137,6 +137,11 @@ impl Location {
         Self { concurrency: requests.clamp(1, 1024), ..self }
     }
 
+    /// What writing an object of up to this size holds in memory: a part, and the copy that a retry needs.
+    pub(crate) fn unsent_bytes(&self, object_bytes: u64) -> u64 {
+        if matches!(self.place(), Ok(Place::Local(_))) { 0 } else { 2 * object_bytes.min(super::FIRST_PART_BYTES) }
+    }
+
     /// Another place, reached with the same options.
     pub(crate) fn moved_to(&self, text: &Path) -> Self {
         Self { text: text.to_owned(), ..self.clone() }

@@ -35,6 +35,9 @@ use crate::error::{Result, bail};
 use crate::limits;
 use crate::work::{Meter, Stop};
 
+/// A larger object goes to a bucket in parts.
+const FIRST_PART_BYTES: u64 = 8 << 20;
+
 /// Starts the name of every temporary file or folder.
 const TEMPORARY: &str = ".chunkscan-tmp-";
 
@@ -104,6 +107,11 @@ pub(crate) trait Object: Send + Sync {
 
     /// Fills `bytes`, from `offset` on.
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// Whether it is known that reading at `offset` would wait for a disk.
+    fn is_cold(&self, _offset: u64) -> bool {
+        false
+    }
 }
 
 /// An object being written. Nobody sees it until it is committed, and dropping it leaves nothing behind.

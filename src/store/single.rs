@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::local::{read_at, stamp};
+use super::local::{is_cold, read_at, stamp};
 use super::{Access, Object, OpenedFile, Opener, Stamp};
 use crate::cache::Cache;
 use crate::error::{Error, Result, bail};
@@ -55,6 +55,10 @@ pub(super) fn open(path: &Path, opener: &Opener) -> Result<OpenedFile> {
 impl Object for Single {
     fn stamp(&self) -> &Stamp {
         &self.stamp
+    }
+
+    fn is_cold(&self, offset: u64) -> bool {
+        self.files.get(&self.path).is_ok_and(|open| is_cold(&open.0, offset))
     }
 
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {

@@ -22,8 +22,10 @@ fn report(arguments: &[&str]) -> Value {
 
 #[test]
 fn the_readme_shows_what_the_command_prints() {
-    let printed = String::from_utf8(command(&["scan", SAMPLE, "--domain"]).output().unwrap().stdout).unwrap();
-    assert!(printed.lines().count() > 8 && include_str!("../../README.md").contains(&printed), "{printed}");
+    for (flags, lines) in [(&["--domain"][..], 8), (&["--array", "sst", "--by", "time"], 5)] {
+        let printed = String::from_utf8(command(&["scan", SAMPLE]).args(flags).output().unwrap().stdout).unwrap();
+        assert!(printed.lines().count() > lines && include_str!("../../README.md").contains(&printed), "{printed}");
+    }
 }
 
 #[test]
@@ -64,7 +66,26 @@ fn a_quick_bench_checks_and_measures_every_job() {
     if gpu().is_some() {
         let report = report(&["bench", "--quick"]);
         let jobs = report["measurements"].as_array().unwrap();
-        assert_eq!((jobs.len(), &report["checks"]), (6, &json!(50)));
+        assert_eq!((jobs.len(), &report["checks"]), (9, &json!(81)));
         assert!(jobs.iter().all(|job| job["ratio"].is_f64()), "{report}");
+    }
+}
+
+#[test]
+fn a_bench_of_a_store_times_that_store() {
+    if gpu().is_some() {
+        let (bench, scan) =
+            (report(&["bench", SAMPLE, "--quick"]), report(&["scan", SAMPLE, "--stats", "--threads", "1"]));
+        let names: Vec<_> = bench["measurements"].as_array().unwrap().iter().map(|job| &job["name"]).collect();
+        assert_eq!(names, ["statistics, gpu", "statistics, auto"]);
+        assert!(bench["bytes"].as_u64() >= scan["work"]["bytes_decoded"].as_u64().map(|bytes| bytes / 2), "{bench}");
+    }
+}
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        let script = String::from_utf8(command(&["completions", shell]).output().unwrap().stdout).unwrap();
+        assert!(script.contains("concat") && script.contains("whole-coordinates"), "{shell}");
     }
 }

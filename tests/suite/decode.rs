@@ -1,15 +1,15 @@
-//! Blosc-LZ4 on the device against the CPU's decoder.
+//! The device's decoders against libzstd and liblz4, byte for byte.
 
 use std::path::Path;
 
 use chunkscan::DataType::{Float32, Float64, UInt8, UInt16};
-use chunkscan::{Depth, ScanOptions, Scanner};
+use chunkscan::{Depth, ReadOptions, ScanOptions, Scanner};
 use fastrand::Rng;
 use serde_json::Value;
 
 use crate::support::model::Model;
-use crate::support::stores::{Spec, blosc, zstd};
-use crate::support::{cpu, cramped_gpu, for_seeds, gpu, pick};
+use crate::support::stores::{Spec, blosc, named, zstd};
+use crate::support::{cpu, for_seeds, gpu, pick};
 
 /// The report or the error, and how many chunks the device decoded.
 fn outcome(scanner: &Scanner, path: &Path) -> (Value, u64) {
@@ -40,17 +40,76 @@ fn write_stream(path: &Path, stream: &[u8], decoded: usize) {
     std::fs::write(path.join("c/0"), [&[2, 1, 0x30, 1], sizes.as_flattened(), stream].concat()).unwrap();
 }
 
-/// Statistics alone would miss a misplaced byte, so this looks for each of some values in turn.
+/// A store of one chunk of bytes, which is `frames`.
+fn write_frames(path: &Path, frames: &[u8], decoded: usize) {
+    let spec = Spec::plain(UInt8, &[decoded as u64], &[decoded as u64], &[zstd()]);
+    std::fs::create_dir_all(path.join("c")).unwrap();
+    std::fs::write(path.join("zarr.json"), spec.metadata(&spec.shape).to_string()).unwrap();
+    std::fs::write(path.join("c/0"), frames).unwrap();
+}
+
+fn any_frame(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = zstd::bulk::Compressor::new(pick(rng, &[-5, 1, 3, 9, 19])).unwrap();
+    encoder.include_checksum(rng.u8(..4) == 0).unwrap();
+    encoder.include_contentsize(rng.u8(..4) > 0).unwrap();
+    encoder.compress(bytes).unwrap()
+}
+
+/// Text of few letters gets Huffman codes, and repeats get sequences.
+fn mixed(rng: &mut Rng, length: usize) -> Vec<u8> {
+    let (mut bytes, letters) = (repetitive(rng, length), pick(rng, &[2, 20, 255]));
+    bytes[rng.usize(..=length)..].iter_mut().for_each(|byte| *byte = rng.u8(..=letters).min(rng.u8(..=letters)));
+    bytes
+}
+
+fn loaded(scanner: &Scanner, path: &Path) -> Vec<u8> {
+    scanner.read::<u8>(path, &ReadOptions::default()).unwrap().into_raw_vec_and_offset().0
+}
+
 fn assert_decodes_to(scanner: &Scanner, path: &Path, bytes: &[u8]) {
-    for &value in
-        [bytes[0], bytes[bytes.len() / 2], bytes[bytes.len() - 1]].iter().take(if bytes.len() > 50_000 { 1 } else { 3 })
-    {
-        let mut options = ScanOptions::with_depth(Depth::Stats);
-        options.empty = chunkscan::EmptyRule::Value(i64::from(value).into());
-        let report = scanner.scan(path, &options).unwrap();
-        assert_eq!(report.run.work.chunks_decoded_on_gpu, 1);
-        assert_eq!(report.arrays[0].valid, Some(bytes.iter().filter(|&&byte| byte != value).count() as u64));
-    }
+    assert_eq!(outcome(scanner, path).1, 1, "the chunk was left to the host");
+    assert!(loaded(scanner, path) == bytes);
+}
+
+#[test]
+fn zstd_frames_of_every_kind_give_their_bytes() {
+    let Some(gpu) = gpu() else { return };
+    let resuming =
+        chunkscan::internal::tuned(&gpu, |tuning| (tuning.workgroup_size, tuning.decode_steps) = (16, 50)).unwrap();
+    for_seeds(40, |rng| {
+        let (folder, length) =
+            (tempfile::tempdir().unwrap(), rng.usize(200..pick(&mut rng.clone(), &[2000, 2000, 300_000])));
+        let bytes = mixed(rng, length);
+        let frames: Vec<u8> =
+            bytes.chunks(length.div_ceil(rng.usize(1..4))).flat_map(|part| any_frame(rng, part)).collect();
+        write_frames(folder.path(), &frames, length);
+        assert_decodes_to(if length < 2000 { &resuming } else { &gpu }, folder.path(), &bytes);
+    });
+}
+
+/// What the device vouches for, the library decodes to the same bytes. Whatever else happens, both backends agree.
+fn assert_agree_on_mutant(gpu: &Scanner, path: &Path) -> [bool; 2] {
+    let ((expected, _), (found, decoded)) = (outcome(&cpu(), path), outcome(gpu, path));
+    assert_eq!(found, expected);
+    let is_damaged = !expected[1][0].is_null();
+    assert!(!(is_damaged && decoded > 0), "the device vouched for a damaged stream");
+    assert!(decoded == 0 || loaded(gpu, path) == loaded(&cpu(), path));
+    [is_damaged, decoded > 0]
+}
+
+#[test]
+fn a_mutated_zstd_frame_gives_the_same_error_or_the_same_bytes() {
+    let (Some(gpu), seen) = (gpu(), std::cell::RefCell::new(Vec::new())) else { return };
+    for_seeds(500, |rng| {
+        let (folder, length) = (tempfile::tempdir().unwrap(), rng.usize(50..5000));
+        let bytes = mixed(rng, length);
+        let mut frame = any_frame(rng, &bytes);
+        crate::fuzz::mutate(rng, &mut frame);
+        write_frames(folder.path(), &frame, length);
+        seen.borrow_mut().push(assert_agree_on_mutant(&gpu, folder.path()));
+    });
+    let [refused, vouched] = [0, 1].map(|kind| seen.borrow().iter().filter(|outcome| outcome[kind]).count());
+    assert!(refused > 100 && vouched > 30, "{refused} were refused, and the device vouched for {vouched}");
 }
 
 #[test]
@@ -61,13 +120,17 @@ fn streams_of_up_to_a_mebibyte_outlast_the_cap_on_loops() {
     for bytes in [busy, vec![9; 1 << 20], repetitive(&mut rng, (1 << 20) - 3)] {
         write_stream(folder.path(), &lz4_flex::compress(&bytes), bytes.len());
         assert_decodes_to(&gpu, folder.path(), &bytes);
+        write_frames(folder.path(), &any_frame(&mut rng, &bytes), bytes.len());
+        assert_decodes_to(&gpu, folder.path(), &bytes);
     }
 }
 
 #[test]
 fn overlapping_matches_decode_with_any_number_of_lanes() {
-    let (Some(gpu), Some(cramped)) = (gpu(), cramped_gpu()) else { return };
-    let wide = chunkscan::internal::tuned(&gpu, |tuning| tuning.lanes_per_stream = 32).unwrap();
+    let Some(gpu) = gpu() else { return };
+    let [cramped, wide] = [(16, 50), (256, 1000)].map(|choice| {
+        chunkscan::internal::tuned(&gpu, |tuning| (tuning.workgroup_size, tuning.decode_steps) = choice).unwrap()
+    });
     for_seeds(30, |rng| {
         let (folder, length) = (tempfile::tempdir().unwrap(), rng.usize(1..950));
         let bytes = repetitive(rng, length);
@@ -85,10 +148,7 @@ fn a_mutated_stream_gives_the_same_error_or_the_same_answer() {
         let mut stream = lz4_flex::compress(&repetitive(rng, length));
         crate::fuzz::mutate(rng, &mut stream);
         write_stream(folder.path(), &stream, length);
-        let ((expected, _), (found, decoded)) = (outcome(&cpu(), folder.path()), outcome(&gpu, folder.path()));
-        assert_eq!(found, expected);
-        let is_damaged = !expected[1][0].is_null();
-        assert!(!(is_damaged && decoded > 0), "the device vouched for a damaged stream");
+        let [is_damaged, _] = assert_agree_on_mutant(&gpu, folder.path());
         refused.set(refused.get() + u32::from(is_damaged));
     });
     assert!(refused.get() > 50, "only {} mutations did damage", refused.get());
@@ -101,7 +161,12 @@ fn real_chunks_decode_beside_other_codecs_in_one_run() {
     for (number, (data_type, shuffle, block_bytes)) in
         itertools::iproduct!([UInt16, Float32, Float64], ["shuffle", "noshuffle"], [0, 1000]).enumerate()
     {
-        let codec = if number == 0 { zstd() } else { blosc("lz4", shuffle, data_type.size(), block_bytes) };
+        let gzip = named("gzip", serde_json::json!({"level": 1}));
+        let codec = if number == 0 {
+            gzip
+        } else {
+            blosc(["lz4", "zstd"][number % 3 / 2], shuffle, data_type.size(), block_bytes)
+        };
         let spec = Spec::plain(data_type, &[2, 20_001], &[1, 20_003], &[codec]);
         spec.write(
             &folder.path().join(number.to_string()),

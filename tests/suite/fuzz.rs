@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::support::model::{Model, any_shape};
-use crate::support::stores::{Spec, blosc, files, zstd};
+use crate::support::stores::{Spec, blosc, files, open, zstd};
 use crate::support::{cpu, for_seeds, pick};
 
 /// Mostly near the ends, where headers, offsets and indices are.
@@ -103,6 +103,43 @@ fn shards() {
         noticed.set(noticed.get() + torment(rng, &spec));
     });
     assert!(noticed.get() > 200, "only {} mutations did damage", noticed.get());
+}
+
+/// The index is mutated and its checksum made right again, so that the entries themselves are what is checked.
+#[test]
+fn shard_indices_behind_a_valid_checksum() {
+    let (noticed, passed) = (Cell::new(0), Cell::new(0));
+    for_seeds(30, |rng| {
+        let (folder, at_start) = (tempfile::tempdir().unwrap(), rng.bool());
+        let spec = Spec::plain(UInt16, &[36], &[6], &pick(rng, &[vec![], vec![zstd()]])).sharded(&[6], at_start, true);
+        spec.write(folder.path(), &Model::patchy(rng, UInt16, &[36], spec.fill, &[2]), |_| true);
+        let (object, entries) = (folder.path().join("c/0"), 6 * 16);
+        let sound = std::fs::read(&object).unwrap();
+        let start = if at_start { 0 } else { sound.len() - entries - 4 };
+        for _ in 0..25 {
+            let (mut bytes, mut index) = (sound.clone(), sound[start..][..entries].to_vec());
+            if rng.bool() {
+                mutate(rng, &mut index)
+            } else {
+                index.copy_within(16 * rng.usize(..3)..48, 48)
+            }
+            index.resize(entries, 0);
+            index.extend(crc32c::crc32c(&index).to_le_bytes());
+            bytes[start..][..entries + 4].copy_from_slice(&index);
+            std::fs::write(&object, bytes).unwrap();
+            let Some(array) = cpu().scan(folder.path(), &ScanOptions::default()).unwrap().arrays.pop() else {
+                noticed.set(noticed.get() + 1);
+                continue;
+            };
+            for chunk in array.indices(ChunkSet::Empty) {
+                let range = 6 * chunk[0]..6 * chunk[0] + 6;
+                let cells = open(folder.path()).retrieve_array_subset::<Vec<u16>>(&[range]).unwrap();
+                assert_eq!(cells, [0; 6], "zarrs reads a valid cell in chunk {chunk:?}, which was called empty");
+                passed.set(passed.get() + 1);
+            }
+        }
+    });
+    assert!(noticed.get() > 100 && passed.get() > 100, "{noticed:?} were refused, and {passed:?} chunks were empty");
 }
 
 fn replace_any(rng: &mut Rng, value: &mut Value) {

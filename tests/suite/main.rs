@@ -8,8 +8,12 @@ mod fuzz;
 mod geometry;
 #[cfg(feature = "remote")]
 mod guest;
+mod layers;
+#[cfg(feature = "remote")]
+mod locations;
 mod proxy;
 mod prune;
+mod questions;
 mod reduce;
 mod repack;
 mod resident;

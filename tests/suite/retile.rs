@@ -186,7 +186,7 @@ fn consolidate_agrees_with_writing_each_fragment_in_turn() {
 
 #[test]
 fn workers_with_different_threads_write_each_object_once_between_them() {
-    use chunkscan::internal::{Part, Request, coordinate, work};
+    use chunkscan::internal::{Outcome, Share, coordinator, work};
     for_seeds(25, |rng| {
         let (folder, shape) = (tempfile::tempdir().unwrap(), any_shape(rng, 2500));
         let (source, output) = (
@@ -194,27 +194,22 @@ fn workers_with_different_threads_write_each_object_once_between_them() {
             folder.path().join("out.zarr"),
         );
         let (edges, count) = (any_edges(rng, &shape), rng.u64(1..5));
-        let arguments = [
-            "chunkscan".into(),
-            "rechunk".into(),
-            source.path.display().to_string(),
-            output.display().to_string(),
-            format!("--chunks={}", itertools::join(&edges, ",")),
-        ];
-        let request = move |threads: u64| {
-            Request::from_arguments(
-                [&arguments[..], &[format!("--threads={threads}"), "--max-mem=2MiB".into()]].concat(),
-            )
-            .unwrap()
-        };
-        let coordinator = request(1);
-        let dispatch = move |staging: Option<&Path>| {
+        let options = RechunkOptions::new(ChunkSpec::shape(edges.clone())).max_mem(2 << 20).verify(true);
+        let (from, to) = (source.path.clone(), output.clone());
+        let rechunk = move |scanner: &chunkscan::Scanner| scanner.rechunk(&from, &to, &options).map(Outcome::Rechunk);
+        let on_worker = rechunk.clone();
+        let dispatch = move |unpublished: Option<&Path>| {
             let run = |index| {
-                work(&request(1 + 20 * index), Hooks::default(), Part { index, count }, staging.map(Path::to_owned))
+                work(
+                    &cpu().with_threads(1 + 20 * index as usize),
+                    Share { index, count },
+                    unpublished.map(Path::to_owned),
+                    &on_worker,
+                )
             };
             (0..count).map(|index| run(index).map_err(|error| error.to_string())).collect()
         };
-        let report = json!(coordinate(&coordinator, Hooks::default(), Box::new(dispatch)).unwrap());
+        let report = json!(rechunk(&coordinator(&cpu(), Box::new(dispatch))).unwrap());
         assert_reads_as(&output, &source.model);
         assert_eq!(report["arrays"][0]["stored"], chunks_with_other_than(&source.model, &edges, source.fill));
     });

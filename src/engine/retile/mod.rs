@@ -117,6 +117,8 @@ pub(crate) struct Retile<'a> {
     pub keeps_missing: bool,
     /// What a sink needs to encode one chunk.
     pub sink_bytes: u64,
+    /// What it holds besides chunks: a compressor's tables, and a bucket's unsent bytes.
+    pub sink_overhead: u64,
     pub max_mem: u64,
 }
 
@@ -174,7 +176,10 @@ impl Retile<'_> {
         let workspace = Lender::default();
 
         job.on_workers(budget.workers, || {
-            let (shards, spill) = (OpenShards::for_workers(budget.workers), OnceCell::new());
+            let (shards, spill) = (
+                OpenShards::for_workers(budget.workers, self.layers.iter().map(|layer| &layer.array)),
+                OnceCell::new(),
+            );
             let staging = Staging {
                 tiles: &tiles,
                 drops: self.fill.is_some() && !self.keeps_missing,

@@ -18,6 +18,13 @@ const MOST_PIECES: u64 = 1 << 18;
 /// Bounds the bookkeeping of a tile, which outweighs its cells if chunks are tiny.
 const MOST_CHUNKS_IN_TILE: u64 = 1 << 14;
 
+/// Likewise its inputs: what is noted of each chunk that a tile is made from or into.
+const BYTES_PER_CHUNK: u64 = 512;
+/// A thread's stack, its decoders and the slack of its allocator.
+const THREAD_BYTES: u64 = 1 << 20;
+/// How much of all workers' overheads counts toward the fixed amount beside `max_mem`, so that a tiny budget still works.
+const ALLOWANCE: u64 = 24 << 20;
+
 /// The shapes of a layer's staging passes. With none, it is read directly.
 pub(super) type Route = Vec<Vec<u64>>;
 
@@ -53,9 +60,21 @@ impl Budget {
         (decoding + retile.sink_bytes, tile)
     }
 
-    pub fn least(retile: &Retile<'_>) -> u64 {
+    /// What a worker holds whatever its chunks and its tile.
+    fn overhead(retile: &Retile<'_>) -> u64 {
+        THREAD_BYTES
+            + retile.sink_overhead
+            + retile.layers.iter().map(|layer| layer.array.open_object_bytes()).max().unwrap_or(0)
+    }
+
+    /// The buffers of a worker with the smallest tile.
+    fn least_buffers(retile: &Retile<'_>) -> u64 {
         let (fixed, tile) = Self::needs(retile);
         fixed + (tile + tile / 4) * Self::copies(retile)
+    }
+
+    pub fn least(retile: &Retile<'_>) -> u64 {
+        Self::least_buffers(retile) + Self::overhead(retile).saturating_sub(ALLOWANCE)
     }
 
     /// Keeping missing values takes a mark for each cell of a tile.
@@ -64,11 +83,13 @@ impl Budget {
     }
 
     pub fn new(retile: &Retile<'_>, most_workers: usize) -> Result<Self> {
-        let least = Self::least(retile);
-        require_memory(retile.max_mem, least)?;
-        let workers = (retile.max_mem / least).min(most_workers as u64);
+        require_memory(retile.max_mem, Self::least(retile))?;
+        let (buffers, overhead) = (Self::least_buffers(retile), Self::overhead(retile));
+        let fitting = (retile.max_mem / buffers).min(retile.max_mem.saturating_add(ALLOWANCE) / (buffers + overhead));
+        let workers = fitting.min(most_workers as u64);
+        let each = (retile.max_mem - (workers * overhead).saturating_sub(ALLOWANCE)) / workers;
         // A fifth is left for reading a staged piece.
-        let room = (retile.max_mem / workers - Self::needs(retile).0) / 5 * 4;
+        let room = (each - Self::needs(retile).0) / 5 * 4;
         Ok(Self { workers: workers as usize, tile_bytes: room / Self::copies(retile) })
     }
 
@@ -106,7 +127,16 @@ impl Budget {
                 .fold(1, u64::saturating_mul)
         };
         let most_chunks = (self.tile_bytes.min(preferred_bytes) / chunk_bytes(retile)).clamp(1, MOST_CHUNKS_IN_TILE);
-        let fits = |tile: &[u64]| chunks_in(tile) <= most_chunks;
+        let source = retile.first().chunks.longest_edges();
+        let inputs_in = |tile: &[u64]| {
+            itertools::izip!(tile, &source, shape)
+                .map(|(&tile, &edge, &length)| tile.min(length).div_ceil(edge))
+                .fold(1, u64::saturating_mul)
+        };
+        let most_notes = (self.tile_bytes / 4 / BYTES_PER_CHUNK).max(1 << 11);
+        let fits = |tile: &[u64]| {
+            chunks_in(tile) <= most_chunks && chunks_in(tile).saturating_add(inputs_in(tile)) <= most_notes
+        };
         let weight = |layer: &Layer| layer.cut.cells() as f64;
         let mean_rereads = |tile: &[u64]| {
             retile.layers.iter().map(|layer| weight(layer) * rereads(layer, tile)).sum::<f64>()
@@ -124,7 +154,6 @@ impl Budget {
             let cost = |tile: &[u64]| mean_rereads(tile).max(GOOD_REREADS);
             return fitting.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or_else(|| chunk.clone());
         }
-        let source = retile.first().chunks.longest_edges();
         let larger = |axis: usize, edge: u64| {
             let aligned = (edge / gcd(edge, source[axis])).saturating_mul(source[axis]);
             [edge.saturating_mul(2), aligned].map(|edge| edge.min(shape[axis].next_multiple_of(object[axis]))).to_vec()

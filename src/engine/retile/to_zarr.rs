@@ -67,8 +67,15 @@ impl Sink for Verifier<'_> {
 
 impl<'a> Retile<'a> {
     /// Into the chunks of `target`, whose store is not touched.
-    pub fn to_zarr(layers: Vec<Layer>, target: &'a Description, keep_empty: bool, max_mem: u64) -> Self {
+    pub fn to_zarr(
+        layers: Vec<Layer>,
+        target: &'a Description,
+        output: &Location,
+        keep_empty: bool,
+        max_mem: u64,
+    ) -> Self {
         let chunk_shape = target.chunks.longest_edges();
+        let unsent = output.unsent_bytes(target.chunk_bytes().saturating_mul(target.slots().max(1)));
         Self {
             layers,
             chunks: &target.chunks,
@@ -78,9 +85,8 @@ impl<'a> Retile<'a> {
             fill: target.fill,
             keep_empty,
             keeps_missing: false,
-            sink_bytes: target.chain.working_bytes(&chunk_shape)
-                + target.chain.encoder_bytes(&chunk_shape)
-                + 72 * target.slots(),
+            sink_bytes: target.chain.working_bytes(&chunk_shape) + 72 * target.slots(),
+            sink_overhead: target.chain.encoder_bytes(&chunk_shape) + unsent,
             max_mem,
         }
     }
@@ -115,7 +121,8 @@ impl ZarrOutput {
         let workers = job.workers_for(stores, 0);
         let scratch_folder = self.unpublished.clone().unwrap_or_else(std::env::temp_dir);
         let verify = |share, own: Region| {
-            let (source, shards): (Arc<dyn Source>, _) = (target.clone(), OpenShards::for_workers(workers));
+            let source: Arc<dyn Source> = target.clone();
+            let shards = OpenShards::for_workers(workers, [&source]);
             let written = job.on_workers(workers, || ChunkReader::listed(&source, &own, &shards, &job.opener.stop))?;
             let expected = retile.run(job, workers, share, &scratch_folder, || Verifier {
                 job,

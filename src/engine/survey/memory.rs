@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::{Finding, Lane, Surveyor, Tag, pending};
+use super::{Lane, Surveyor, Tag, pending};
 use crate::cpu;
 use crate::element::{Measures, Question, Summary};
 use crate::engine::host_cells::HostCells;
@@ -44,7 +44,7 @@ impl Surveyor<'_> {
                 };
                 if !(self.reducer.takes_cells() && cells.with_region(region, offer)?) {
                     let summary = self.reduce_in_slabs(lane, cells, region)?;
-                    lane.record(&batch, chunk, encoded_bytes, Ok(Finding::Measured(summary)))?;
+                    lane.record(&batch, chunk, encoded_bytes, Ok(summary.into()))?;
                 }
                 self.tick(lane)
             })?;
@@ -75,7 +75,7 @@ impl Surveyor<'_> {
             let (batch, views) =
                 (pending(None, false), chunks.iter().map(|(_, region)| cells.window(region)).collect_vec());
             for ((chunk, region), summary) in chunks.iter().zip(gpu.reduce(bytes, &views, judge, *measures)?) {
-                lane.record(&batch, *chunk, lane.bytes_in(region), Ok(Finding::Measured(summary)))?;
+                lane.record(&batch, *chunk, lane.bytes_in(region), Ok(summary.into()))?;
             }
             self.job.meter.chunks_reduced_on_gpu.add(chunks.len() as u64);
             lane.ticker.advance(chunks.len() as u64)?;

@@ -1,5 +1,6 @@
 //! A verdict on every stored chunk of some arrays, wherever their cells are. Whatever asks about chunks stands on it.
 
+mod cold;
 mod memory;
 mod stored;
 mod twins;
@@ -89,12 +90,18 @@ impl Survey<'_> {
 }
 
 pub(crate) enum Finding {
-    /// With its bounds counted from the array's origin.
-    Measured(Summary),
+    /// With its bounds counted from the array's origin. Chunks that are alike share one, since a shard may have millions.
+    Measured(Arc<Summary>),
     /// A probe saw a valid cell, and nothing else is known.
     HasData,
     /// It cannot be read or decoded. The operation decides what follows.
-    Unreadable(Error),
+    Unreadable(Box<Error>),
+}
+
+impl From<Summary> for Finding {
+    fn from(summary: Summary) -> Self {
+        Self::Measured(Arc::new(summary))
+    }
 }
 
 pub(crate) struct Verdict {
@@ -119,7 +126,7 @@ impl Judged {
         let verdicts = self.verdicts.as_ref().map_err(Clone::clone)?;
         let failure = verdicts
             .iter()
-            .find_map(|it| if let Finding::Unreadable(error) = &it.finding { Some(error) } else { None });
+            .find_map(|it| if let Finding::Unreadable(error) = &it.finding { Some(&**error) } else { None });
         failure.cloned().map_or(Ok(verdicts), Err)
     }
 }
@@ -157,6 +164,8 @@ struct Surveyor<'a> {
     visit: Visit<'a>,
     reducer: Reducer<'a, Tag>,
     buffers: Lender<(Buffer, Scratch)>,
+    /// Where more threads read than may compute.
+    turns: Option<cold::Turns>,
 }
 
 /// Surveys arrays side by side, and returns how each ended. It fails as a whole only if the job must end.
@@ -175,12 +184,13 @@ pub(crate) fn survey(job: &Job<'_>, surveys: &[Survey<'_>], share: Share, visit:
     });
     let arbiter = Arbiter::new(job.backends(), &job.meter, decodable, job.scanner.threads);
     let reducer = Reducer::new(arbiter, bytes(|_| true));
-    let surveyor = Surveyor { job, lanes: lanes.collect(), share, visit, reducer, buffers: Lender::default() };
-
     let sources = || surveys.iter().filter_map(|survey| survey.subject.source());
     let workers =
         job.workers_for(sources().map(|it| it.access), sources().map(|it| it.working_bytes()).max().unwrap_or(0));
-    job.on_workers(workers, || {
+    let readers = cold::readers(surveys).filter(|&readers| readers > workers);
+    let turns = readers.map(|_| cold::Turns::new(workers));
+    let surveyor = Surveyor { job, lanes: lanes.collect(), share, visit, reducer, buffers: Lender::default(), turns };
+    job.on_workers(readers.unwrap_or(workers), || {
         side_by_side(&surveyor.lanes, |lane| {
             let outcome = surveyor.run(lane);
             lane.twins.forget();
@@ -239,7 +249,7 @@ impl Surveyor<'_> {
                 let (shape, region, _) = source.chunk_layout(chunk);
                 lane.twins.learn(&encoded, shape, lane.survey.clip(chunk).relative_to(&region.start()), summary);
             }
-            let finding = summary.map_or_else(|| self.again(lane.survey, chunk), Ok).map(Finding::Measured);
+            let finding = summary.map_or_else(|| self.again(lane.survey, chunk), Ok).map(Finding::from);
             let outcome = lane.record(&object, chunk, encoded_bytes, finding).and_then(|()| self.release(lane, object));
             self.absorb(lane, outcome)
         })
@@ -272,16 +282,30 @@ impl Surveyor<'_> {
 impl Lane<'_> {
     /// A summary counts from the first cell of the chunk that is judged.
     fn record(&self, object: &Pending, chunk: u64, encoded_bytes: u64, finding: Result<Finding>) -> Result<()> {
-        let finding = match (finding, self.survey.subject.source()) {
-            (Ok(Finding::Measured(summary)), _) if summary.has_data => {
-                Finding::Measured(summary.shifted(&self.survey.clip(chunk).start()))
+        let mut finding = match (finding, self.survey.subject.source()) {
+            (Ok(Finding::Measured(summary)), _) if summary.bounds.is_some() || summary.steps.is_some() => {
+                Arc::unwrap_or_clone(summary).shifted(&self.survey.clip(chunk).start()).into()
             }
             (Ok(finding), _) => finding,
             (Err(error), _) if error.ends_job() => return Err(error),
-            (Err(error), Some(source)) if error.key().is_none() => Finding::Unreadable(source.blame(chunk, error)),
-            (Err(error), _) => Finding::Unreadable(error),
+            (Err(error), Some(source)) if error.key().is_none() => {
+                Finding::Unreadable(source.blame(chunk, error).into())
+            }
+            (Err(error), _) => Finding::Unreadable(error.into()),
         };
         if let Ok(verdicts) = &mut object.lock().verdicts {
+            if let Finding::Measured(summary) = &mut finding {
+                let earlier = verdicts
+                    .iter()
+                    .rev()
+                    .take(16)
+                    .filter_map(|it| if let Finding::Measured(it) = &it.finding { Some(it) } else { None });
+                earlier
+                    .into_iter()
+                    .find(|earlier| *earlier == summary)
+                    .into_iter()
+                    .for_each(|same| *summary = same.clone());
+            }
             verdicts.push(Verdict { chunk, encoded_bytes, finding });
         }
         Ok(())

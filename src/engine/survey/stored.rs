@@ -112,11 +112,20 @@ impl StoredSurvey<'_> {
         chain.check_length(span.len(), &shape)?;
         let mut reader = SpanReader::new(span, source.access, encoded);
 
+        let _turn = match &self.surveyor.turns {
+            Some(turns) => {
+                let is_read_in_part = self.probe.is_some() && decoded_bytes > Probe::ONE_BLOCK_BYTES;
+                reader.get(0..if is_read_in_part { span.len().min(1) } else { span.len() })?;
+                Some(turns.take())
+            }
+            None => None,
+        };
+
         // The shortcuts know the array's own codecs only.
         let shortcuts = lane.survey.shortcuts && chunk.own_chain.is_none();
         if shortcuts {
             let alike = match self.likeness(&mut reader, &shape, &judged)? {
-                Likeness::Whole(summary) => return Ok(Some(Finding::Measured(summary))),
+                Likeness::Whole(summary) => return Ok(Some(summary.into())),
                 Likeness::Start(bytes) => bytes,
             };
             if let Some(probe) = &self.probe
@@ -151,7 +160,7 @@ impl StoredSurvey<'_> {
         if let (true, Some(summary)) = (shortcuts, &summary) {
             lane.twins.learn(encoded, shape, judged, summary);
         }
-        Ok(summary.map(Finding::Measured))
+        Ok(summary.map(Finding::from))
     }
 
     fn likeness(&self, reader: &mut SpanReader<'_>, stored_shape: &[u64], judged: &Region) -> Result<Likeness> {

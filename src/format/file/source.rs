@@ -32,6 +32,7 @@ impl FileArray {
             chunks: layout.grid.clone(),
             objects: layout.grid.clone(),
             is_sharded: false,
+            is_opened_whole: false,
             chain: Chain {
                 data_type,
                 order: (0..layout.extent.len()).collect(),

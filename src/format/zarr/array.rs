@@ -243,6 +243,7 @@ impl ZarrArray {
             chunks,
             objects,
             is_sharded: !shardings.is_empty(),
+            is_opened_whole: shardings.iter().any(Sharding::is_encoded_whole),
             chain,
             access: store.access(),
         };
@@ -286,11 +287,12 @@ impl ZarrArray {
                 self.chunks.axes().iter().zip(origin).map(|(axis, &cell)| axis.chunk_at(cell)).collect();
             return Ok(visit(self.chunks.number(&index), span).map(|span| vec![span]));
         };
-        let mut payloads = Vec::new();
-        for entry in sharding.entries(&span, origin, shape, self.data_type.size())? {
+        let (mut payloads, slots) = (Vec::new(), sharding.slots(shape));
+        for entry in sharding.entries(&span, shape, self.data_type.size())? {
+            let origin = sharding.origin_of(entry.slot, &slots, origin);
             // An entry that is all overhang is no chunk of the array.
-            if entry.origin.iter().zip(self.shape()).all(|(start, length)| start < length) {
-                let parts = self.descend(level + 1, entry.span, &entry.origin, &sharding.inner_shape, visit)?;
+            if origin.iter().zip(self.shape()).all(|(start, length)| start < length) {
+                let parts = self.descend(level + 1, entry.span, &origin, &sharding.inner_shape, visit)?;
                 payloads.extend(parts.map(|parts| (entry.slot, parts)));
             }
         }

@@ -32,8 +32,7 @@ pub(super) struct Sharding {
 pub(super) struct Entry {
     /// Its place in the index.
     pub slot: usize,
-    /// Its first cell in the array.
-    pub origin: Vec<u64>,
+
     pub span: Span,
 }
 
@@ -99,8 +98,16 @@ impl Sharding {
         (ENTRY_BYTES * slots + 4 * self.checksums.0.len()) as u64
     }
 
-    /// What the shard at `origin` stores, in the order of the bytes. Every entry is checked, also one beyond the array.
-    pub fn entries(&self, shard: &Span, origin: &[u64], shape: &[u64], cell_bytes: usize) -> Result<Vec<Entry>> {
+    /// The first cell of an entry, in a shard at `origin` with these slots.
+    pub fn origin_of(&self, slot: usize, slots: &Strided, origin: &[u64]) -> Vec<u64> {
+        let positions = itertools::izip!(&slots.strides, &slots.shape, &self.inner_shape, origin);
+        positions
+            .map(|(&stride, count, edge, origin)| origin + (slot / stride as usize) as u64 % count * edge)
+            .collect()
+    }
+
+    /// What a shard stores, in the order of the bytes. Every entry is checked, also one beyond the array.
+    pub fn entries(&self, shard: &Span, shape: &[u64], cell_bytes: usize) -> Result<Vec<Entry>> {
         let slots = self.slots(shape);
         let index_bytes = self.index_bytes(slots.cells());
         let mut scratch = Scratch::default();
@@ -113,7 +120,8 @@ impl Sharding {
                 .saturating_mul(2)
                 .saturating_add(16 * index_bytes + (1 << 20))
                 .min(limits::COMPRESSED_SHARD_BYTES.max);
-            Span::in_memory(self.around.decode(&shard.to_vec()?, most as usize, &mut scratch)?.to_vec())
+            self.around.decode(&shard.to_vec()?, most as usize, &mut scratch)?;
+            Span::in_memory(std::mem::take(&mut scratch).result)
         };
         let Some(payload_bytes) = shard.len().checked_sub(index_bytes) else {
             bail!(Damaged, "the shard has {} bytes, fewer than the {index_bytes} of its index", shard.len());
@@ -141,13 +149,9 @@ impl Sharding {
                     ),
                 },
             };
-            let positions = itertools::izip!(&slots.strides, &slots.shape, &self.inner_shape, origin);
-            let origin = positions
-                .map(|(&stride, count, edge, origin)| origin + (slot / stride as usize) as u64 % count * edge)
-                .collect();
-            entries.push(Entry { slot, origin, span: shard.part(range)? });
+            entries.push(Entry { slot, span: shard.part(range)? });
         }
-        entries.sort_by_key(|entry| entry.span.offset());
+        entries.sort_unstable_by_key(|entry| (entry.span.offset(), entry.slot));
         Ok(entries)
     }
 

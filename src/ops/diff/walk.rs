@@ -71,7 +71,10 @@ impl Pair {
     }
 
     pub fn worker_bytes(&self) -> u64 {
-        self.arrays.iter().map(|array| array.working_bytes() + OpenShards::BYTES_PER_SLOT * array.slots()).sum()
+        self.arrays
+            .iter()
+            .map(|array| array.working_bytes() + array.open_object_bytes() + OpenShards::BYTES_PER_SLOT * array.slots())
+            .sum()
     }
 
     pub fn decodable_bytes(&self) -> u64 {
@@ -95,6 +98,7 @@ impl Pair {
             keep_empty: false,
             keeps_missing: false,
             sink_bytes: self.worker_bytes(),
+            sink_overhead: 0,
             max_mem: self.max_mem,
         }
     }
@@ -105,7 +109,7 @@ impl Pair {
         let Some(own) = self.retile().region_of(share).and_then(|own| own.intersection(&self.region)) else {
             return Ok(Compared::default());
         };
-        let shards = OpenShards::for_workers(workers);
+        let shards = OpenShards::for_workers(2 * workers, &self.arrays);
         let listed = |side: usize| {
             job.on_workers(workers, || ChunkReader::listed(&self.arrays[side], &own, &shards, &job.opener.stop))
         };

@@ -273,7 +273,7 @@ impl<'a> Conversion<'a> {
         let retiles = self.rewrites.iter().map(|each| {
             (
                 each,
-                Retile::to_zarr(each.layers.clone(), &each.target, options.keep_empty, options.max_mem),
+                Retile::to_zarr(each.layers.clone(), &each.target, output, options.keep_empty, options.max_mem),
                 Mutex::new(0),
             )
         });
@@ -297,13 +297,17 @@ impl<'a> Conversion<'a> {
         };
         job.on_workers(workers, || side_by_side(&small, write))?;
         large.iter().try_for_each(write)?;
-        for (node, cells, _) in &self.copies {
+        let copy = |(node, cells, _): &(Node, Option<Opaque>, String)| {
             let copied = match cells {
                 Some(_) if job.is_worker() => Ok(()),
                 Some(cells) => job.on_workers(workers, || cells.write(node, output.store.writable()?).map(drop)),
                 None => copy_array(job, &*template.store, node, &output),
             };
-            copied.map_err(|error| error.in_array(&node.path))?;
+            copied.map_err(|error| error.in_array(&node.path))
+        };
+        match job.scanner.role {
+            None => job.on_workers(workers, || side_by_side(&self.copies, copy))?,
+            Some(_) => self.copies.iter().try_for_each(copy)?,
         }
         if !job.is_worker() {
             template.other_files.iter().try_for_each(|key| copy_object(&*template.store, key, None, &*output.store))?;

@@ -87,7 +87,7 @@ impl Tally {
     fn add(&mut self, survey: &Survey<'_>, Verdict { chunk, encoded_bytes, finding }: Verdict) {
         let (clip, measures) = (survey.clip(chunk), survey.question.measures);
         self.stored_cells += clip.cells();
-        let Finding::Measured(mut summary) = finding else {
+        let Finding::Measured(summary) = finding else {
             self.stored.data.push(chunk);
             // A chunk of one step has nothing more to say of it.
             match measures.steps.map(|axis| clip.ranges()[axis].clone()) {
@@ -97,6 +97,7 @@ impl Tally {
             }
             return self.probed.extend(measures.bounds.then_some(chunk));
         };
+        let mut summary = std::sync::Arc::unwrap_or_clone(summary);
         if summary.has_data {
             self.stored.data.push(chunk);
         } else if let Some(reason) = obstacle(survey, chunk, &summary) {

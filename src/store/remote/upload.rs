@@ -15,7 +15,7 @@ const ABORT_GRACE: Duration = Duration::from_secs(1);
 
 /// S3 takes 10,000 parts. Some services want them all of one size, so they grow only when half are used.
 fn part_bytes(number: usize) -> usize {
-    const FIRST: usize = 8 << 20;
+    const FIRST: usize = crate::store::FIRST_PART_BYTES as usize;
     const LARGEST: usize = 4000 << 20;
     let doublings = number.saturating_sub(4500) / 500;
     (FIRST << doublings.min(9)).min(LARGEST)

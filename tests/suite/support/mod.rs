@@ -25,7 +25,7 @@ pub fn cramped_gpu() -> Option<Scanner> {
         chunkscan::internal::tuned(&gpu().unwrap(), |tuning| {
             (tuning.window_bytes, tuning.batch_bytes) = (2048, 1024);
             (tuning.pieces_per_dispatch, tuning.groups_per_dimension) = (7, 4);
-            (tuning.workgroup_size, tuning.lanes_per_stream, tuning.lz4_steps) = (16, 1, 50);
+            (tuning.workgroup_size, tuning.decode_steps) = (16, 50);
             (tuning.subgroups, tuning.direct_upload) = (false, !tuning.direct_upload);
         })
     });

@@ -134,6 +134,9 @@ fn losing_the_device(
     let gpu = scanner.backends.device().unwrap().clone();
     let lose = move |progress: crate::Progress<'_>| {
         if progress.done == after {
+            while threads == 1 && gpu.bytes_read_back.load(std::sync::atomic::Ordering::Relaxed) == 0 {
+                std::thread::yield_now();
+            }
             gpu.lose();
         }
     };

@@ -116,7 +116,7 @@ def plan(
 
 def rechunk(
     store: Store,
-    output: PathOrUrl,
+    output: Store,
     *,
     array: str | Iterable[str] | None = None,
     sel: Picks | None = None,
@@ -153,7 +153,7 @@ def rechunk(
 
 def concat(
     inputs: PathOrUrl | Iterable[Store],
-    output: PathOrUrl,
+    output: Store,
     *,
     dim: str,
     array: str | Iterable[str] | None = None,

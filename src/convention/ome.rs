@@ -146,6 +146,11 @@ fn upgrade_plate(plate: &mut Value) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn has_several_levels(group_attributes: &Map<String, Value>) -> bool {
+    let mut images = multiscales(group_attributes).and_then(Value::as_array).into_iter().flatten();
+    images.any(|image| image["datasets"].as_array().is_some_and(|levels| levels.len() > 1))
+}
+
 /// Keeps the level at `relative_path` in its place in space, now that it begins with the cell that was at `start`.
 ///
 /// False, with nothing changed, if the level is not listed or its scale is not given in numbers.

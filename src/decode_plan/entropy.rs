@@ -147,13 +147,17 @@ impl Huffman {
             return None;
         }
 
-        let mut table = Vec::with_capacity(1 << longest);
-        for weight in 1..=longest {
-            for (symbol, _) in (0..=u8::MAX).zip(&weights).filter(|&(_, &own)| own == weight) {
-                table.resize(table.len() + (1 << (weight - 1)), (symbol, longest + 1 - weight));
-            }
+        // The lightest symbols come first, so each weight starts where those below it end.
+        let mut starts = [0; LONGEST as usize + 2];
+        weights.iter().for_each(|&weight| starts[usize::from(weight) + 1] += (1usize << weight) / 2);
+        (1..starts.len()).for_each(|weight| starts[weight] += starts[weight - 1]);
+        let mut table = vec![(0, 0); 1 << longest];
+        for (symbol, &weight) in (0..=u8::MAX).zip(&weights).filter(|&(_, &weight)| weight > 0) {
+            let start = &mut starts[usize::from(weight)];
+            table.get_mut(*start..*start + (1 << (weight - 1)))?.fill((symbol, (longest + 1).checked_sub(weight)?));
+            *start += 1 << (weight - 1);
         }
-        Some(Self(table)).filter(|huffman| huffman.0.len() == 1 << longest)
+        Some(Self(table))
     }
 
     pub fn entries(&self) -> &[(u8, u8)] {

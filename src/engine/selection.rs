@@ -173,11 +173,10 @@ fn index_range(name: &str, length: u64, start: Option<i64>, stop: Option<i64>) -
     let position = |index: i64| if index < 0 { length.saturating_add_signed(index) } else { length.min(index as u64) };
     let range = start.map_or(0, position)..stop.map_or(length, position);
     if range.is_empty() {
-        let [start, stop] = [start, stop].map(|index| index.map(|index| index.to_string()).unwrap_or_default());
-        bail!(
-            InvalidArgument,
-            "{name}={start}:{stop} selects nothing: {name} has {length} steps, which are 0:{length}"
-        );
+        let text = |index: Option<i64>| index.map(|index| index.to_string()).unwrap_or_default();
+        let is_one = start.zip(stop).is_some_and(|(start, stop)| start.checked_add(1) == Some(stop));
+        let asked = if is_one { text(start) } else { format!("{}:{}", text(start), text(stop)) };
+        bail!(InvalidArgument, "{name}={asked} selects nothing: {name} has {length} steps, which are 0:{length}");
     }
     Ok(range)
 }

@@ -257,3 +257,19 @@ def test_the_same_job_gives_the_same_bytes(cli, tmp_path, job):
         cli(job, *arguments[job], "--threads", threads)
         outputs.append(snapshot(folder))
     assert [name for name in outputs[0] if any(other[name] != outputs[0][name] for other in outputs)] == []
+
+
+
+@pytest.mark.parametrize("fault", ["changed", "lost"])
+def test_verify_refuses_an_output_that_its_store_did_not_keep(tmp_path, fault):
+    class Faulty(dict):
+        def __setitem__(self, key, value):
+            if key != "c/1":
+                super().__setitem__(key, value)
+            elif fault == "changed":
+                super().__setitem__(key, type(value).from_bytes(value.to_bytes()[::-1]))
+
+    write(tmp_path / "a", np.arange(1.0, 11), (4,))
+    with pytest.raises(chunkscan.DamageError, match="c/1: verifying the output: it does not read back"):
+        chunkscan.rechunk(tmp_path / "a", zarr.storage.MemoryStore(kept := Faulty()), compressor="none", verify=True)
+    assert "zarr.json" not in kept

@@ -18,7 +18,7 @@ fn least_budget<T: std::fmt::Debug>(refusal: chunkscan::Result<T>) -> u64 {
     let message = refusal.unwrap_err().to_string();
     message
         .rsplit_once('(')
-        .and_then(|(_, rest)| rest.strip_suffix(" bytes)"))
+        .and_then(|(_, rest)| rest.strip_suffix(" bytes) is the least that would do"))
         .unwrap_or_else(|| panic!("{message}"))
         .parse()
         .unwrap()

@@ -207,22 +207,7 @@ impl ZarrArray {
         let mut codecs = &codecs[..];
         let (mut order, mut shardings, mut chunks) = ((0..shape.len()).collect(), Vec::new(), objects.clone());
         while let Some((sharding, inner)) = Sharding::parse(codecs, &mut order)? {
-            let divides = chunks
-                .axes()
-                .iter()
-                .zip(&sharding.inner_shape)
-                .all(|(axis, &inner)| axis.edges().all(|edge| edge.is_multiple_of(inner)));
-            if !divides {
-                bail!(
-                    InvalidMetadata,
-                    "the chunk shape {:?} does not divide the shard shape {:?}",
-                    sharding.inner_shape,
-                    chunks.longest_edges()
-                );
-            }
-            limits::SHARD_ENTRIES.check_product(
-                objects.longest_edges().iter().zip(&sharding.inner_shape).map(|(outer, inner)| outer / inner),
-            )?;
+            sharding.require_fit(&chunks, &objects)?;
             limits::SHARD_NESTING.check(shardings.len() as u64 + 1)?;
             chunks = objects.with_edges(&sharding.inner_shape);
             shardings.push(sharding);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::codecs::{codec_name, is_big_endian, parse_stages, take_transposes};
 use crate::codec::{Scratch, Stage, Stages};
 use crate::error::{Result, bail};
-use crate::geometry::Strided;
+use crate::geometry::{ChunkGrid, Strided};
 use crate::json;
 use crate::limits;
 use crate::store::Span;
@@ -82,6 +82,26 @@ impl Sharding {
             },
             inner,
         )))
+    }
+
+    /// Fails unless its chunks divide those of `outer`, and are not too many for one of `objects`.
+    pub fn require_fit(&self, outer: &ChunkGrid, objects: &ChunkGrid) -> Result<()> {
+        if !outer
+            .axes()
+            .iter()
+            .zip(&self.inner_shape)
+            .all(|(axis, &inner)| axis.edges().all(|edge| edge.is_multiple_of(inner)))
+        {
+            bail!(
+                InvalidMetadata,
+                "the chunk shape {:?} does not divide the shard shape {:?}",
+                self.inner_shape,
+                outer.longest_edges()
+            );
+        }
+        limits::SHARD_ENTRIES
+            .check_product(objects.longest_edges().iter().zip(&self.inner_shape).map(|(outer, inner)| outer / inner))
+            .map(drop)
     }
 
     pub fn is_encoded_whole(&self) -> bool {

@@ -32,6 +32,10 @@ impl Footprint {
         }
     }
 
+    pub fn total(self) -> u64 {
+        self.records + self.literals + self.tables + self.planes + 4 * self.rows
+    }
+
     /// What a binding must be able to hold.
     pub fn largest(self) -> u64 {
         self.records.max(self.literals).max(self.tables).max(self.planes).max(self.rows)

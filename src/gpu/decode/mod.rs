@@ -124,6 +124,7 @@ impl Load {
         self.uploaded as u64 <= tuning.batch_bytes
             && self.streams <= MOST_STREAMS
             && self.footprint.largest().max(self.decoded as u64) <= room
+            && self.footprint.total() + self.decoded as u64 <= 2 * room
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod comparer;
 mod opaque;
+mod side;
 mod walk;
 
 use std::sync::Arc;
@@ -133,7 +134,10 @@ impl Scanner {
             let entry = |reason: String| Skipped { path: a.path.clone(), reason };
             let settled = match_up(&job, &sides, [a, b]).and_then(|matched| {
                 match matched {
-                    Match::Comparable(arrays) => outcome.arrays.push(Pair::new(arrays, regions.of(a)?, options)?),
+                    Match::Comparable(arrays) => {
+                        let arrays = [0, 1].map(|side| named(&sides[side], &arrays[side], &locations[side]));
+                        outcome.arrays.push(Pair::new(arrays, regions.of(a)?, options)?);
+                    }
                     Match::Mismatched(reason) => mismatched.push(entry(reason)),
                     Match::Undecodable(reason) => {
                         outcome.skipped.push(entry(reason));
@@ -154,6 +158,15 @@ impl Scanner {
         let (same, [only_in_first, only_in_second]) =
             (is_complete && arrays.iter().all(|array| array.differing == 0), only);
         Ok(DiffReport { same, only_in_first, only_in_second, mismatched, arrays, skipped, errors, run: job.finish() })
+    }
+}
+
+/// The errors of a file name it already.
+fn named(dataset: &Dataset, array: &Arc<dyn Source>, location: &Location) -> Arc<dyn Source> {
+    if dataset.format.is_zarr() {
+        Arc::new(side::InCopy { array: array.clone(), location: location.to_string() })
+    } else {
+        array.clone()
     }
 }
 

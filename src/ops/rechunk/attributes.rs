@@ -27,6 +27,10 @@ pub(super) fn after_cut(
         if ome::axes_of(&group.attributes, level, variable.shape.len()).is_none() {
             continue;
         }
+        if ome::has_several_levels(&group.attributes) {
+            let image = &group.path;
+            job.meter.warn(format!("each level of /{image} is cut at the same indices, so they may show different regions; --array cuts one"));
+        }
         let is_moved = cut.start().iter().any(|&start| start > 0);
         if is_moved && !ome::translate(&mut group.attributes, level, &cut.start()) {
             job.meter.warn(format!(

@@ -111,7 +111,11 @@ impl<'a> Conversion<'a> {
             Content::Layers(layers) => self.add_rewrite(node, layers, self.options.whole_coordinates)?,
             Content::JoinedCoordinate(layers) => self.add_rewrite(node, layers, true)?,
             Content::Opaque(cells, reason) => {
-                node.document["shape"] = cells.shape.clone().into();
+                if cells.describe_in(&mut node)? {
+                    self.job
+                        .meter
+                        .warn(format!("/{} keeps its chunks but not its shards, since it is not numeric", node.path));
+                }
                 self.copies.push((node, Some(cells), reason));
             }
             Content::Verbatim(reason) => self.copies.push((node, None, reason)),

@@ -10,9 +10,10 @@ use crate::format::zarr::convert::v3_document;
 use crate::format::zarr::keys::Keys;
 use crate::format::zarr::node::{is_optional, require_known};
 use crate::format::zarr::settings::understood;
+use crate::format::zarr::shard::Sharding;
 use crate::format::zarr::{Node, ZarrFormat};
 use crate::geometry::{ChunkGrid, Strided};
-use crate::store::{Object, join};
+use crate::store::{Span, Store, join};
 use crate::{json, limits};
 
 pub(super) struct Layout {
@@ -24,6 +25,8 @@ pub(super) struct Layout {
     /// The axes from slowest to fastest in a chunk.
     order: Vec<usize>,
     stages: Stages,
+    /// With the grid of the shards, which are read but not written.
+    sharding: Option<(Sharding, ChunkGrid)>,
 }
 
 impl Layout {
@@ -43,11 +46,17 @@ impl Layout {
             bail!(Unsupported, "the storage transformers {} are not supported", document["storage_transformers"]);
         }
         let shape = json::lengths(&document["shape"], "shape")?;
-        let grid = parse_grid(&document["chunk_grid"])?.over(&shape)?;
+        let mut grid = parse_grid(&document["chunk_grid"])?.over(&shape)?;
 
         let codecs = understood(document["codecs"].as_array().map_or(&[][..], Vec::as_slice), 1);
         let mut order: Vec<usize> = (0..shape.len()).collect();
-        let Some((serializer, byte_codecs)) = take_transposes(&codecs, &mut order)?.split_first() else {
+        let (mut codecs, mut sharding) = (&codecs[..], None);
+        if let Some((level, inner)) = Sharding::parse(codecs, &mut order)? {
+            level.require_fit(&grid, &grid)?;
+            let chunks = grid.with_edges(&level.inner_shape);
+            (codecs, sharding) = (inner, Some((level, std::mem::replace(&mut grid, chunks))));
+        }
+        let Some((serializer, byte_codecs)) = take_transposes(codecs, &mut order)?.split_first() else {
             bail!(InvalidMetadata, "the codecs are missing");
         };
         let (name, settings) = codec_name(serializer);
@@ -65,11 +74,27 @@ impl Layout {
             keys: Keys::parse(&document["chunk_key_encoding"])?,
             order,
             stages: parse_stages(byte_codecs, 1)?,
+            sharding,
         })
     }
 
     pub fn key(&self, index: &[u64]) -> String {
-        join(&self.path, &self.keys.key(index))
+        let object = self.sharding.as_ref().map(|(_, shards)| shards.touching(&self.grid.region(index)).start());
+        join(&self.path, &self.keys.key(object.as_deref().unwrap_or(index)))
+    }
+
+    /// `None` if the chunk is absent.
+    pub fn find(&self, store: &dyn Store, index: &[u64]) -> Result<Option<Span>> {
+        let object = store.open(&self.key(index), None)?.map(Span::whole);
+        let (Some(shard), Some((sharding, shards))) = (&object, &self.sharding) else { return Ok(object) };
+        let (cells, own) = (self.grid.region(index), shards.touching(&self.grid.region(index)).start());
+        let (shape, origin) = (shards.stored_shape(&own), shards.region(&own).start());
+        let (slots, cell_bytes) =
+            (sharding.slots(&shape), self.cell.field.as_ref().map_or(1 << 10, |field| field.bytes));
+        let mut entries = sharding.entries(shard, &shape, cell_bytes)?.into_iter();
+        Ok(entries
+            .find(|entry| sharding.origin_of(entry.slot, &slots, &origin) == cells.start())
+            .map(|entry| entry.span))
     }
 
     /// Where the cells of a chunk lie in it, with its overhang.
@@ -80,13 +105,13 @@ impl Layout {
     /// Hands `take` the stored form of each of the `count` cells of a chunk.
     pub fn decode(
         &self,
-        object: &dyn Object,
+        chunk: &Span,
         count: usize,
         scratch: &mut Scratch,
         take: impl Fn(&[&[u8]]) -> Result<()>,
     ) -> Result<()> {
-        let mut encoded = zeroed::<u8>(limits::OPAQUE_BYTES.check(object.stamp().size)? as usize)?;
-        object.read(0, &mut encoded)?;
+        limits::OPAQUE_BYTES.check(chunk.len())?;
+        let encoded = chunk.to_vec()?;
         if let Some(field) = &self.cell.field {
             let expected = count * field.bytes;
             let bytes = self.stages.decode(&encoded, expected, scratch)?;

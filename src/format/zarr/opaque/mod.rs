@@ -59,8 +59,8 @@ impl Opaque {
                 }
                 Ok(())
             };
-            match store.open(&layout.key(index), None)? {
-                Some(object) => layout.decode(&*object, places.cells(), scratch, |stored| {
+            match layout.find(store, index)? {
+                Some(chunk) => layout.decode(&chunk, places.cells(), scratch, |stored| {
                     keep(&|from: usize| layout.cell.held(stored[from]))
                 }),
                 None => keep(&|_: usize| layout.fill.clone().unwrap_or_default()),
@@ -101,6 +101,20 @@ impl Opaque {
             }
         }
         Ok(Self { shape, kind, cells })
+    }
+
+    /// Makes `node` describe these cells, and says whether that took its shards away.
+    pub fn describe_in(&self, node: &mut Node) -> Result<bool> {
+        let edges = Layout::of(node)?.grid.longest_edges();
+        node.document["shape"] = self.shape.clone().into();
+        let codecs = node.document["codecs"].as_array().into_iter().flatten();
+        let Some(inner) = codecs.map(|codec| &codec["configuration"]["codecs"]).find(|inner| inner.is_array()).cloned()
+        else {
+            return Ok(false);
+        };
+        node.document["chunk_grid"] = serde_json::json!({"name": "regular", "configuration": {"chunk_shape": edges}});
+        node.document["codecs"] = inner;
+        Ok(true)
     }
 
     /// Writes the chunks that `node` describes, but not its metadata, and counts them. One of only fill is omitted.

@@ -45,6 +45,8 @@ pub struct Error {
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     /// The option that `cause` ends by suggesting.
     remedy: Option<Box<Remedy>>,
+    /// Whether `source` is the caller's own error, which must reach them.
+    pub(crate) is_callers: bool,
 }
 
 /// An option that would help, which each front spells in its own way.
@@ -87,7 +89,7 @@ impl Remedy {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        Self { kind, array: None, key: None, cause: cause.to_string(), source: None, remedy: None }
+        Self { kind, array: None, key: None, cause: cause.to_string(), source: None, remedy: None, is_callers: false }
     }
 
     /// Ends the cause with an option, its value unless it is a switch, and what it would do.
@@ -115,7 +117,7 @@ impl Error {
     /// Hands a caller's own error back to them, as the [`std::error::Error::source`] of this one.
     pub(crate) fn from_caller(source: Box<dyn std::error::Error + Send + Sync>) -> Self {
         let error = Self::new(ErrorKind::Io, format_args!("the source failed: {source}"));
-        Self { source: Some(source.into()), ..error }
+        Self { source: Some(source.into()), is_callers: true, ..error }
     }
 
     /// The class of the failure.
@@ -198,7 +200,7 @@ type Fields = (ErrorKind, Option<String>, Option<String>, String, Option<Box<Rem
 
 impl From<Fields> for Sent {
     fn from((kind, array, key, cause, remedy): Fields) -> Self {
-        Self(Error { kind, array, key, cause, source: None, remedy })
+        Self(Error { kind, array, key, cause, source: None, remedy, is_callers: false })
     }
 }
 

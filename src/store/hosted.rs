@@ -85,6 +85,11 @@ impl Store for HostedStore {
         self.object(key, true)
     }
 
+    /// Icechunk lists nothing narrower than an array.
+    fn narrows_listings(&self) -> bool {
+        false
+    }
+
     fn folder(&self, path: &str) -> Result<Folder> {
         self.call(path, |host, path| host.folder(path)).map(|(files, folders)| Folder { files, folders })
     }

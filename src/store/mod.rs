@@ -178,6 +178,11 @@ pub(crate) trait Store: Send + Sync {
 
     fn folder(&self, path: &str) -> Result<Folder>;
 
+    /// Whether it pays to list only some folders of an array. A local listing is cheap to prune as it goes.
+    fn narrows_listings(&self) -> bool {
+        !self.access().is_local
+    }
+
     /// Lists everything below `path` as it is found, on the threads of the current pool.
     fn walk(&self, path: &str, walk: &Walk<'_>) -> Result<()>;
 

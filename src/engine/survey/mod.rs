@@ -288,6 +288,7 @@ impl Lane<'_> {
             }
             (Ok(finding), _) => finding,
             (Err(error), _) if error.ends_job() => return Err(error),
+            (Err(error), Some(source)) if error.is_callers => return Err(source.blame(chunk, error)),
             (Err(error), Some(source)) if error.key().is_none() => {
                 Finding::Unreadable(source.blame(chunk, error).into())
             }

@@ -48,7 +48,7 @@ impl StoredSurvey<'_> {
         let OpenObject { stamp, mut chunks } = match source.open_listed(&listed) {
             Ok(Some(opened)) => opened,
             Ok(None) => return surveyor.tick(lane),
-            Err(error) if error.ends_job() => return Err(error),
+            Err(error) if error.ends_job() || error.is_callers => return Err(error),
             Err(error) => {
                 let object = Some((listed.index, Stamp::default()));
                 (surveyor.visit)(lane.position, Judged { object, has_others: false, verdicts: Err(error) })?;

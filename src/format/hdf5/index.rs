@@ -109,6 +109,11 @@ impl Index {
 
     fn old_tree(&self, reader: &Reader<'_>) -> Result<Vec<ChunkEntry>> {
         let (rank, (offset_size, length_size)) = (Some(self.edges.len() as u32), reader.sizes());
+        // This kind has no checksum, and a root that was zeroed would pass for one without chunks.
+        let root = reader.bytes(self.address, 8 + 2 * u64::from(offset_size))?;
+        if root[8..].iter().any(|&byte| byte != 0xff) || root[5] > 0 && root[6..8] == [0, 0] {
+            bail!(Damaged, "the root of the B-tree has siblings, or no children");
+        }
         let leaves =
             collect_btree_v1_leaves_storage(reader, self.address, offset_size, length_size, rank, &self.edges, None)?;
         let entry = |(key, address): (BTreeV1Key, u64)| -> Result<ChunkEntry> {

@@ -22,8 +22,8 @@ impl Source for ZarrArray {
         if !self.access.lists {
             return every_index(within, &|index| visit(Listed { index, stamp: None }));
         }
-        // A folder's listing is cheap to prune as it goes, but a bucket's is flat.
-        let folders = if self.access.is_local { vec![String::new()] } else { self.keys.folders(within, &self.objects) };
+        let folders =
+            if self.store.narrows_listings() { self.keys.folders(within, &self.objects) } else { vec![String::new()] };
         folders.par_iter().try_for_each(|folder| {
             let visit = |name: &str, stamp| {
                 let name = join(folder, name);

@@ -221,8 +221,8 @@ impl Store for Remote {
             !older.contains(&meta.location) && recent.insert(meta.location.clone())
         };
         // It ends at its first error, or each thread in turn would wait for one of its own.
-        let entries = std::iter::from_fn(|| self.client.wait(listing.try_next()).transpose());
-        let entries = itertools::Itertools::take_while_inclusive(entries, Result::is_ok).fuse().filter(is_new);
+        let entries = std::iter::from_fn(|| self.client.wait(listing.try_next()).transpose()).fuse();
+        let entries = itertools::Itertools::take_while_inclusive(entries, Result::is_ok).filter(is_new);
         entries.par_bridge().try_for_each(|meta| {
             let meta = meta.map_err(|error| error.during("cannot list"))?;
             match meta.location.as_ref().strip_prefix(folder.as_ref()).map(|key| key.trim_start_matches('/')) {

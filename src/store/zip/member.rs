@@ -21,6 +21,8 @@ pub(super) struct Member {
     entry: Entry,
     stamp: Stamp,
     body: OnceCell<Body>,
+    /// The name of the zip file in messages.
+    archive: Arc<str>,
 }
 
 struct Body {
@@ -31,7 +33,7 @@ struct Body {
 }
 
 impl Member {
-    pub fn new(file: Arc<dyn Object>, access: Access, entry: Entry) -> Result<Self> {
+    pub fn new(file: Arc<dyn Object>, access: Access, entry: Entry, archive: Arc<str>) -> Result<Self> {
         let Entry { size, zipped_bytes, method, .. } = entry;
         if entry.is_encrypted {
             bail!(Unsupported, "an encrypted zip entry is not supported");
@@ -46,7 +48,7 @@ impl Member {
         if !is_possible {
             bail!(Damaged, "a zip entry of {zipped_bytes} bytes cannot unzip to {size}");
         }
-        Ok(Self { file, access, entry, stamp: entry.stamp(), body: OnceCell::new() })
+        Ok(Self { file, access, entry, stamp: entry.stamp(), body: OnceCell::new(), archive })
     }
 
     /// Reads the header with the data that is wanted at first, which is `wanted` bytes if the entry is stored.
@@ -100,7 +102,10 @@ impl Object for Member {
         }
         // A copy in memory pays only where it spares a request.
         let shares_request = !self.access.is_local && offset == 0 && end <= 16 * self.access.granule;
-        let body = self.body.get_or_try_init(|| self.load(if shares_request { end } else { 0 }))?;
+        let body = self
+            .body
+            .get_or_try_init(|| self.load(if shares_request { end } else { 0 }))
+            .map_err(|error| error.during(&self.archive))?;
         match body.held.get(offset as usize..end as usize) {
             Some(held) => bytes.copy_from_slice(held),
             None => self.file.read(body.start + offset, bytes)?,

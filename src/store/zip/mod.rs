@@ -34,7 +34,13 @@ pub(crate) fn open(object: Arc<dyn Object>, access: Access, name: &str, landmark
             catalogue.0.insert(key.to_owned(), entry);
         }
     }
-    Ok(Arc::new(Zip { file: object, access: Access { lists: true, ..access }, name: own_name, catalogue }))
+    Ok(Arc::new(Zip {
+        file: object,
+        access: Access { lists: true, ..access },
+        archive: name.into(),
+        name: own_name,
+        catalogue,
+    }))
 }
 
 fn common_folder<'a>(mut folder: &'a str, other: &'a str) -> &'a str {
@@ -48,6 +54,7 @@ fn common_folder<'a>(mut folder: &'a str, other: &'a str) -> &'a str {
 struct Zip {
     file: Arc<dyn Object>,
     access: Access,
+    archive: Arc<str>,
     name: String,
     catalogue: Catalogue<Entry>,
 }
@@ -63,7 +70,10 @@ impl Store for Zip {
 
     fn open(&self, key: &str, _listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {
         let Some(&entry) = self.catalogue.get(key) else { return Ok(None) };
-        Ok(Some(Arc::new(Member::new(self.file.clone(), self.access, entry)?)))
+        Ok(Some(Arc::new(
+            Member::new(self.file.clone(), self.access, entry, self.archive.clone())
+                .map_err(|error| error.during(&self.archive))?,
+        )))
     }
 
     fn stamp(&self, key: &str) -> Option<Stamp> {

@@ -1,21 +1,23 @@
-"""An array on a loopback S3 server that answers as late as a distant one, and Dask as its client."""
+"""Loopback S3 servers that answer as late as distant ones, and Dask as a client."""
 
+import bisect
 import multiprocessing
 import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import zarr
 from obstore.store import S3Store
 
 import peer_jobs
+from peer_timing import Answer
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
-import servers
+import servers  # type: ignore[import-not-found]
 
 LATENCY_SECONDS = 0.02
 # As many as chunkscan has requests in flight. With its default of one a core, Dask would mostly wait.
@@ -42,7 +44,7 @@ def upload(array: Path, endpoint: str) -> None:
         store.put(f"{PREFIX}/{file.relative_to(array).as_posix()}", file.read_bytes(), use_multipart=False)
 
 
-def count_empty(endpoint: str) -> peer_jobs.Answer:
+def count_empty(endpoint: str) -> Answer:
     array = zarr.open_array(zarr.storage.ObjectStore(connect(endpoint), read_only=True), path=PREFIX, mode="r")
     return peer_jobs.count_empty_with_dask(array, DASK_THREADS)
 
@@ -60,6 +62,38 @@ def remembering(serve: servers.Serve) -> servers.Serve:
     return remembered
 
 
+def listing(objects: list[tuple[str, int]], query: dict[str, str]) -> servers.Response:
+    """A page of ListObjectsV2, from sorted keys with their sizes. No key here needs escaping."""
+    prefix, delimiter = query.get("prefix", ""), query.get("delimiter")
+    after = bisect.bisect(objects, query.get("start-after", ""), key=lambda each: each[0])
+    at = int(query.get("continuation-token") or max(after, bisect.bisect(objects, (prefix,))))
+    end = bisect.bisect(objects, (prefix + "\x7f",))
+    entries: list[str] = []
+    while at < end and len(entries) < min(1000, int(query.get("max-keys", 1000))):
+        key, size = objects[at]
+        if delimiter and delimiter in key[len(prefix) :]:
+            folder = key[: key.index(delimiter, len(prefix)) + 1]
+            entries.append(f"<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>")
+            at = bisect.bisect(objects, (folder + "\x7f",))
+        else:
+            date = "<LastModified>2020-01-01T00:00:00Z</LastModified>"
+            entries.append(f"<Contents><Key>{key}</Key><Size>{size}</Size>{date}</Contents>")
+            at += 1
+    entries.append(f"<IsTruncated>{'true' if at < end else 'false'}</IsTruncated>")
+    if at < end:
+        entries.append(f"<NextContinuationToken>{at}</NextContinuationToken>")
+    return servers.Response(200, f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode())
+
+
+@dataclass
+class Endpoint:
+    url: str
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return dict(servers.client_environment(self.url))
+
+
 @dataclass
 class Bucket:
     proxy: servers.Server
@@ -69,9 +103,9 @@ class Bucket:
 
     @property
     def environment(self) -> dict[str, str]:
-        return servers.client_environment(self.proxy.url)
+        return Endpoint(self.proxy.url).environment
 
-    def count_empty_with_dask(self) -> peer_jobs.Answer:
+    def count_empty_with_dask(self) -> Answer:
         return self.client.submit(count_empty, self.proxy.url).result()
 
     def take_traffic(self) -> str:
@@ -90,3 +124,26 @@ def serving(array: Path, scratch: Path) -> Iterator[Bucket]:
     ):
         client.submit(upload, array, f"http://{servers.LOOPBACK}:{port}").result()
         yield Bucket(proxy, client, sum(file.stat().st_size for file in files_of(array)))
+
+
+@contextmanager
+def serving_folder(folder: Path) -> Iterator[Endpoint]:
+    """A folder as a bucket to read, with no upload, and with listings that stay cheap among thousands of arrays."""
+    objects = sorted((file.relative_to(folder).as_posix(), file.stat().st_size) for file in files_of(folder))
+    files = servers.static_files(folder)
+
+    def serve(request: servers.Request) -> servers.Response:
+        if request.is_listing:
+            return listing(objects, request.query)
+        return files(replace(request, target=request.target.removeprefix(f"/{BUCKET}")))
+
+    with servers.Server(remembering(serve), LATENCY_SECONDS) as server:
+        yield Endpoint(server.url)
+
+
+@contextmanager
+def serving_empty(scratch: Path, latency: float) -> Iterator[Endpoint]:
+    """A bucket to write to."""
+    (scratch / BUCKET).mkdir()
+    with servers.s3_server(scratch) as port, servers.Server(servers.forward_to(port), latency) as proxy:
+        yield Endpoint(proxy.url)

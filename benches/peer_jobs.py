@@ -5,16 +5,19 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-import blosc2
+import blosc2  # type: ignore[import-untyped]
 import dask.array
+import h5py  # type: ignore[import-untyped]
 import numpy as np
 import tensorstore
+import xarray
 import zarr
 from numpy.typing import NDArray
 
-Answer = dict[str, Any]
+from peer_timing import Answer
+
 Region = tuple[slice, ...]
 Cells = NDArray[np.float32]
 T = TypeVar("T")
@@ -37,9 +40,13 @@ def open_tensorstore(array: Path) -> tensorstore.TensorStore:
 
 
 def for_each_chunk(array: Path, reduce: Callable[[Region, Cells], T]) -> list[T]:
-    """On one thread per core: tensorstore and NumPy both release the GIL."""
+    """On one thread per core: tensorstore and NumPy both release the GIL. h5py holds a lock, so it gets one."""
+    if array.suffix == ".nc":
+        with h5py.File(array) as file:
+            variable = file["v"]
+            return [reduce(region, variable[region]) for region in tiles(variable.shape, variable.chunks)]
     source = open_tensorstore(array)
-    regions = tiles(source.shape, source.chunk_layout.read_chunk.shape)
+    regions = tiles(source.shape, cast(Sequence[int], source.chunk_layout.read_chunk.shape))
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         return list(threads.map(lambda region: reduce(region, source[region].read().result()), regions))
 
@@ -72,6 +79,39 @@ def find_statistics(array: Path) -> Answer:
     return {"valid": sum(counts), "min": np.nanmin(lows), "max": np.nanmax(highs)}
 
 
+def find_gaps(array: Path) -> Answer:
+    held: dict[int, bool] = {}
+    for first, missing in for_each_chunk(array, lambda at, cells: (at[0].start, np.isnan(cells).all(axis=(1, 2)))):
+        for step, is_missing in enumerate(missing, first):
+            held[step] = held.get(step, False) or not is_missing
+    edges = np.flatnonzero(np.diff([True, *held.values(), True]))
+    return {"profile": {"gaps": edges.reshape(-1, 2).tolist()}}
+
+
+def find_steps(array: Path) -> Answer:
+    def summarise(region: Region, cells: Cells) -> list[tuple[int, int, np.float32, np.float32]]:
+        return [
+            (step, flat.size - int(np.count_nonzero(np.isnan(flat))), np.fmin.reduce(flat), np.fmax.reduce(flat))
+            for step, flat in enumerate(cells.reshape(len(cells), -1), region[0].start)
+        ]
+
+    # Each step has as many pieces as any other.
+    pieces = np.array(sorted(itertools.chain(*for_each_chunk(array, summarise)), key=lambda piece: piece[0]))
+    _, counts, lows, highs = pieces.T.reshape(4, int(pieces[-1, 0]) + 1, -1)
+    extremes = {"min": np.fmin.reduce(lows, axis=1), "max": np.fmax.reduce(highs, axis=1)}
+    profile = {name: [None if np.isnan(value) else value for value in values] for name, values in extremes.items()}
+    return {"profile": profile | {"valid": counts.sum(axis=1).tolist()}}
+
+
+def count_differing(first: Path, second: Path) -> Answer:
+    copy = open_tensorstore(second)
+
+    def compare(region: Region, cells: Cells) -> int:
+        return int(np.count_nonzero(cells.view(np.uint32) != copy[region].read().result().view(np.uint32)))
+
+    return {"differing": sum(for_each_chunk(first, compare))}
+
+
 def export(array: Path, output: Path) -> None:
     """With python-blosc2's default compression."""
     source = zarr.open_array(array, mode="r")
@@ -91,11 +131,26 @@ def rechunk(array: Path, output: Path) -> None:
     series.write(source.read().result()).result()
 
 
+def concat(days: list[Path], output: Path) -> None:
+    """Told the order of the files, and not to compare their coordinates, which chunkscan does."""
+    trusting: Any = {"data_vars": "minimal", "coords": "minimal", "compat": "override", "join": "override"}
+    with xarray.open_mfdataset(days, combine="nested", concat_dim="time", **trusting) as dataset:
+        series = dataset.drop_encoding().chunk(time=-1)
+        # Dask keeps whole maps and Zarr cuts them, which spares a task for each piece of each series.
+        encoding = {"v": {"chunks": (len(days), SERIES_EDGE, SERIES_EDGE)}}
+        series.to_zarr(output, encoding=encoding, consolidated=False)
+
+
+def are_equal_datasets(first: Path, second: Path) -> bool:
+    ours, theirs = (xarray.open_zarr(store, consolidated=False, chunks=None) for store in (first, second))
+    return bool(ours.v.encoding["chunks"] == theirs.v.encoding["chunks"] and ours.equals(theirs))
+
+
 def count_empty_in_memory(cells: Cells, chunks: Sequence[int]) -> Answer:
     return {"empty": sum(bool(np.isnan(cells[region]).all()) for region in tiles(cells.shape, chunks))}
 
 
-def count_empty_with_dask(array: zarr.Array, threads: int) -> Answer:
+def count_empty_with_dask(array: "zarr.Array[Any]", threads: int) -> Answer:
     blocks = dask.array.from_zarr(array)
     is_empty = blocks.map_blocks(lambda cells: np.full((1, 1, 1), np.isnan(cells).all()), chunks=(1, 1, 1), dtype=bool)
     return {"empty": int(is_empty.compute(scheduler="threads", num_workers=threads).sum())}

@@ -1,0 +1,149 @@
+"""chunkscan beside other tools. Each job prints its rows of the table."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import blosc2  # type: ignore[import-untyped]
+import numpy as np
+import zarr
+
+import peer_bucket
+import peer_jobs
+import peer_stores
+from peer_timing import MIB, Answer, Bench, Run, print_row, run_command, run_function
+
+TENSORSTORE = "tensorstore + NumPy"
+SERIES = f"--chunks=-1,{peer_jobs.SERIES_EDGE},{peer_jobs.SERIES_EDGE}"
+
+
+def require_same_cells(source: Path, *copies: Any) -> None:
+    original = zarr.open_array(source, mode="r")
+    # In these tiles no chunk of any layout is decoded twice.
+    for region in peer_jobs.tiles(original.shape, (original.shape[0], 512, 512)):
+        cells = np.asarray(original[region])
+        if not all(np.array_equal(cells, copy[region], equal_nan=True) for copy in copies):
+            sys.exit(f"a copy of {source} differs in {region}")
+
+
+def scan(
+    title: str, store: str, peer: Callable[[Path], Answer] = peer_jobs.count_empty, *options: str
+) -> Callable[[Bench], None]:
+    def job(bench: Bench) -> None:
+        array = bench.array(store)
+        ours, theirs = bench.race(partial(run_command, "scan", array, *options), partial(run_function, peer, array))
+        print_row(title, ours, TENSORSTORE, theirs)
+
+    return job
+
+
+def scan_netcdf(title: str, peer: Callable[[Path], Answer], *options: str) -> Callable[[Bench], None]:
+    def job(bench: Bench) -> None:
+        file = bench.store("netcdf") / "ocean.nc"
+        ours, theirs = bench.race(
+            partial(run_command, "scan", file, "--array=v", *options), partial(run_function, peer, file)
+        )
+        print_row(title, ours, "h5py + NumPy", theirs)
+
+    return job
+
+
+def diff(bench: Bench) -> None:
+    """The copy has another codec, so that all is decoded, and one wrong cell, so that there is something to find."""
+    pair = bench.array("ocean-zstd"), bench.array("ocean-flawed")
+    ours, theirs = bench.race(
+        partial(run_command, "diff", *pair, status=1), partial(run_function, peer_jobs.count_differing, *pair)
+    )
+    print_row("`diff`, zstd against Blosc-LZ4", ours, TENSORSTORE, theirs)
+
+
+def export(bench: Bench) -> None:
+    array, blocks = bench.array("ocean-zstd"), ",".join(map(str, peer_jobs.EXPORT_BLOCKS))
+    ours, theirs = bench.race(
+        lambda: run_command("export", array, bench.cleared("ours.b2nd"), "--blocks", blocks),
+        lambda: run_function(peer_jobs.export, array, bench.cleared("theirs.b2nd")),
+    )
+    files = [bench.scratch / "ours.b2nd", bench.scratch / "theirs.b2nd"]
+    require_same_cells(array, *(blosc2.open(str(file), mode="r") for file in files))
+    our_size, their_size = (file.stat().st_size / MIB for file in files)
+    print_row(f"`export`, to {our_size:.1f} MiB against {their_size:.1f}", ours, "python-blosc2", theirs)
+
+
+def rechunk(bench: Bench) -> None:
+    array = bench.array("time-slices")
+    ours, theirs = bench.race(
+        lambda: run_command("rechunk", array, bench.cleared("ours.zarr"), SERIES, "--max-mem=256MiB"),
+        lambda: run_function(peer_jobs.rechunk, array, bench.cleared("theirs.zarr")),
+    )
+    require_same_cells(array, *(zarr.open_array(bench.scratch / name) for name in ("ours.zarr", "theirs.zarr")))
+    print_row("`rechunk`, time slices to series", ours, "tensorstore, all in memory", theirs)
+
+
+def concat(bench: Bench) -> None:
+    """Both sides write zstd at its default level, which is xarray's choice."""
+    days, edge = sorted(bench.store("daily-files").glob("*.nc")), peer_jobs.SERIES_EDGE
+    options = ["--dim=time", f"--chunks=time=-1,lat={edge},lon={edge}", "--compressor=zstd:3"]
+    ours, theirs = bench.race(
+        lambda: run_command("concat", *days, "--output", bench.cleared("ours.zarr"), *options),
+        lambda: run_function(peer_jobs.concat, days, bench.cleared("theirs.zarr")),
+    )
+    if not peer_jobs.are_equal_datasets(bench.scratch / "ours.zarr", bench.scratch / "theirs.zarr"):
+        sys.exit("concat and xarray wrote different datasets")
+    print_row(f"`concat`, {len(days)} daily netCDF files to series", ours, "xarray + Dask", theirs)
+
+
+def read(bench: Bench) -> None:
+    """Each side opens the array and reads all of it, in this process."""
+    import chunkscan
+
+    array = bench.array("ocean-zstd")
+    readers: dict[str, Callable[[], Any]] = {
+        "chunkscan": lambda: chunkscan.read(array),
+        "tensorstore": lambda: peer_jobs.open_tensorstore(array).read().result(),
+        "zarr-python": lambda: zarr.open_array(array, mode="r")[...],
+    }
+    expected = readers["zarr-python"]().view(np.uint32)
+
+    def timed(name: str) -> Run:
+        run = run_function(lambda: {"cells": readers[name]()})
+        if not np.array_equal(run.answer["cells"].view(np.uint32), expected):
+            sys.exit(f"{name} reads other cells than zarr-python")
+        return Run(run.seconds)
+
+    ours, *others = bench.race(*(partial(timed, name) for name in readers))
+    for peer, theirs in zip(list(readers)[1:], others, strict=True):
+        print_row("`chunkscan.read`, zstd", ours, peer, theirs)
+
+
+def numpy(bench: Bench) -> None:
+    """All NaN, so that no chunk can be left early."""
+    import chunkscan
+
+    layout = peer_stores.Layout()
+    cells = np.full(peer_stores.scaled(layout.shape, bench.scale), np.nan, np.float32)
+    ours, theirs = bench.race(
+        partial(run_function, lambda: {"empty": chunkscan.scan(cells, chunks=layout.chunks).arrays[0].empty}),
+        partial(run_function, peer_jobs.count_empty_in_memory, cells, layout.chunks),
+    )
+    print_row("`chunkscan.scan` on NumPy, all NaN", ours, "`np.isnan(block).all()`", theirs)
+
+
+def remote(bench: Bench) -> None:
+    with peer_bucket.serving(bench.array("ocean-zstd"), bench.scratch) as bucket:
+        traffic: dict[str, str] = {}
+
+        def our_turn() -> Run:
+            run = run_command("scan", bucket.url, "--endpoint", bucket.proxy.url, environment=bucket.environment)
+            traffic["ours"] = bucket.take_traffic()
+            return run
+
+        def their_turn() -> Run:
+            run = run_function(bucket.count_empty_with_dask)
+            traffic["theirs"] = bucket.take_traffic()
+            return run
+
+        ours, theirs = bench.race(our_turn, their_turn)
+    job = f"`scan`, zstd on S3 with 20 ms a request ({traffic['ours']})"
+    print_row(job, ours, f"Dask + zarr-python ({traffic['theirs']})", theirs)

@@ -142,6 +142,11 @@ impl<'de> Visitor<'de> for Nested<'_> {
     }
 }
 
+/// A number that is written as Python writes it, also if it is not finite.
+pub(crate) fn float(number: f64) -> Value {
+    if number.is_finite() { number.into() } else { format!("{MARK}{}", Scalar::Float(number)).into() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -158,9 +163,4 @@ mod tests {
         assert!(parse(&[b'['; 1 << 20]).unwrap_err().to_string().contains("limit"));
         assert!(parse(b"{} {}").is_err());
     }
-}
-
-/// A number that is written as Python writes it, also if it is not finite.
-pub(crate) fn float(number: f64) -> Value {
-    if number.is_finite() { number.into() } else { format!("{MARK}{}", Scalar::Float(number)).into() }
 }

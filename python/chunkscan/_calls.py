@@ -1,9 +1,10 @@
 """The keywords that operations share, and running one."""
 
+import inspect
 import operator
 import warnings
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
 from . import _cluster, _native
 from ._arguments import Backend
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 OnErrors: TypeAlias = Literal["raise", "report"]
 
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+_DEFAULTS = {"backend": "auto", "shard_fit": "inside"}
 _MOST_REQUESTS = 1024
 # From fsspec's names to those of the native clients. Other names go to them as they are.
 _STORAGE_NAMES = {"key": "access_key_id", "secret": "secret_access_key", "region_name": "region"}
@@ -36,6 +40,17 @@ class Shared(Remote, total=False):
     threads: int | None
 
 
+def spelled_out(operation: _Function) -> _Function:
+    """Lists the keywords of its `**shared` in its signature, where `help` and a notebook look for them."""
+    signature = inspect.signature(operation)
+    *own, rest = signature.parameters.values()
+    for name, kind in get_args(rest.annotation)[0].__annotations__.items():
+        default = _DEFAULTS.get(name, False if kind is bool else None)
+        own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind))
+    vars(operation)["__signature__"] = signature.replace(parameters=own)
+    return operation
+
+
 def call(operation: str, shared: Mapping[str, Any], **options: object) -> dict[str, Any]:
     """Everything that the native side needs but a scanner, so that it can be sent to a worker."""
     for name in shared.keys() - (Remote if operation == "plan" else Shared).__optional_keys__:
@@ -50,7 +65,7 @@ def call(operation: str, shared: Mapping[str, Any], **options: object) -> dict[s
 def _storage(shared: Mapping[str, Any]) -> dict[str, Any]:
     given = dict(shared.get("storage_options") or {})
     given.update(given.pop("client_kwargs", None) or {})
-    is_anonymous = given.pop("anon", False) or given.get("token") == "anon" and given.pop("token")
+    is_anonymous = given.pop("anon", False) or (given.get("token") == "anon" and given.pop("token"))
     endpoint, profile = given.pop("endpoint_url", None), given.pop("profile", None)
     for name in ("asynchronous", "skip_instance_cache", "use_listings_cache"):
         given.pop(name, None)

@@ -50,9 +50,10 @@ def is_array(array: object) -> bool:
 def as_numpy(array: Any) -> NDArray[Any]:
     """In place where the array is in the host's memory."""
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
-        return np.asanyarray(array)
+        cells: NDArray[Any] = np.asanyarray(array)
+        return cells
     is_on_host = array.__dlpack_device__()[0] == 1
-    return np.from_dlpack(array) if is_on_host else np.from_dlpack(array, device="cpu")
+    return np.asarray(np.from_dlpack(array) if is_on_host else np.from_dlpack(array, device="cpu"))
 
 
 def plain(array: NDArray[Any]) -> NDArray[Any]:

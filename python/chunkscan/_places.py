@@ -94,6 +94,6 @@ def _locate_node(store: Any, path: str) -> Place:
             return f"{root.rstrip('/')}/{quote(path)}".rstrip("/")
         if protocol in ("http", "https"):
             raise ValueError(
-                f"a web server has no listing to trust, and its options {sorted(files.storage_options)} cannot be taken over: pass its URL"
+                f"chunkscan cannot take over the options {sorted(files.storage_options)} of a web server: pass its URL"
             )
     return ZarrStore(store), path

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from . import _memory, _native
 from ._arguments import ChunkKind, Number, Picks, Rule, array_names, number_text, selection, size_text
-from ._calls import OnErrors, Remote, Shared, call, checked, run, with_scanner
+from ._calls import OnErrors, Remote, Shared, call, checked, run, spelled_out, with_scanner
 from ._places import PathOrUrl, Store, is_store, locate
 from ._reports import Report, ScanReport
 from ._stores import LazyArray
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+@spelled_out
 def scan(
     store: Store | Any,
     *,
@@ -63,7 +64,7 @@ def scan(
     switches = {"domain": domain, "stats": stats, "list": list, "no_shortcuts": no_shortcuts}
     asked = call("scan", shared, by=None if by is None else str(by), **switches, **selection(sel, isel))
     is_lazy = LazyArray.takes(store)
-    if is_lazy or not is_store(store) and _memory.is_array(store):
+    if is_lazy or (not is_store(store) and _memory.is_array(store)):
         remote = {name: shared.get(name) or None for name in sorted(Remote.__optional_keys__)}
         _refuse("a NumPy array or its like", array=array, client=client, csv=csv, **remote)
         if map is not None:
@@ -71,8 +72,8 @@ def scan(
         if errors not in ("raise", "report"):
             raise ValueError(f"errors= is 'raise' or 'report', not {errors!r}")
         if is_lazy:
-            place = (LazyArray(store, chunks, fill_value), "")
-            return ScanReport(run(asked | {"store": place, "empty": number_text(empty, store.dtype)}))
+            lazy = LazyArray(store, chunks, fill_value)
+            return ScanReport(run(asked | {"store": (lazy, ""), "empty": number_text(empty, lazy.array.dtype)}))
         if chunks is None:
             raise TypeError("a NumPy array needs chunks=, such as chunks=(1, 256, 256), or -1 for a single chunk")
         using, cells = with_scanner(asked)["scanner"], _memory.as_numpy(store)
@@ -84,6 +85,7 @@ def scan(
     return ScanReport(run(asked, client, errors))
 
 
+@spelled_out
 def verify(
     store: Store,
     *,
@@ -104,6 +106,7 @@ def verify(
     )
 
 
+@spelled_out
 def diff(
     first: Store,
     second: Store,
@@ -128,6 +131,7 @@ def diff(
     return Report(run(call("diff", shared, **places, **options), client, errors))
 
 
+@spelled_out
 def read(
     store: Store,
     *,

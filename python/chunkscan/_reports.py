@@ -97,7 +97,7 @@ class _Occupancy:
 
     def require(self) -> _native.Report:
         if self.native is None:
-            raise ValueError("a pickled report does not know each chunk or step: ask before pickling, or scan with list=, map= or csv=")
+            raise ValueError("a pickled report does not know each chunk: scan with list=, map= or csv= to keep that")
         return self.native
 
 
@@ -153,7 +153,8 @@ def _numbers(values: list[Any]) -> NDArray[Any]:
 class ArrayReport(Record):
     """What a scan found in one array.
 
-    `listed` is there only after list=, `profile` after by=, `domain` after domain= or stats=, and `valid`, `min` and `max` after stats=.
+    `listed` is there only after list=, `profile` after by=, `domain` after domain= or stats=,
+    and `valid`, `min` and `max` after stats=.
     """
 
     path: str

@@ -20,7 +20,7 @@ from ._arguments import (
     size_text,
     spec_text,
 )
-from ._calls import OnErrors, Remote, Shared, call, run
+from ._calls import OnErrors, Remote, Shared, call, run, spelled_out
 from ._places import Fragment, PathOrUrl, Store, locate, locate_fragment
 from ._reports import Report
 
@@ -50,6 +50,7 @@ class Output(Shared, total=False):
     output_profile: str | None
 
 
+@spelled_out
 def prune(
     store: Store,
     *,
@@ -81,6 +82,7 @@ def prune(
     return Report(run(call("prune", shared, store=place, **options, **selection(sel, isel)), client, errors))
 
 
+@spelled_out
 def plan(
     store: Store | None = None,
     *,
@@ -114,6 +116,7 @@ def plan(
     return Report(run(call("plan", remote, **options), errors=errors))
 
 
+@spelled_out
 def rechunk(
     store: Store,
     output: Store,
@@ -134,7 +137,7 @@ def rechunk(
         shards: Put the chunks in shards of about this shape, given as for `chunks`, or "keep" for the source's.
         shard_fit: Whether a shard rounds a short axis down ("inside") or up ("cover") to whole chunks.
         whole_coordinates: Write each coordinate as one chunk.
-        compressor: Replace all codecs: "none", "zstd", "gzip", "blosc-lz4" or "blosc-zstd", with a level as in "zstd:9".
+        compressor: In place of all codecs: "none", "zstd", "gzip", "blosc-lz4" or "blosc-zstd", or as in "zstd:9".
         checksum: Add a crc32c to each chunk.
         zarr_format: The format of the output, if not the source's. Only 2 to 3 is possible.
         fill_value: A new fill value for v3 output: a number for one array, or "masked" for each array's CF marker.
@@ -151,6 +154,7 @@ def rechunk(
     )
 
 
+@spelled_out
 def concat(
     inputs: PathOrUrl | Iterable[Store],
     output: Store,
@@ -184,6 +188,7 @@ def _conversion(operation: str, given: Mapping[str, Any], **operands: object) ->
     return call(operation, {name: value for name, value in given.items() if name not in names}, **own, **operands)
 
 
+@spelled_out
 def consolidate(
     fragments: Iterable[Fragment],
     output: PathOrUrl,
@@ -224,6 +229,7 @@ def consolidate(
     return Report(run(call("consolidate", shared, **options)))
 
 
+@spelled_out
 def export(
     array: Store,
     output: PathOrUrl,

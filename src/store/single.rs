@@ -10,9 +10,12 @@ use crate::cache::Cache;
 use crate::error::{Error, Result, bail};
 use crate::work::Meter;
 
+/// With its stamp when it was opened.
+type Handle = Arc<(File, Stamp)>;
+
 /// The files that a job has read most recently.
 #[derive(Clone)]
-pub(super) struct OpenFiles(Arc<Cache<Arc<Path>, Arc<(File, Stamp)>>>);
+pub(super) struct OpenFiles(Arc<Cache<Arc<Path>, Handle>>);
 
 impl Default for OpenFiles {
     fn default() -> Self {
@@ -21,7 +24,7 @@ impl Default for OpenFiles {
 }
 
 impl OpenFiles {
-    fn get(&self, path: &Arc<Path>) -> Result<Arc<(File, Stamp)>> {
+    fn get(&self, path: &Arc<Path>) -> Result<Handle> {
         self.0.get_or_load(path.clone(), || {
             let file = File::open(path).map_err(|cause| Error::from(cause).during(path.display()))?;
             let stamp = stamp(&file.metadata()?);

@@ -369,3 +369,7 @@ def request(command, store, folder):
         "export": [folder / "exported.b2nd"],
     }
     return [command, store, *rest.get(command, [])]
+
+
+# Raw LZMA behind the filter for x86 machine code, which chunkscan does not decode.
+UNDECODABLE_LZMA = {"format": 3, "filters": [{"id": 4}, {"id": 33, "preset": 1}]}

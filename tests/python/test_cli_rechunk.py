@@ -130,7 +130,7 @@ def test_adds_no_consolidated_metadata(cli, store, output):
 def test_an_array_that_cannot_be_decoded_is_copied(cli, store, output, target):
     zarr.create_group(store, zarr_format=2)
     write(store / "plain", patches(), zarr_format=2, dense=False)
-    write(store / "lzma", patches(), zarr_format=2, dense=False, compressors=numcodecs.LZMA())
+    write(store / "lzma", patches(), zarr_format=2, dense=False, compressors=numcodecs.LZMA(**stores.UNDECODABLE_LZMA))
     assert "lzma" in cli("rechunk", store, output, "--chunks", "3,5,7", "--zarr-format", target).stderr
     assert zarr.open_array(output / "lzma").chunks == stores.CHUNKS
     assert_same_bits(read(output / "lzma"), patches())
@@ -296,5 +296,5 @@ def test_v3_keeps_the_mask_of_fixed_length_bytes(cli, tmp_path):
 )
 def test_the_budget_counts_shard_indices_and_large_compressor_tables(cli, tmp_path, options):
     source = write(tmp_path / "in.zarr", np.ones(3), **options)
-    refused = cli("rechunk", source, tmp_path / "out.zarr", "--chunks", 2**16, "--max-mem", "8MiB", status=1)
+    refused = cli("rechunk", source, tmp_path / "out.zarr", "--chunks", 2**19, "--max-mem", "24MiB", status=1)
     assert "the least that would do" in refused.stderr

@@ -89,7 +89,7 @@ def test_fixedscaleoffset_rounds_as_numpy_does(cli, tmp_path, dtype, stored):
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.filterwarnings("ignore:Numcodecs codecs")
 def test_lzma_is_named_in_the_error(cli, tmp_path, zarr_format):
-    codec = numcodecs.LZMA() if zarr_format == 2 else stores.v3_numcodecs.LZMA()
+    codec = (numcodecs if zarr_format == 2 else stores.v3_numcodecs).LZMA(**stores.UNDECODABLE_LZMA)
     write(tmp_path / "packed", patches(), zarr_format=zarr_format, compressors=codec)
     write(tmp_path / "plain", patches(), zarr_format=zarr_format)
     report = cli.json("scan", tmp_path, status=1)

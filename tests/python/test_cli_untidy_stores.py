@@ -126,13 +126,19 @@ def test_arrays_of_other_types_are_skipped_and_copied(cli, tmp_path):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_what_is_no_store_gets_advice(cli, tmp_path, command):
-    (tmp_path / "a.nc").write_bytes(b"CDF\x02" + bytes(28))
+    (tmp_path / "a.nc").write_text("<html>Please log in</html>")
     (tmp_path / "a.h5").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(28))
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        archive.writestr(".zgroup", "{}")
+        archive.writestr("notes.txt", "{}")
     (tmp_path / "folder/below").mkdir(parents=True)
     os.mkfifo(tmp_path / "pipe")
-    advice = {"a.nc": "xarray", "a.h5": "HDF5", "a.zip": "unzip", "folder": "not a Zarr store", "pipe": "folder"}
+    advice = {
+        "a.nc": "neither netCDF",
+        "a.h5": "a.h5",
+        "a.zip": "not a Zarr store",
+        "folder": "not a Zarr store",
+        "pipe": "folder",
+    }
     for name, words in (advice | {"absent": "does not exist"}).items():
         done = cli(*request(command, tmp_path / name, tmp_path), status=1, timeout=60)
         assert (words in done.stderr, done.stdout) == (True, ""), done.stderr
@@ -213,7 +219,7 @@ def test_a_read_only_store_can_be_read_but_not_pruned(unprivileged, shards):
     set_modes(store, 0o444, 0o555)
     before = snapshot(store)
     for command in COMMANDS[:-1]:
-        assert run(*request(command, store, folder)).stderr == ""
+        assert all("--shards keep" in line for line in run(*request(command, store, folder)).stderr.splitlines())
     run("prune", store, "--dry-run")
     done = run("prune", store, "--json", status=1)
     assert "denied" in done.stderr

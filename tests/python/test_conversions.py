@@ -259,7 +259,6 @@ def test_the_same_job_gives_the_same_bytes(cli, tmp_path, job):
     assert [name for name in outputs[0] if any(other[name] != outputs[0][name] for other in outputs)] == []
 
 
-
 @pytest.mark.parametrize("fault", ["changed", "lost"])
 def test_verify_refuses_an_output_that_its_store_did_not_keep(tmp_path, fault):
     class Faulty(dict):

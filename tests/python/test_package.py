@@ -70,7 +70,9 @@ def test_scan_matches_the_command(cli, store, options, arguments):
     assert without_cost(found) == without_cost(expected)
 
 
-@pytest.mark.parametrize("name", ["scan", "prune", "plan", "rechunk", "consolidate", "export"])
+@pytest.mark.parametrize(
+    "name", ["scan", "verify", "diff", "prune", "plan", "rechunk", "concat", "consolidate", "export"]
+)
 def test_every_option_of_the_command_is_a_keyword(cli, name):
     options = set(re.findall(r"^ +--([a-z-]+)", cli(name, "--help").stdout, re.MULTILINE)) - {"json", "help"}
     assert "endpoint" in options
@@ -140,8 +142,7 @@ def test_zarr_objects_and_urls(store):
     for source in (zarr.open_group(store)["sst"], zarr.open_group(store.as_uri())["sst"], (store / "sst").as_uri()):
         assert chunkscan.scan(source).to_dict()["arrays"] == expected
     assert [array.path for array in chunkscan.scan(zarr.open_group(store)).arrays] == ["ice", "sst"]
-    with pytest.raises(TypeError, match=r"MemoryStore.*chunks=array\.chunks"):
-        chunkscan.scan(write(MemoryStore(), field(), (2, 4, 5)))
+    assert chunkscan.scan(write(MemoryStore(), field(), (2, 4, 5))).arrays[0].chunks == expected[0]["chunks"]
 
 
 def test_a_bucket_keeps_its_identity():
@@ -154,8 +155,8 @@ def test_a_bucket_keeps_its_identity():
             self.store_path = zarr.storage.StorePath(FsspecStore(files, path="archive/run #1.zarr"), "sst")
 
     assert locate(Node()) == "gs://archive/run%20%231.zarr/sst"
-    with pytest.raises(ValueError, match="endpoint_url"):
-        locate(Node(endpoint_url="elsewhere"))
+    through_python, _ = locate(elsewhere := Node(endpoint_url="elsewhere"))
+    assert through_python.store is elsewhere.store_path.store
 
 
 def test_paths_that_look_like_options(store, monkeypatch):

@@ -126,11 +126,11 @@ def test_same_results_from_another_directory(client, store, tmp_path, monkeypatc
     assert [array.prunable for array in chunkscan.scan(store).arrays] == [0, 0]
 
 
-@pytest.mark.parametrize(("threads", "expected"), [(None, "--threads=1"), (3, "--threads=3")])
+@pytest.mark.parametrize(("threads", "expected"), [(None, "1"), (3, "3")])
 def test_each_worker_runs_a_part_with_its_threads(client, store, tmp_path, threads, expected):
-    def record(run_part, arguments, *rest):
-        (tmp_path / f"{os.getpid()}.log").write_text(" ".join(each for each in arguments if "--threads" in each))
-        return run_part(arguments, *rest)
+    def record(run_part, call, *rest):
+        (tmp_path / f"{os.getpid()}.log").write_text(str(call["threads"]))
+        return run_part(call, *rest)
 
     for worker in client.nthreads():
         wrap_next_part(client, worker, record)

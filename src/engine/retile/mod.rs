@@ -157,13 +157,15 @@ impl Retile<'_> {
     }
 
     /// Makes a share of the output on at most `workers` threads, and returns the number of chunks that went to sinks.
-    pub fn run<S: Sink>(
+    ///
+    /// Each task gets a sink. They are made in turn, from the number of the task's first chunk, which only rises.
+    pub fn run<S: Sink + Send>(
         &self,
         job: &Job<'_>,
         workers: usize,
         share: Share,
         scratch_folder: &Path,
-        new_sink: impl Fn() -> S + Sync,
+        new_sink: impl Fn(u64) -> S + Sync,
     ) -> Result<u64> {
         let Some(own) = self.region_of(share) else { return Ok(0) };
         let budget = Budget::new(self, workers)?;
@@ -216,8 +218,9 @@ impl Retile<'_> {
                 (0..feeds.len()).filter(|&position| feeds[position].layer.only_valid.is_none()).collect();
             let windows = Overlaps::new(dense.iter().map(|&position| feeds[position].window.clone()).collect());
             let ticker = job.ticker(&self.first().variable.path, count);
-            let task = |number: u64| {
-                let (mut sink, mut written, touched) = (new_sink(), 0, touched.get(&number));
+            let first_chunk = |task: u64| self.chunks.number(&self.chunks.touching(&tasks.region_of(task)).start());
+            let task = |(number, mut sink): (u64, S)| {
+                let (mut written, touched) = (0, touched.get(&number));
                 let numbers: Vec<u64> = match self.writes_everywhere() {
                     true => {
                         tiles.touching(&tasks.region_of(number)).indices().map(|tile| tiles.number(&tile)).collect()
@@ -235,7 +238,11 @@ impl Retile<'_> {
                 sink.finish()?;
                 ticker.advance(1).map(|()| written)
             };
-            numbers.par_bridge().map(task).try_reduce(|| 0, |a, b| Ok(a + b))
+            numbers
+                .map(|number| (number, new_sink(first_chunk(number))))
+                .par_bridge()
+                .map(task)
+                .try_reduce(|| 0, |a, b| Ok(a + b))
         })
     }
 

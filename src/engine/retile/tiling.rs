@@ -10,6 +10,9 @@ use crate::source::OpenShards;
 const GOOD_REREADS: f64 = 1.2;
 /// Beyond this, writing the cells out and reading them back is cheaper than decoding them again.
 const MOST_REREADS: f64 = 2.5;
+/// The fresh pages of a large tile cost about as much as staging does, so it must save more to be worth them.
+const LARGE_TILE_BYTES: u64 = 64 << 20;
+const MOST_REREADS_OF_LARGE_TILES: f64 = 1.5;
 /// A tile of this size stays in the processor's cache, and is still worth a task of its own.
 const SMALL_TILE_BYTES: u64 = 8 << 20;
 const PIECE_BYTES: u64 = 64 << 10;
@@ -101,7 +104,11 @@ impl Budget {
 
         // No worker should be left without a tile.
         let direct = self.output_tile(retile, (total_bytes / self.workers as u64).max(SMALL_TILE_BYTES));
-        let is_direct = |layer: &Layer, tile: &[u64]| rereads(layer, tile) <= MOST_REREADS;
+        let is_direct = |layer: &Layer, tile: &[u64]| {
+            let edges = tile.iter().zip(retile.chunks.shape()).map(|(&edge, &length)| edge.min(length));
+            let is_large = edges.fold(cell_bytes, u64::saturating_mul) > LARGE_TILE_BYTES.max(2 * chunk_bytes(retile));
+            rereads(layer, tile) <= if is_large { MOST_REREADS_OF_LARGE_TILES } else { MOST_REREADS }
+        };
         let tile = match retile.layers.iter().any(|layer| is_direct(layer, &direct)) {
             true => direct,
             false => self.output_tile(retile, SMALL_TILE_BYTES.max(64 * piece_bytes)),

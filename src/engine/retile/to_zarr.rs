@@ -124,7 +124,7 @@ impl ZarrOutput {
             let source: Arc<dyn Source> = target.clone();
             let shards = OpenShards::for_workers(workers, [&source]);
             let written = job.on_workers(workers, || ChunkReader::listed(&source, &own, &shards, &job.opener.stop))?;
-            let expected = retile.run(job, workers, share, &scratch_folder, || Verifier {
+            let expected = retile.run(job, workers, share, &scratch_folder, |_| Verifier {
                 job,
                 written: &written,
                 encoded: Buffer::default(),
@@ -135,7 +135,7 @@ impl ZarrOutput {
             }
         };
         let run = |share| {
-            let count = retile.run(job, workers, share, &scratch_folder, || ChunkWriter::new(&target))?;
+            let count = retile.run(job, workers, share, &scratch_folder, |_| ChunkWriter::new(&target))?;
             if let (true, Some(own)) = (verifies, retile.region_of(share)) {
                 verify(share, own).map_err(|error| error.during("verifying the output"))?;
             }

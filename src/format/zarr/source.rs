@@ -129,6 +129,7 @@ impl Format for Hierarchy {
     }
 
     fn require_unchanged(&self) -> Result<()> {
-        self.arrays.par_iter().try_for_each(|node| node.require_unchanged(&*self.store))
+        let nodes = self.arrays.par_iter().chain(self.groups.par_iter().filter(|group| group.stamp.is_some()));
+        nodes.try_for_each(|node| node.require_unchanged(&*self.store))
     }
 }

@@ -119,7 +119,7 @@ impl Pair {
 
         let done = Mutex::new(BTreeSet::new());
         if !self.is_aligned() {
-            let new_sink = || TileSink { pair: self, comparer: comparison.comparer(), done: &done };
+            let new_sink = |_| TileSink { pair: self, comparer: comparison.comparer(), done: &done };
             self.retile().run(job, workers, share, &std::env::temp_dir(), new_sink)?;
         }
         let mut done = done.into_inner();

@@ -56,9 +56,8 @@ impl Outline {
                             is_stray = !is_key(prefix.strip_suffix('/').unwrap_or(&prefix));
                         }
                         (_, "Contents" | "Blob" | "CommonPrefixes" | "BlobPrefix") => {
-                            if std::mem::take(&mut is_stray) {
-                                outline.strays.push(start..reader.buffer_position() as usize);
-                            }
+                            let end = reader.buffer_position() as usize;
+                            outline.strays.extend(std::mem::take(&mut is_stray).then_some(start..end));
                         }
                         (_, "Blobs") => {}
                         _ if open.len() == 1 => outline.fields.push((name, content()?.trim().to_owned())),

@@ -1,14 +1,14 @@
 //! Writing a Zarr array as a Blosc2 `.b2nd` file.
 
-use std::fs::File;
-use std::io::Write;
-use std::ops::Range;
+mod in_order;
+
+use in_order::InOrder;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{Run, Scanner};
-use crate::buffer::{Buffer, Lender};
+
 use crate::codec::Scratch;
 use crate::convention::{MARKER_ATTRIBUTES, PACKING_ATTRIBUTES};
 use crate::engine::job::{Hooks, Job};
@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::format::b2nd::{self, FrameChunk, FrameWriter};
 use crate::geometry::{BlockLayout, cache_sized_block};
 use crate::setters::setters;
-use crate::store::{Location, OutputFile, read_at};
+use crate::store::{Location, OutputFile};
 
 /// The memory that an export takes for each thread, unless one chunk needs more.
 const BYTES_PER_THREAD: u64 = 96 << 20;
@@ -62,40 +62,21 @@ pub struct ExportReport {
     pub run: Run,
 }
 
-/// The encoded chunks in the order in which they were finished, with the number and the bytes of each.
-struct Unsorted {
-    file: File,
-    chunks: Vec<(u64, Range<u64>)>,
-}
-
-struct FrameSink<'a> {
+struct FrameSink<'a, 'w> {
     sizes: FrameChunk,
-    encoded: &'a Lender<Vec<u8>>,
-    unsorted: &'a Mutex<Unsorted>,
+    first_chunk: u64,
+    in_order: &'a Mutex<InOrder<'w>>,
 }
 
-impl Sink for FrameSink<'_> {
+impl Sink for FrameSink<'_, '_> {
     fn put(&mut self, chunk: u64, blocks: &[u8], scratch: &mut Scratch) -> Result<()> {
-        self.encoded.lend(|encoded| {
-            self.sizes.encode(blocks, encoded, &mut scratch.planes, &mut scratch.spare)?;
-            let mut unsorted = self.unsorted.lock();
-            let start = unsorted.chunks.last().map_or(0, |(_, bytes)| bytes.end);
-            unsorted.chunks.push((chunk, start..start + encoded.len() as u64));
-            Ok(unsorted.file.write_all(encoded)?)
-        })
+        let mut encoded = self.in_order.lock().spare();
+        self.sizes.encode(blocks, &mut encoded, &mut scratch.planes, &mut scratch.spare)?;
+        self.in_order.lock().add(chunk, encoded)
     }
-}
 
-impl Unsorted {
-    /// By number, so that the file is the same whatever the threads.
-    fn append_to(mut self, job: &Job<'_>, writer: &mut FrameWriter<'_>) -> Result<()> {
-        self.chunks.sort_unstable_by_key(|(number, _)| *number);
-        let mut encoded = Buffer::default();
-        self.chunks.into_iter().try_for_each(|(number, bytes)| {
-            job.proceed()?;
-            read_at(&self.file, bytes.start, encoded.reset((bytes.end - bytes.start) as usize)?)?;
-            writer.append(number, &encoded)
-        })
+    fn finish(&mut self) -> Result<()> {
+        self.in_order.lock().end_task(self.first_chunk)
     }
 }
 
@@ -153,14 +134,15 @@ impl Scanner {
         retile.max_mem = retile.least_memory().max(BYTES_PER_THREAD * self.threads as u64);
         let (output, file) =
             OutputFile::begin(b2nd::OUTPUT, &output.into(), &[&location], options.overwrite, &job.opener)?;
-        let (mut writer, encoded) = (FrameWriter::new(file, &layout, sizes, &numpy_type)?, Lender::default());
-        let unsorted =
-            Mutex::new(Unsorted { file: tempfile::tempfile_in(output.scratch_folder())?, chunks: Vec::new() });
-        let new_sink = || FrameSink { sizes, encoded: &encoded, unsorted: &unsorted };
+        let in_order =
+            Mutex::new(InOrder::new(FrameWriter::new(file, &layout, sizes, &numpy_type)?, &output.scratch_folder())?);
+        let new_sink = |first_chunk| {
+            in_order.lock().begin_task(first_chunk);
+            FrameSink { sizes, first_chunk, in_order: &in_order }
+        };
         let stored =
             retile.run(&job, job.workers_for([array.access], 0), Share::ALL, &output.scratch_folder(), new_sink)?;
-        unsorted.into_inner().append_to(&job, &mut writer)?;
-        let file_bytes = writer.finish(array.data_type, fill)?;
+        let file_bytes = in_order.into_inner().finish()?.finish(array.data_type, fill)?;
         job.meter.bytes_written.add(file_bytes);
         job.require_unchanged(&dataset)?;
         job.proceed()?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Listed, Source, StoredChunk};
+use super::{Description, Listed, Source, StoredChunk};
 use crate::buffer::Buffer;
 use crate::cache::Cache;
 use crate::codec::Scratch;
@@ -22,12 +22,19 @@ type Chunks = Arc<[StoredChunk]>;
 pub(crate) struct OpenShards(Arc<Cache<(usize, u64), Chunks>>);
 
 impl OpenShards {
-    /// What a worker needs for each slot of a shard: one index being read, and its share of those that are kept.
-    pub const BYTES_PER_SLOT: u64 = 300;
+    /// How many of an array's shards each worker may keep.
+    fn kept(array: &Description) -> u64 {
+        if array.is_opened_whole || array.slots() > 1 << 17 { 1 } else { 4 }
+    }
+
+    /// What a worker needs for the indices of shards: one being read, and its share of those that are kept.
+    pub fn index_bytes(array: &Description) -> u64 {
+        (100 + 50 * Self::kept(array)) * array.slots()
+    }
 
     /// Each holds a file open, and systems allow as few as 256.
     pub fn for_workers<'a>(workers: usize, arrays: impl IntoIterator<Item = &'a Arc<dyn Source>>) -> Self {
-        let each = if arrays.into_iter().any(|array| array.is_opened_whole) { 1 } else { 4 };
+        let each = arrays.into_iter().map(|array| Self::kept(array)).min().unwrap_or(1) as usize;
         Self(Arc::new(Cache::new((each * workers).min(128))))
     }
 }

@@ -1,6 +1,7 @@
 """Cost follows what is stored. At these sizes, work for each slot of a grid or for each pair is far past the limit."""
 
 import json
+import os
 import resource
 import struct
 
@@ -88,3 +89,16 @@ def test_the_index_of_a_b2nd_file_is_in_small_blocks(cli, tmp_path, chunks, fill
     frame = file.read_bytes()
     (header_bytes,), (data_bytes,) = struct.unpack_from(">i", frame, 11), struct.unpack_from(">q", frame, 39)
     assert struct.unpack_from("<2i", frame, header_bytes + data_bytes + 4) == (8 * chunks, 16 << 10)
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="files cannot be dropped from the page cache")
+def test_chunks_that_are_not_in_the_page_cache_give_the_same_report(cli, tmp_path):
+    cells = np.random.default_rng(1).choice([np.nan, np.nan, np.nan, 1.5], (600, 3))
+    write(tmp_path, cells, (1, 3), zarr_format=2)
+    warm = cli.json("scan", tmp_path, "--stats", "--list", "empty")["arrays"]
+    for chunk in tmp_path.iterdir():
+        with chunk.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert cli.json("scan", tmp_path, "--stats", "--list", "empty", "--threads", 1)["arrays"] == warm
+    assert warm[0]["valid"] == np.isfinite(cells).sum()

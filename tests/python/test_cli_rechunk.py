@@ -298,3 +298,15 @@ def test_the_budget_counts_shard_indices_and_large_compressor_tables(cli, tmp_pa
     source = write(tmp_path / "in.zarr", np.ones(3), **options)
     refused = cli("rechunk", source, tmp_path / "out.zarr", "--chunks", 2**19, "--max-mem", "24MiB", status=1)
     assert "the least that would do" in refused.stderr
+
+
+def test_the_budget_counts_a_shard_that_is_compressed_as_a_whole(cli, tmp_path):
+    sharding = zarr.codecs.ShardingCodec(chunk_shape=(2**12,))
+    with pytest.warns(zarr.errors.ZarrUserWarning):
+        source = write(
+            tmp_path / "in.zarr", np.ones(3), (2**22,), serializer=sharding, compressors=zarr.codecs.ZstdCodec()
+        )
+    refused = cli("rechunk", source, tmp_path / "out.zarr", "--chunks", 2, "--max-mem", "16MiB", status=1).stderr
+    least = refused.split("--max-mem ")[1].split()[0]
+    assert 32 < int(least.removesuffix("MiB")) < 64
+    cli("rechunk", source, tmp_path / "out.zarr", "--chunks", 2, "--max-mem", least)

@@ -54,20 +54,19 @@ impl Budget {
     /// What a worker needs besides its tile, and the smallest tile.
     fn needs(retile: &Retile<'_>) -> (u64, u64) {
         let sources = retile.layers.iter().map(|layer| &layer.array);
-        let decoding = sources
-            .clone()
-            .map(|array| array.working_bytes() + OpenShards::BYTES_PER_SLOT * array.slots())
-            .max()
-            .unwrap_or(0);
+        let decoding =
+            sources.clone().map(|array| array.working_bytes() + OpenShards::index_bytes(array)).max().unwrap_or(0);
         let tile = sources.map(|array| array.chunk_bytes()).fold(chunk_bytes(retile), u64::max);
         (decoding + retile.sink_bytes, tile)
     }
 
     /// What a worker holds whatever its chunks and its tile.
     fn overhead(retile: &Retile<'_>) -> u64 {
-        THREAD_BYTES
-            + retile.sink_overhead
-            + retile.layers.iter().map(|layer| layer.array.open_object_bytes()).max().unwrap_or(0)
+        THREAD_BYTES + retile.sink_overhead + Self::open_objects(retile)
+    }
+
+    fn open_objects(retile: &Retile<'_>) -> u64 {
+        retile.layers.iter().map(|layer| layer.array.open_object_bytes()).max().unwrap_or(0)
     }
 
     /// The buffers of a worker with the smallest tile.
@@ -77,7 +76,9 @@ impl Budget {
     }
 
     pub fn least(retile: &Retile<'_>) -> u64 {
-        Self::least_buffers(retile) + Self::overhead(retile).saturating_sub(ALLOWANCE)
+        // A lone worker lets go of the object that it kept before it opens the next.
+        Self::least_buffers(retile)
+            + (Self::overhead(retile) - Self::open_objects(retile) / 3).saturating_sub(ALLOWANCE)
     }
 
     /// Keeping missing values takes a mark for each cell of a tile.
@@ -89,8 +90,9 @@ impl Budget {
         require_memory(retile.max_mem, Self::least(retile))?;
         let (buffers, overhead) = (Self::least_buffers(retile), Self::overhead(retile));
         let fitting = (retile.max_mem / buffers).min(retile.max_mem.saturating_add(ALLOWANCE) / (buffers + overhead));
-        let workers = fitting.min(most_workers as u64);
-        let each = (retile.max_mem - (workers * overhead).saturating_sub(ALLOWANCE)) / workers;
+        let workers = fitting.min(most_workers as u64).max(1);
+        let each =
+            (retile.max_mem.saturating_sub((workers * overhead).saturating_sub(ALLOWANCE)) / workers).max(buffers);
         // A fifth is left for reading a staged piece.
         let room = (each - Self::needs(retile).0) / 5 * 4;
         Ok(Self { workers: workers as usize, tile_bytes: room / Self::copies(retile) })

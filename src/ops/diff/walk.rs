@@ -73,7 +73,7 @@ impl Pair {
     pub fn worker_bytes(&self) -> u64 {
         self.arrays
             .iter()
-            .map(|array| array.working_bytes() + array.open_object_bytes() + OpenShards::BYTES_PER_SLOT * array.slots())
+            .map(|array| array.working_bytes() + array.open_object_bytes() + OpenShards::index_bytes(array))
             .sum()
     }
 

@@ -14,6 +14,19 @@ pub(crate) fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
         .map_err(|()| error!(Limit, "{bytes} bytes are past the limit of this process's memory"))
 }
 
+/// For memory that is about to be filled whole: faulting it in by small pages can take as long as decoding does.
+pub(crate) fn prefer_huge_pages(_bytes: &mut [u8]) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let start = _bytes.as_ptr().align_offset(HUGE_PAGE);
+        let aligned = _bytes.get_mut(start..).unwrap_or_default();
+        let length = aligned.len() - aligned.len() % HUGE_PAGE;
+        // SAFETY: the range lies within the slice, and this advice changes no byte.
+        _ = unsafe { rustix::mm::madvise(aligned.as_mut_ptr().cast(), length, rustix::mm::Advice::LinuxHugepage) };
+    }
+}
+
 /// A buffer that is used again and again, without being cleared in between.
 #[derive(Default)]
 pub(crate) struct Buffer {

@@ -77,12 +77,12 @@ def locate_fragment(fragment: Fragment) -> str | tuple[Place, list[int] | None]:
 
 
 def _locate_node(store: Any, path: str) -> Place:
-    """What the native side can reach by itself, it reads without Python. A subclass may behave otherwise."""
+    """What the native side can reach by itself, it reads without Python. """
     from zarr.storage import FsspecStore, LocalStore
 
-    if type(store) is LocalStore:
+    if isinstance(store, LocalStore):
         return str(Path(store.root, path))
-    if type(store) is FsspecStore:
+    if isinstance(store, FsspecStore):
         files = getattr(store.fs, "sync_fs", store.fs)
         protocol = files.protocol if isinstance(files.protocol, str) else files.protocol[0]
         if protocol in ("file", "local"):

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 from collections.abc import AsyncIterator, Coroutine
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +24,31 @@ def _wait(request: Coroutine[Any, Any, _T]) -> _T:
 
 async def _all(names: AsyncIterator[str]) -> list[str]:
     return [name async for name in names]
+
+
+def _keys_it_may_hide(store: Any, path: str) -> list[str]:
+    """zarr-python and fsspec walk past a folder that they cannot list, or a link. Its chunks would pass for absent."""
+    from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    while isinstance(store, WrapperStore):
+        store = store._store
+    if isinstance(store, LocalStore):
+        folders = os.walk(Path(store.root, path), onerror=fail, followlinks=True)
+        return [Path(folder, name).relative_to(store.root).as_posix() for folder, _, names in folders for name in names]
+    if isinstance(store, FsspecStore):
+        from fsspec.asyn import AbstractFileSystem, AsyncFileSystem
+
+        files, root = getattr(store.fs, "sync_fs", store.fs), f"{store.path}/{path}".rstrip("/")
+        # Those with a search of their own, as the buckets have, do not walk.
+        if isinstance(files, AsyncFileSystem):
+            if type(files)._find is AsyncFileSystem._find:
+                _wait(files._find(root, on_error="raise"))
+        elif type(files).find is AbstractFileSystem.find:
+            files.find(root, on_error="raise")
+    return []
 
 
 class ZarrStore:
@@ -85,7 +112,7 @@ class ZarrStore:
 
     def keys(self, path: str) -> list[str]:
         prefix = f"{path}/" if path else ""
-        listed = dict.fromkeys(_wait(_all(self.store.list_prefix(prefix))))
+        listed = dict.fromkeys([*_wait(_all(self.store.list_prefix(prefix))), *_keys_it_may_hide(self.store, path)])
         return [key.removeprefix(prefix) for key in listed if key.startswith(prefix)]
 
     def put(self, key: str, value: bytes) -> None:
@@ -145,6 +172,8 @@ class LazyArray:
             box = tuple(slice(starts[n], starts[n + 1]) for starts, n in zip(self.starts, index, strict=True))
             cells = self.array[box]
             cells = plain(np.asanyarray(cells.compute() if hasattr(cells, "compute") else cells))
+            if cells.dtype != self.array.dtype.newbyteorder("="):
+                raise TypeError(f"the array says that it holds {self.array.dtype}, but a chunk holds {cells.dtype}")
             overhang = [(0, part.stop - part.start - length) for part, length in zip(box, cells.shape, strict=True)]
             found = (np.pad(cells, overhang) if any(after for _, after in overhang) else cells).tobytes()
         else:

@@ -124,9 +124,11 @@ impl Selection {
     /// The region of each array of a dataset. It fails as a whole if it selects nothing in any array that it applies to.
     pub(crate) fn regions(&self, coordinates: &Coordinates<'_>) -> Result<Regions> {
         let dataset = coordinates.dataset;
-        if dataset.errors.is_empty() {
-            self.0.iter().try_for_each(|(name, _)| require_dimension(name, &dataset.arrays))?;
-        }
+        // An unreadable array might have the dimension, but a typing error must never select everything.
+        let with_unreadable = |error: crate::Error| {
+            dataset.errors.iter().take(1).fold(error, |error, first| error.during(format_args!("{first}; and besides")))
+        };
+        self.0.iter().try_for_each(|(name, _)| require_dimension(name, &dataset.arrays)).map_err(with_unreadable)?;
         let applies = |array: &&Variable| self.0.iter().any(|(name, _)| !array.axes_of(name).is_empty());
         let regions = dataset
             .arrays

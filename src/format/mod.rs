@@ -68,20 +68,30 @@ impl Found {
             Opened::Folder(store) => store,
             Opened::File(file) => return read_file(file, location, paths, opener),
         };
+        // A bucket or a server does not say whether a name is that of a folder, so the name decides what is tried first.
+        let as_file = || match store.as_file()? {
+            Some(file) if kind_of(&file.object)?.is_some() => Ok(Some(file)),
+            _ => Result::<_>::Ok(None),
+        };
+        let is_named_as_file = store.name().rsplit_once('.').is_some_and(|(_, suffix)| FILE_SUFFIXES.contains(&suffix));
+        let tried = match is_named_as_file.then(as_file) {
+            Some(Ok(Some(file))) => return read_file(file, location, paths, opener),
+            tried => tried,
+        };
         let dataset = read_zarr(store.clone(), location, paths, opener);
-        // A bucket or a server does not say whether a name is that of a folder.
         let found_nothing = dataset.as_ref().map_or_else(
             |error| error.kind() == ErrorKind::NotFound,
             |it| it.arrays.is_empty() && !it.errors.is_empty(),
         );
-        match found_nothing.then(|| store.as_file()) {
-            Some(Ok(Some(file))) if kind_of(&file.object).is_ok_and(|kind| kind.is_some()) => {
-                read_file(file, location, paths, opener)
-            }
+        match tried.or_else(|| found_nothing.then(as_file)) {
+            Some(Ok(Some(file))) => read_file(file, location, paths, opener),
+            Some(Err(error)) if is_named_as_file && (found_nothing || dataset.is_err()) => Err(error.during(location)),
             _ => dataset,
         }
     }
 }
+
+const FILE_SUFFIXES: [&str; 7] = ["nc", "nc4", "cdf", "h5", "hdf5", "he5", "zip"];
 
 fn read_zarr(store: Arc<dyn Store>, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
     let dataset = zarr::Hierarchy::read(store, location, paths, &opener.meter)?.into_dataset();

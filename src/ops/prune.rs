@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorKind, Result, Sent, bail};
 use crate::format::zarr::ZarrArray;
 use crate::setters::setters;
 use crate::source::Source;
-use crate::store::{Location, Span, Stamp, Writable, coalesce};
+use crate::store::{Location, ReadOnly, Span, Stamp, Writable, coalesce};
 
 /// What S3 deletes in one request. The metadata is checked again before each batch.
 const REMOVAL_BATCH: usize = 1000;
@@ -109,7 +109,10 @@ impl Scanner {
         }
         let (hierarchy, regions) =
             (dataset.format.as_zarr()?, options.selection.regions(&Coordinates::new(&job, &dataset))?);
-        let store = hierarchy.store.writable()?;
+        let store = match hierarchy.store.writable() {
+            Err(_) if options.dry_run && hierarchy.store.access().lists => &ReadOnly,
+            store => store?,
+        };
         let prunes = PerArray::each(&dataset, |variable| {
             let array = Arc::new(hierarchy.array(&variable.path)?);
             array.node.require_one_meaning(&*array.store)?;

@@ -41,6 +41,7 @@ pub(crate) struct Wanted<'a> {
 impl Wanted<'_> {
     /// Fills `target`, which is all zeros.
     pub fn read_into(&self, target: &mut [u8]) -> Result<()> {
+        crate::buffer::prefer_huge_pages(target);
         if self.job.backends().copier().is_some() {
             return self.load()?.read_whole(target);
         }

@@ -11,8 +11,6 @@ use super::local::Local;
 use super::{Opened, Opener, Store};
 use crate::error::{Error, Result, bail, error};
 
-const FILE_SUFFIXES: [&str; 7] = ["nc", "nc4", "cdf", "h5", "hdf5", "he5", "zip"];
-
 /// A path, or a `file://`, `s3://`, `gs://`, `az://` or `http(s)://` URL, with the options for reaching it.
 ///
 /// Strings and paths convert to it. It may name a store's metadata file instead of its folder.
@@ -126,6 +124,8 @@ impl Location {
             if let Some(url) = super::remote::endpoint_of_profile(name) {
                 self = self.endpoint(url);
             }
+            // They would outrank the profile.
+            self.reach.options.clear();
             self = self.profile(name).anonymous(false);
         }
         endpoint.into_iter().fold(self, Self::endpoint)
@@ -206,10 +206,7 @@ impl Location {
             #[cfg(not(feature = "remote"))]
             Place::Remote(_) => bail!(Unsupported, "{self} needs chunkscan's `remote` feature"),
         };
-        // Any other name is tried as a folder first, which spares each Zarr store a request.
-        let is_named_as_file = store.name().rsplit_once('.').is_some_and(|(_, suffix)| FILE_SUFFIXES.contains(&suffix));
-        let file = if is_named_as_file { store.as_file().map_err(|error| error.during(self))? } else { None };
-        Ok(file.map_or(Opened::Folder(store), Opened::File))
+        Ok(Opened::Folder(store))
     }
 
     /// Opens what is known to be no file.

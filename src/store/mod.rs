@@ -226,6 +226,19 @@ pub(crate) trait Writable: Send + Sync {
     }
 }
 
+/// Stands in for a store that cannot be changed, in a dry run.
+pub(crate) struct ReadOnly;
+
+impl Writable for ReadOnly {
+    fn draft(&self, _: &str, _: Option<&Stamp>) -> Result<Box<dyn Draft>> {
+        bail!(Refused, "this store is read-only")
+    }
+
+    fn remove(&self, _: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>> {
+        bail!(Refused, "this store is read-only")
+    }
+}
+
 pub(crate) fn join(path: &str, name: &str) -> String {
     if path.is_empty() || name.is_empty() { format!("{path}{name}") } else { format!("{path}/{name}") }
 }

@@ -1,6 +1,6 @@
 //! Locations with `*` in them, for more inputs than a command line holds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::location::Place;
 use super::{Location, Opener, split};
@@ -14,10 +14,16 @@ impl Location {
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let mut matches: Vec<_> = match self.place()? {
             Place::Local(path) if path.to_string_lossy().contains('*') && !path.exists() => {
-                let found = glob::glob_with(&path.to_string_lossy(), options).map_err(malformed)?;
-                found
+                // With those options, the search itself would panic beside a name that is not UTF-8.
+                let found = glob::glob(&path.to_string_lossy()).map_err(malformed)?;
+                let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".");
+                let is_meant = |found: &PathBuf| {
+                    found.iter().rev().zip(path.iter().rev()).all(|(name, asked)| !is_hidden(name) || is_hidden(asked))
+                };
+                let found: Vec<_> = found
                     .map(|path| path.map_err(|cause| Error::from(std::io::Error::from(cause))))
-                    .collect::<Result<_>>()?
+                    .collect::<Result<_>>()?;
+                found.into_iter().filter(is_meant).collect()
             }
             Place::Remote(url) if url.path().contains('*') => {
                 let (folder, name) = split(url.path().trim_end_matches('/'));

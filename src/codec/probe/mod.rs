@@ -27,10 +27,10 @@ const LARGEST_STEP_BYTES: usize = 128 << 10;
 /// What the probes of one array share.
 pub(crate) struct Probe<'a> {
     judge: Judge,
-    /// For each byte of a stored cell: which of its values prove the cell valid, as a rule over bytes.
-    by_byte: Vec<Option<Judge>>,
-    /// If the bytes are shuffled before the codec: how many were appended to the cells before that.
-    shuffled_with: Option<usize>,
+    /// Which values of the one byte of a cell that a shuffle lets it see prove the cell valid, as a rule over bytes.
+    by_byte: Option<Judge>,
+    /// Whether the first byte of every cell comes first.
+    is_shuffled: bool,
     big_endian: bool,
     codec: Option<&'a Stage>,
     meter: &'a Meter,
@@ -46,25 +46,26 @@ impl<'a> Probe<'a> {
         let is_trailer = |stage: &Stage| matches!(stage, Stage::Checksum(checksum) if !checksum.at_start);
         // HDF5's writers put a checksum on either side of these two.
         let leading = stages.iter().take_while(|stage| is_trailer(stage)).count();
-        let (shuffled_with, codec) = match (stages, &stages[leading..]) {
-            ([], _) => (None, None),
+        let (is_shuffled, codec) = match (stages, &stages[leading..]) {
+            ([], _) => (false, None),
             ([codec @ (Stage::Zstd { .. } | Stage::Gzip(_) | Stage::Zlib(_) | Stage::Blosc(_))], _) => {
-                (None, Some(codec))
+                (false, Some(codec))
             }
             (_, [Stage::Shuffle(width), codec @ Stage::Zlib(_), rest @ ..])
                 if *width == data_type.size() && rest.iter().all(is_trailer) =>
             {
-                (Some(4 * leading), Some(codec))
+                (true, Some(codec))
             }
             _ => return None,
         };
-        let by_byte = |position: usize| {
-            let part = data_type.part().size();
-            byte_rule(judge, if big_endian { position / part * part + part - 1 - position % part } else { position })
+        let top = data_type.part().size() - 1;
+        let by_byte = match codec {
+            // Streaming on to a later byte takes longer than inflating the whole chunk at once.
+            _ if is_shuffled => Some(byte_rule(judge, if big_endian { top } else { 0 })?),
+            Some(Stage::Blosc(_)) if data_type.class() == Class::Float => byte_rule(judge, top),
+            _ => None,
         };
-        let needs_bytes = shuffled_with.is_some() || matches!(codec, Some(Stage::Blosc(_)));
-        let by_byte = (0..if needs_bytes { data_type.size() } else { 0 }).map(by_byte).collect();
-        Some(Self { judge: Judge { fill: None, ..judge.clone() }, by_byte, shuffled_with, big_endian, codec, meter })
+        Some(Self { judge: Judge { fill: None, ..judge.clone() }, by_byte, is_shuffled, big_endian, codec, meter })
     }
 
     /// True if a valid cell was seen, false for "don't know", and an error if the chunk is damaged or unreadable.
@@ -110,17 +111,11 @@ impl<'a> Probe<'a> {
                 search().stream(flate2::bufread::MultiGzDecoder::new(Compressed::new(reader)), &mut scratch.result)
             }
             Some(Stage::Zlib(_)) if decoded_bytes > FIRST_STEP_BYTES => {
-                let mut decoder = flate2::bufread::ZlibDecoder::new(Compressed::new(reader));
-                let Some(appended) = self.shuffled_with else { return search().stream(decoder, &mut scratch.result) };
-                for rule in &self.by_byte {
-                    let plane_bytes = (decoded_bytes + appended) / self.by_byte.len();
-                    if let Some(verdict) =
-                        search().plane(&mut decoder, plane_bytes, rule.as_ref(), &mut scratch.result)?
-                    {
-                        return Ok(verdict);
-                    }
+                let decoder = flate2::bufread::ZlibDecoder::new(Compressed::new(reader));
+                match &self.by_byte {
+                    Some(rule) if self.is_shuffled => search().first_bytes(decoder, rule, &mut scratch.result),
+                    _ => search().stream(decoder, &mut scratch.result),
                 }
-                Ok(false)
             }
             Some(Stage::Blosc(_)) if has_blocks => search().blosc(reader, scratch),
             Some(_) => Ok(false),
@@ -219,27 +214,21 @@ impl Search<'_> {
         Ok(false)
     }
 
-    /// Goes through one byte of every cell. `None` if the next plane may still tell.
-    fn plane(
-        &mut self,
-        decoder: &mut impl Read,
-        length: usize,
-        rule: Option<&Judge>,
-        buffer: &mut Buffer,
-    ) -> Result<Option<bool>> {
-        let mut start = 0;
+    /// Goes through the first byte of every cell.
+    fn first_bytes(&mut self, mut decoder: impl Read, rule: &Judge, buffer: &mut Buffer) -> Result<bool> {
+        let (mut start, length) = (0, self.decoded_bytes / self.probe.judge.data_type.size());
         while start < length {
             let bytes = buffer.reset(start.clamp(FIRST_STEP_BYTES, LARGEST_STEP_BYTES).min(length - start))?;
             if let Err(cause) = decoder.read_exact(bytes) {
-                return cause.downcast::<Error>().map_or(Ok(Some(false)), Err);
+                return cause.downcast::<Error>().map_or(Ok(false), Err);
             }
             self.probe.meter.bytes_decoded.add(bytes.len() as u64);
-            if rule.is_some_and(|rule| self.finds(start, bytes, rule)) {
-                return Ok(Some(true));
+            if self.finds(start, bytes, rule) {
+                return Ok(true);
             }
             start += bytes.len();
         }
-        Ok(None)
+        Ok(false)
     }
 
     fn zstd_start(&mut self, block: &[u8], buffer: &mut Buffer) -> Result<bool> {
@@ -278,8 +267,8 @@ impl Search<'_> {
         // A short last block is laid out differently, and is left to the full decode.
         for (block, offset) in header.blocks().zip(offsets).filter(|(block, _)| block.len() == header.block_bytes) {
             let top = if self.probe.big_endian { 0 } else { cell_bytes - 1 };
-            let found = match &self.probe.by_byte[top] {
-                Some(top_byte) if in_planes && self.probe.judge.data_type.class() == Class::Float => {
+            let found = match &self.probe.by_byte {
+                Some(top_byte) if in_planes => {
                     let stream = nth_stream(reader, offset as u64, top)?;
                     blosc::decode_lz4_stream(stream, scratch.result.reset(block.len() / streams)?)?;
                     self.finds(block.start / cell_bytes, &scratch.result, top_byte)

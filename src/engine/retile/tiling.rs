@@ -185,6 +185,8 @@ fn rereads(layer: &Layer, tile: &[u64]) -> f64 {
             let borders = (window.start + length - 1) / tile - window.start / tile;
             let edge = axis.edges().max().unwrap_or(1);
             let missed = match offset.is_multiple_of(gcd(tile, edge)) {
+                // Within one chunk, every border cuts.
+                _ if cut.end <= edge && axis.edges().all(|own| own == edge) => 1.0,
                 true => 1.0 - axis.edges().fold(tile, gcd) as f64 / edge as f64,
                 false => 1.0,
             };

@@ -3,6 +3,7 @@
 use super::assemble::Workspace;
 use super::feed::Feed;
 use super::{Retile, Sink};
+use crate::codec::Scratch;
 use crate::cpu;
 use crate::element::{Judge, Measures};
 use crate::engine::job::Job;
@@ -49,7 +50,10 @@ impl Retile<'_> {
             reader.fetch(&stored, &mut workspace.encoded)?;
             let decoded = reader.decode(&stored, &workspace.encoded, &mut workspace.scratch, &job.meter)?;
             if self.fill.is_none() || !cpu::reduce(decoded.bytes, &decoded.cells, &judge, Measures::FLAGS).all_fill {
-                sink.put_unchanged(number, decoded.bytes, &workspace.encoded)?;
+                match stored.own_chain {
+                    None => sink.put_unchanged(number, decoded.bytes, &workspace.encoded)?,
+                    Some(_) => sink.put(number, decoded.bytes, &mut Scratch::default())?,
+                }
                 written += 1;
             }
         }

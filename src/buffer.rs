@@ -6,6 +6,8 @@ use parking_lot::Mutex;
 
 use crate::error::{Result, error};
 
+const HUGE_PAGE: usize = 2 << 20;
+
 /// Zeros, or an error where `vec!` would abort. Pages cost nothing until they are touched,
 /// so a false length in a header is cheap.
 pub(crate) fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
@@ -14,11 +16,10 @@ pub(crate) fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
         .map_err(|()| error!(Limit, "{bytes} bytes are past the limit of this process's memory"))
 }
 
-/// For memory that is about to be filled whole: faulting it in by small pages can take as long as decoding does.
+/// For memory that is about to be filled: faulting it in by small pages can take as long as decoding does.
 pub(crate) fn prefer_huge_pages(_bytes: &mut [u8]) {
     #[cfg(target_os = "linux")]
     {
-        const HUGE_PAGE: usize = 2 << 20;
         let start = _bytes.as_ptr().align_offset(HUGE_PAGE);
         let aligned = _bytes.get_mut(start..).unwrap_or_default();
         let length = aligned.len() - aligned.len() % HUGE_PAGE;
@@ -31,16 +32,23 @@ pub(crate) fn prefer_huge_pages(_bytes: &mut [u8]) {
 #[derive(Default)]
 pub(crate) struct Buffer {
     storage: Vec<u8>,
+    /// Where the bytes begin in it: for a large buffer, at a huge page.
+    start: usize,
     length: usize,
 }
 
 impl Buffer {
     /// Sets the length. The bytes before the old length stay, and the others are stale.
     pub fn resize(&mut self, length: usize) -> Result<&mut [u8]> {
-        if length > self.storage.len() {
-            let mut larger = zeroed(length)?;
-            larger[..self.length].copy_from_slice(self);
-            self.storage = larger;
+        if length > self.storage.len() - self.start {
+            let slack = if length >= HUGE_PAGE { HUGE_PAGE } else { 0 };
+            let mut larger = zeroed::<u8>(length.saturating_add(slack))?;
+            let start = larger.as_ptr().align_offset(HUGE_PAGE).min(slack);
+            if slack > 0 {
+                prefer_huge_pages(&mut larger[start..][..length]);
+            }
+            larger[start..][..self.length].copy_from_slice(self);
+            (self.storage, self.start) = (larger, start);
         }
         self.length = length;
         Ok(self)
@@ -64,12 +72,15 @@ impl Buffer {
 
 impl From<Vec<u8>> for Buffer {
     fn from(storage: Vec<u8>) -> Self {
-        Self { length: storage.len(), storage }
+        Self { length: storage.len(), start: 0, storage }
     }
 }
 
 impl From<Buffer> for Vec<u8> {
-    fn from(Buffer { mut storage, length }: Buffer) -> Self {
+    fn from(Buffer { mut storage, start, length }: Buffer) -> Self {
+        if start > 0 {
+            return storage[start..][..length].to_vec();
+        }
         storage.truncate(length);
         storage
     }
@@ -79,13 +90,13 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.storage[..self.length]
+        &self.storage[self.start..][..self.length]
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.storage[..self.length]
+        &mut self.storage[self.start..][..self.length]
     }
 }
 

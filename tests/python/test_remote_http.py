@@ -215,3 +215,13 @@ def test_the_metadata_of_a_bucket_may_be_gzipped(cli, public_bucket, stores, tmp
     public_bucket.run("rechunk", public_bucket.url(), tmp_path / "out.zarr")
     assert_holds(tmp_path / "out.zarr/v", field())
     assert public_bucket.json("prune", public_bucket.url())["arrays"][0]["removed"] > 0
+
+
+
+@pytest.mark.parametrize("at_its_own_name", [Response(200, b"<html>Index</html>"), Response(403, b"")])
+def test_a_folder_that_is_named_like_a_file(site, at_its_own_name):
+    site.publish()
+    site.store.rename(site.folder / "in.nc")
+    files = site.server.serve
+    site.server.serve = lambda request: at_its_own_name if request.path == "/in.nc" else files(request)
+    assert [array["path"] for array in site.json("scan", f"{site.server.url}/in.nc")["arrays"]] == ["v"]

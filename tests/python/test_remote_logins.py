@@ -275,10 +275,12 @@ class TestOutputs:
             import sys, chunkscan
             url, endpoint, other = sys.argv[1:]
             options = {"endpoint": endpoint, "output_endpoint": other, "output_profile": "other"}
-            chunkscan.rechunk(url, url, **options)
+            # The input's own settings, which outrank a profile, must not reach the output.
+            chunkscan.rechunk(url, url, storage_options={"client_kwargs": {"region_name": "sa-east-1"}}, **options)
             chunkscan.consolidate([url], url.replace("in.zarr", "merged.zarr"), **options)
         """
         environment = servers.client_environment(bucket.proxy.url, **home())
         python(code, bucket.url(), bucket.proxy.url, other.url, env=environment)
+        assert signers(other) == {(OTHER_KEY, "us-east-1")}
         for name in ["in.zarr", "merged.zarr"]:
             assert_holds(other.folder / name, CELLS)

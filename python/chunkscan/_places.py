@@ -77,7 +77,7 @@ def locate_fragment(fragment: Fragment) -> str | tuple[Place, list[int] | None]:
 
 
 def _locate_node(store: Any, path: str) -> Place:
-    """What the native side can reach by itself, it reads without Python. """
+    """What the native side can reach by itself, it reads without Python."""
     from zarr.storage import FsspecStore, LocalStore
 
     if isinstance(store, LocalStore):

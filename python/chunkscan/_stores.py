@@ -39,7 +39,7 @@ def _keys_it_may_hide(store: Any, path: str) -> list[str]:
         folders = os.walk(Path(store.root, path), onerror=fail, followlinks=True)
         return [Path(folder, name).relative_to(store.root).as_posix() for folder, _, names in folders for name in names]
     if isinstance(store, FsspecStore):
-        from fsspec.asyn import AbstractFileSystem, AsyncFileSystem
+        from fsspec.asyn import AbstractFileSystem, AsyncFileSystem  # type: ignore[import-untyped]
 
         files, root = getattr(store.fs, "sync_fs", store.fs), f"{store.path}/{path}".rstrip("/")
         # Those with a search of their own, as the buckets have, do not walk.

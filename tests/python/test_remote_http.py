@@ -217,7 +217,6 @@ def test_the_metadata_of_a_bucket_may_be_gzipped(cli, public_bucket, stores, tmp
     assert public_bucket.json("prune", public_bucket.url())["arrays"][0]["removed"] > 0
 
 
-
 @pytest.mark.parametrize("at_its_own_name", [Response(200, b"<html>Index</html>"), Response(403, b"")])
 def test_a_folder_that_is_named_like_a_file(site, at_its_own_name):
     site.publish()

@@ -72,7 +72,8 @@ pub(crate) fn lengths(value: &Value, what: &str) -> Result<Vec<u64>> {
 }
 
 pub(crate) fn length(value: &Value, what: &str) -> Result<u64> {
-    match number(value).filter(|_| !value.is_boolean()) {
+    let found = if value.is_boolean() { None } else { number(value) };
+    match found {
         Some(Scalar::Int(length @ 0..)) => limits::CELLS.check(length.try_into().unwrap_or(u64::MAX)),
         Some(Scalar::Float(length @ 0.0..)) if length.fract() == 0.0 => limits::CELLS.check(length as u64),
         _ => Err(error!(InvalidMetadata, "the {what} holds {value}, which is not a length")),

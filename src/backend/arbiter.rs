@@ -84,7 +84,9 @@ impl<'a> Arbiter<'a> {
 
     /// Lets the device go if the measurements so far speak against it.
     pub(super) fn judge(&self, balance: &Balance) {
-        if let Some(objection) = balance.objection().filter(|_| self.is_auto()) {
+        if self.is_auto()
+            && let Some(objection) = balance.objection()
+        {
             self.let_go(format!("the device was let go: {objection}"));
         }
     }

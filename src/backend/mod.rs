@@ -105,6 +105,6 @@ impl Backends {
     /// The device for copies of cells that start and end on the host. `auto` never takes it:
     /// the cells would cross the bus twice, and the CPU copies faster than that.
     pub fn copier(&self) -> Option<&Arc<Gpu>> {
-        self.open_device().filter(|_| self.backend == Backend::Gpu)
+        if self.backend == Backend::Gpu { self.open_device() } else { None }
     }
 }

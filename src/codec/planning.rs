@@ -14,7 +14,10 @@ fn planner(compressor: &Stage) -> Option<Planner> {
         }),
         Stage::Lz4 => Some(|chunk, length, shuffle| {
             let promised = u32::from_le_bytes(*chunk.first_chunk()?) as usize;
-            let mut plan = DecodePlan::new(length, shuffle).filter(|_| promised == length)?;
+            if promised != length {
+                return None;
+            }
+            let mut plan = DecodePlan::new(length, shuffle)?;
             decode_plan::lz4::add(&mut plan, chunk, 4..chunk.len(), 0..length).map(|()| plan)
         }),
         // Blosc has a shuffle of its own, and a plan has room for one.

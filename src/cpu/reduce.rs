@@ -23,7 +23,11 @@ pub(crate) fn reduce(bytes: &[u8], view: &Strided, judge: &Judge, measures: Meas
     let Some(axis) = measures.steps else { return reduce_rows(bytes, view, judge, measures) };
     let mut summary = if view.strides[axis].abs() == 1 && view.shape[axis] > 1 {
         let mut summary = reduce_rows(bytes, view, judge, measures);
-        summary.steps.iter_mut().filter(|_| view.strides[axis] < 0).for_each(|steps| steps.each.reverse());
+        if view.strides[axis] < 0
+            && let Some(steps) = &mut summary.steps
+        {
+            steps.each.reverse();
+        }
         summary
     } else {
         reduce_each_step(bytes, view, judge, measures, axis)

@@ -98,7 +98,10 @@ impl Fse {
                 (position, more_zeros) = (position + 2, zeros == 3);
             }
         }
-        *bytes = bytes.get(position.div_ceil(8)..).filter(|_| left == 0)?;
+        if left > 0 {
+            return None;
+        }
+        *bytes = bytes.get(position.div_ceil(8)..)?;
         Some(Self::from_shares(&shares))
     }
 

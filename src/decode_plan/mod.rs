@@ -137,7 +137,7 @@ impl DecodePlan {
     /// The encoded bytes of what a planner is given, if both its ranges are in order.
     fn admit<'a>(&self, chunk: &'a [u8], encoded: &Range<usize>, decoded: &Range<usize>) -> Option<&'a [u8]> {
         let follows = decoded.start == self.planned_bytes() && !decoded.is_empty() && decoded.end <= self.decoded_bytes;
-        chunk.get(encoded.clone()).filter(|_| follows && chunk.len() <= MOST_BYTES)
+        if follows && chunk.len() <= MOST_BYTES { chunk.get(encoded.clone()) } else { None }
     }
 
     /// A few bytes of headers can ask for kilobytes of tables, so this gives up on what is out of all proportion.

@@ -99,7 +99,10 @@ impl<'a> LiteralsSection<'a> {
         let tree = if kind == 2 { Some(Huffman::read(&mut section)?) } else { None };
         let (mut streams, mut left) = (Vec::with_capacity(4), count);
         if format > 0 {
-            let lengths = take_number(&mut section, 6).filter(|_| count >= 6)?;
+            if count < 6 {
+                return None;
+            }
+            let lengths = take_number(&mut section, 6)?;
             for shift in [0, 16, 32] {
                 streams.push((section.split_off(..lengths >> shift & 0xffff)?, count.div_ceil(4)));
                 left = left.checked_sub(count.div_ceil(4))?;

@@ -71,7 +71,7 @@ impl Masking {
         if value == Scalar::NaT {
             return self.has_nat.then(|| self.data_type.sign_bit());
         }
-        let other = self.data_type.with_other_sign().filter(|_| self.takes_either_sign);
+        let other = if self.takes_either_sign { self.data_type.with_other_sign() } else { None };
         value.to_bits(self.data_type).or_else(|| value.to_bits(other?))
     }
 

@@ -101,9 +101,9 @@ impl Summary {
             has_data,
             all_fill: judge.fill == Some(bits),
             all_nan: judge.data_type.is_nan(bits),
-            bounds: bounds.filter(|_| has_data),
+            bounds: if has_data { bounds } else { None },
             valid: if has_data { cells } else { 0 },
-            extremes: judge.data_type.sort_key(bits).filter(|_| has_data).map(|key| (key, key)),
+            extremes: if has_data { judge.data_type.sort_key(bits).map(|key| (key, key)) } else { None },
             steps: None,
         }
     }

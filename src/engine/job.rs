@@ -169,7 +169,7 @@ impl<'a> Job<'a> {
         let chosen = self.meter.choice.lock().clone().unwrap_or_else(|| usual.into());
         Run {
             backend: if used_device { Backend::Gpu } else { Backend::Cpu },
-            adapter: backends.open_device().filter(|_| used_device).map(|gpu| gpu.adapter.name.clone()),
+            adapter: if used_device { backends.open_device().map(|gpu| gpu.adapter.name.clone()) } else { None },
             backend_reason: (backends.backend == Backend::Auto).then_some(chosen),
             warnings: self.meter.warnings(),
             work,

@@ -85,7 +85,7 @@ fn longest_dimension_name(header: &[u8], count_bytes: usize) -> u64 {
     };
     let (mut position, mut longest) = (8 + 2 * count_bytes, 0u64);
     for _ in 0..count_at(8 + count_bytes).unwrap_or(0) {
-        let Some(length) = count_at(position).filter(|_| longest <= LONGEST_NAME) else { break };
+        let (Some(length), true) = (count_at(position), longest <= LONGEST_NAME) else { break };
         longest = longest.max(length);
         position += 2 * count_bytes + length.min(LONGEST_NAME).next_multiple_of(4) as usize;
     }

@@ -160,8 +160,10 @@ impl BlockLayout {
     pub(crate) fn bands(&self, least_cells: u64) -> (Placement, u64) {
         let mut counts = self.block_counts.clone();
         let layer_cells = counts.iter().skip(1).product::<u64>() * self.cells_per_block();
-        let bands =
-            counts.first_mut().filter(|_| layer_cells >= least_cells).map_or(1, |layers| std::mem::replace(layers, 1));
+        let bands = match counts.first_mut() {
+            Some(layers) if layer_cells >= least_cells => std::mem::replace(layers, 1),
+            _ => 1,
+        };
         (Placement::new(&counts, Strided::dense(&self.block_shape)), bands)
     }
 

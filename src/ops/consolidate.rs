@@ -52,7 +52,10 @@ impl FromStr for Fragment {
         let Some((path, offset)) = text.rsplit_once('@').filter(|(_, offset)| is_offset(offset)) else {
             return Ok(Self::sparse(text));
         };
-        let positions = offset.split(',').filter(|_| !offset.is_empty()).map(|position| position.trim().parse::<u64>());
+        if offset.is_empty() {
+            return Ok(Self::dense(path, []));
+        }
+        let positions = offset.split(',').map(|position| position.trim().parse::<u64>());
         let positions: Vec<_> = positions
             .try_collect()
             .map_err(|_| error!(InvalidArgument, "the offset {offset:?} is not a list of positions from zero up"))?;
@@ -64,7 +67,10 @@ impl Fragment {
     /// Parses an argument whose path need not be text.
     pub(crate) fn from_argument(argument: &OsStr) -> Result<Self> {
         let (offset, bytes) = (argument.to_string_lossy().parse::<Self>()?.offset, argument.as_encoded_bytes());
-        let end = bytes.iter().rposition(|&byte| byte == b'@').filter(|_| offset.is_some()).unwrap_or(bytes.len());
+        let end = match (&offset, bytes.iter().rposition(|&byte| byte == b'@')) {
+            (Some(_), Some(end)) => end,
+            _ => bytes.len(),
+        };
         // SAFETY: the bytes come from an `OsStr`, and are cut before an ASCII character or not at all.
         Ok(Self { location: unsafe { OsStr::from_encoded_bytes_unchecked(&bytes[..end]) }.into(), offset })
     }

@@ -31,7 +31,10 @@ impl<const N: usize> Table<N> {
 impl<const N: usize> fmt::Display for Table<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let headings = self.headings.map(|heading| heading.trim_start_matches('>').to_owned());
-        let lines = || [&headings].into_iter().filter(|_| !self.rows.is_empty()).chain(&self.rows);
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        let lines = || [&headings].into_iter().chain(&self.rows);
         let used = (0..N).filter(|&column| self.rows.iter().any(|row| !row[column].is_empty()));
         let widths: Vec<_> =
             used.map(|column| (column, lines().map(|row| row[column].width()).max().unwrap_or(0))).collect();

@@ -28,7 +28,7 @@ pub(super) fn passes_through(path: &Path, folder: &Path) -> bool {
     fn follow(path: &Path, folder: &Path, hops: u32) -> bool {
         // What lies before a `..` has been left again.
         path.ancestors().take_while(|step| step.file_name().is_some()).any(|step| {
-            let next = step.read_link().ok().zip(step.parent()).filter(|_| hops > 0);
+            let next = if hops > 0 { step.read_link().ok().zip(step.parent()) } else { None };
             step.canonicalize().is_ok_and(|real| real.starts_with(folder))
                 || next.is_some_and(|(to, parent)| follow(&parent.join(to), folder, hops - 1))
         })

@@ -97,7 +97,8 @@ impl<'a> Sequences<'a> {
     fn next(&mut self) -> Option<Sequence> {
         self.left = self.left.checked_sub(1)?;
         let (offset_value, matched, literals) = (self.value(1)?, self.value(2)?, self.value(0)?);
-        for code in [0, 2, 1].into_iter().filter(|_| self.left > 0) {
+        let advancing: &[usize] = if self.left > 0 { &[0, 2, 1] } else { &[] };
+        for &code in advancing {
             self.states[code] = self.tables[code].next_state(self.states[code], &mut self.stream)?;
         }
 
@@ -148,7 +149,7 @@ impl<'a> BlockStart<'a> {
             self.decoded.push(self.literals.next()?);
         } else if *matched > 0 {
             let (start, count) =
-                (self.decoded.len().checked_sub(*offset).filter(|_| *offset > 0)?, wanted.min(*matched));
+                (self.decoded.len().checked_sub(std::num::NonZero::new(*offset)?.get())?, wanted.min(*matched));
             let end = self.decoded.len() + count;
             // An overlapping match repeats, so each copy may be as long as all before it.
             while self.decoded.len() < end {

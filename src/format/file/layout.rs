@@ -90,7 +90,7 @@ impl Layout {
         let (mut runs, mut strides, mut stride) =
             (vec![Vec::new(); shape.len()], vec![0; shape.len()], cell_bytes as u64);
         for (axis, &length) in shape.iter().enumerate().rev() {
-            let (length, record_stride) = (length.max(1), record_stride.filter(|_| axis == 0));
+            let (length, record_stride) = (length.max(1), if axis == 0 { record_stride } else { None });
             let longest = if record_stride.is_some() { 1 } else { (SLAB_BYTES / stride).max(1) };
             let edge = length.div_ceil(length.div_ceil(longest));
             // The file has no bytes for an overhang, so the last chunk is shorter.
@@ -99,7 +99,8 @@ impl Layout {
             stride *= length;
         }
         let grid = Grid::from_runs(runs).over(shape)?;
-        let places = match bytes.filter(|_| grid.cells() > 0) {
+        let bytes = if grid.cells() > 0 { bytes } else { None };
+        let places = match bytes {
             None => Places::Nowhere,
             Some(bytes) => {
                 let steps = shape.iter().zip(&strides).map(|(&length, &stride)| (length - 1).saturating_mul(stride));

@@ -47,7 +47,8 @@ pub(super) fn resolve(members: &[Member]) -> Vec<Axes> {
     for (member, scales) in members.iter().zip(&scales) {
         let names: Vec<_> = scales.iter().map(|scale| scale.map(|scale| split(&scale.path).1.to_owned())).collect();
         let length = |axis: usize| {
-            let shared = scales[axis].filter(|_| member.is_unlimited(axis)).and_then(|it| longest.get(&it.address));
+            let shared =
+                if member.is_unlimited(axis) { scales[axis].and_then(|it| longest.get(&it.address)) } else { None };
             shared.copied().unwrap_or(member.extent[axis])
         };
         let shape = (0..scales.len()).map(length).collect();

@@ -210,7 +210,8 @@ pub(crate) fn to_v3(node: &Node) -> Result<Node> {
         Some(data_type) => {
             let bits = node.fill(data_type)?;
             // NaT is missing without being named, and xarray cannot read it as an attribute.
-            let marker = bits.filter(|_| data_type.class() != Class::Time).map(|bits| marker_to_json(bits, data_type));
+            let marker =
+                if data_type.class() == Class::Time { None } else { bits.map(|bits| marker_to_json(bits, data_type)) };
             (fill_to_json(bits.unwrap_or(data_type.unset()), data_type), marker)
         }
         None if node.document["dtype"].is_array() => (records::struct_fill(&node.document["dtype"], fill)?, None),

@@ -23,7 +23,7 @@ pub(super) struct Restated {
 type Cell = Result<Instant, Bits>;
 
 fn clock(variable: &Variable) -> Option<Clock> {
-    Clock::parse(variable.text("units")?, variable.text("calendar")).filter(|_| variable.packing().is_none())
+    if variable.packing().is_some() { None } else { Clock::parse(variable.text("units")?, variable.text("calendar")) }
 }
 
 /// A CF time and its bounds in the first input's units or in finer ones. Nothing if they are no times, or agree already.

@@ -134,10 +134,16 @@ fn label(coordinates: &Coordinates<'_>, variable: &Variable, mut report: ArrayRe
             error.during(format_args!("the coordinate of {}", profile.dimension)).for_array(&variable.path)
         })?);
     }
-    let ranges = report.domain.iter().flat_map(Region::ranges).enumerate().filter(|_| !report.is_coordinate);
+    if report.is_coordinate {
+        return Ok(report);
+    }
+    let ranges = report.domain.iter().flat_map(Region::ranges).enumerate();
     let ranges = ranges.filter_map(|(axis, range)| {
         let (scale, [first, last]) = coordinates.at(variable, axis, [range.start, range.end - 1]).ok()??;
-        let unit = scale.units.as_ref().filter(|_| !scale.is_time()).map(|unit| format!(" {unit}")).unwrap_or_default();
+        let unit = match &scale.units {
+            Some(unit) if !scale.is_time() => format!(" {unit}"),
+            _ => String::new(),
+        };
         let in_words = format!("{} {} to {}{unit}", scale.name, scale.say(first), scale.say(last));
         Some(CoordinateRange {
             dimension: scale.name,

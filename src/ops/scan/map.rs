@@ -129,7 +129,7 @@ impl<'a> Panel<'a> {
         let (folded, side) =
             (array.chunks / (self.grid[0] * self.grid[1]), self.square - u32::from(self.square > SMALLEST_SQUARE));
         for ((row, column), [data, empty]) in
-            (0..self.rows).cartesian_product(0..self.columns).zip(squares).filter(|_| folded > 0)
+            (0..if folded > 0 { self.rows } else { 0 }).cartesian_product(0..self.columns).zip(squares)
         {
             let span =
                 |axis: usize, position: u32| self.bin[axis].min(self.grid[axis] - u64::from(position) * self.bin[axis]);

@@ -87,7 +87,8 @@ impl Profile {
 
     /// The coordinate of a selected step in words: a date in the array's calendar, or a number.
     pub fn label(&self, step: u64) -> Option<String> {
-        self.coordinate.as_ref().filter(|_| self.steps.contains(&step)).map(|values| values.say(step))
+        let values = self.coordinate.as_ref()?;
+        self.steps.contains(&step).then(|| values.say(step))
     }
 
     /// Whether a selected step has a valid cell.

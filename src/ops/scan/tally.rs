@@ -144,7 +144,7 @@ impl Tally {
         }
         let with_data = self.stored.data.len() as u64 + if absent_is_data { chunks - stored } else { 0 };
         let has_stats = options.depth == Depth::Stats;
-        let extremes = self.summary.extremes.filter(|_| has_stats).map(|keys| judge.values(keys));
+        let extremes = if has_stats { self.summary.extremes.map(|keys| judge.values(keys)) } else { None };
         let packing = source.and_then(|source| source.variable.packing());
         let unpacked =
             packing.zip(extremes).map(|(packing, (least, greatest))| packing.unpack_extremes(least, greatest));

@@ -248,10 +248,10 @@ mod tests {
     }
 
     #[test]
-    fn damage_and_shards_are_refused() {
+    fn damage_and_other_serializers_are_refused() {
         let (_folder, store) = new_store();
         let with = |codec| v3("a", &[2], json!({"shape": [2], "data_type": "string", "codecs": [codec]}));
-        assert!(whole(&*store, &with("sharding_indexed")).unwrap_err().cause().contains("sharding_indexed"));
+        assert!(whole(&*store, &with("json2")).unwrap_err().cause().contains("json2"));
         store.writable().unwrap().put("a/c/0", b"\x02\0\0\0\x01\0\0\0a\xff\xff\xff\xffb").unwrap();
         let error = whole(&*store, &with("vlen-utf8")).unwrap_err();
         assert_eq!((error.kind(), error.key()), (ErrorKind::Damaged, Some("a/c/0")));

@@ -26,6 +26,13 @@ async def _all(names: AsyncIterator[str]) -> list[str]:
     return [name async for name in names]
 
 
+async def _require_listable(files: Any, folder: str) -> None:
+    """fsspec's `on_error="raise"` does not reach the folders below the first."""
+    for entry in await files._ls(folder, detail=True):
+        if entry["type"] == "directory" and entry["name"].strip("/") != folder.strip("/"):
+            await _require_listable(files, entry["name"])
+
+
 def _keys_it_may_hide(store: Any, path: str) -> list[str]:
     """zarr-python and fsspec walk past a folder that they cannot list, or a link. Its chunks would pass for absent."""
     from zarr.storage import FsspecStore, LocalStore, WrapperStore
@@ -41,13 +48,11 @@ def _keys_it_may_hide(store: Any, path: str) -> list[str]:
     if isinstance(store, FsspecStore):
         from fsspec.asyn import AbstractFileSystem, AsyncFileSystem  # type: ignore[import-untyped]
 
-        files, root = getattr(store.fs, "sync_fs", store.fs), f"{store.path}/{path}".rstrip("/")
+        files = getattr(store.fs, "sync_fs", store.fs)
+        search = type(files)._find if isinstance(files, AsyncFileSystem) else type(files).find
         # Those with a search of their own, as the buckets have, do not walk.
-        if isinstance(files, AsyncFileSystem):
-            if type(files)._find is AsyncFileSystem._find:
-                _wait(files._find(root, on_error="raise"))
-        elif type(files).find is AbstractFileSystem.find:
-            files.find(root, on_error="raise")
+        if search in (AsyncFileSystem._find, AbstractFileSystem.find):
+            _wait(_require_listable(store.fs, f"{store.path}/{path}".rstrip("/")))
     return []
 
 

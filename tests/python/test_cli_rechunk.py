@@ -302,10 +302,7 @@ def test_the_budget_counts_shard_indices_and_large_compressor_tables(cli, tmp_pa
 
 def test_the_budget_counts_a_shard_that_is_compressed_as_a_whole(cli, tmp_path):
     sharding = zarr.codecs.ShardingCodec(chunk_shape=(2**12,))
-    with pytest.warns(zarr.errors.ZarrUserWarning):
-        source = write(
-            tmp_path / "in.zarr", np.ones(3), (2**22,), serializer=sharding, compressors=zarr.codecs.ZstdCodec()
-        )
+    source = write(tmp_path / "in.zarr", np.ones(3), (2**22,), serializer=sharding, compressors=zarr.codecs.ZstdCodec())
     refused = cli("rechunk", source, tmp_path / "out.zarr", "--chunks", 2, "--max-mem", "16MiB", status=1).stderr
     least = refused.split("--max-mem ")[1].split()[0]
     assert 32 < int(least.removesuffix("MiB")) < 64

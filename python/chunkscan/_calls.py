@@ -87,10 +87,14 @@ def with_scanner(call: dict[str, Any]) -> dict[str, Any]:
     return call | {"scanner": scanner(call.get("backend", "auto"), call.get("adapter"), call["threads"])}
 
 
-def run(call: dict[str, Any], client: "Client | None" = None, errors: OnErrors = "raise") -> _native.Report:
-    """Runs an operation in this process, or coordinates it if there is a client."""
+def check_errors(errors: str) -> None:
     if errors not in ("raise", "report"):
         raise ValueError(f"errors= is 'raise' or 'report', not {errors!r}")
+
+
+def run(call: dict[str, Any], client: "Client | None" = None, errors: OnErrors = "raise") -> _native.Report:
+    """Runs an operation in this process, or coordinates it if there is a client."""
+    check_errors(errors)
     return checked(_native.run(with_scanner(call)) if client is None else _cluster.run(call, client), errors, depth=4)
 
 

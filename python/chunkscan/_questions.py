@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from . import _memory, _native
 from ._arguments import ChunkKind, Number, Picks, Rule, array_names, number_text, selection, size_text
-from ._calls import OnErrors, Remote, Shared, call, checked, run, spelled_out, with_scanner
+from ._calls import OnErrors, Remote, Shared, call, check_errors, checked, run, spelled_out, with_scanner
 from ._places import PathOrUrl, Store, is_store, locate
 from ._reports import Report, ScanReport
 from ._stores import LazyArray
@@ -69,8 +69,7 @@ def scan(
         _refuse("a NumPy array or its like", array=array, client=client, csv=csv, **remote)
         if map is not None:
             raise TypeError("map= does not apply to a NumPy array: the report's map_png() gives the picture")
-        if errors not in ("raise", "report"):
-            raise ValueError(f"errors= is 'raise' or 'report', not {errors!r}")
+        check_errors(errors)
         if is_lazy:
             lazy = LazyArray(store, chunks, fill_value)
             return ScanReport(run(asked | {"store": (lazy, ""), "empty": number_text(empty, lazy.array.dtype)}))

@@ -33,7 +33,7 @@ impl<'a> Backward<'a> {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct State {
     pub symbol: u8,
     /// The next state is `base` plus this many bits of the stream.
@@ -41,40 +41,42 @@ pub(crate) struct State {
     pub base: u16,
 }
 
-/// A table of finite state entropy.
-pub(crate) struct Fse(Vec<State>);
+impl State {
+    fn next(self, stream: &mut Backward<'_>) -> Option<usize> {
+        Some(usize::from(self.base) + stream.take(self.bits.into())?)
+    }
+}
+
+/// A table of finite state entropy. A probe visits few of its states, so only their symbols are worked out ahead.
+pub(crate) struct Fse {
+    symbols: Vec<u8>,
+    shares: Vec<i16>,
+}
 
 impl Fse {
     pub fn constant(symbol: u8) -> Self {
-        Self(vec![State { symbol, bits: 0, base: 0 }])
+        Self { symbols: vec![symbol], shares: (0..=symbol).map(|other| i16::from(other == symbol)).collect() }
     }
 
     /// `shares` add up to a power of two. A share of -1 stands for a symbol that is rarer than one.
-    pub fn from_shares(shares: &[i16]) -> Self {
+    pub fn from_shares(shares: Vec<i16>) -> Self {
         let size: usize = shares.iter().map(|share| usize::from(share.unsigned_abs())).sum();
-        let (mut states, mut common, mut position) = (vec![State::default(); size], size, 0);
-        for (symbol, _) in (0..=u8::MAX).zip(shares).filter(|&(_, &share)| share < 0) {
-            common -= 1;
-            states[common].symbol = symbol;
+        let mut in_order = Vec::with_capacity(size + 1);
+        for (symbol, &share) in (0..=u8::MAX).zip(&shares) {
+            in_order.resize(in_order.len() + share.max(0) as usize, symbol);
         }
-        for (symbol, &share) in (0..=u8::MAX).zip(shares) {
-            for _ in 0..share {
-                states[position].symbol = symbol;
-                // The step is odd, so this comes round to a free state.
-                while {
-                    position = (position + size / 2 + size / 8 + 3) & (size - 1);
-                    position >= common
-                } {}
-            }
+        let common = in_order.len();
+        in_order.push(0);
+
+        // The step is odd, so it comes to every state once. Those of the rare symbols take a turn without using one up.
+        let (mut symbols, mut taken, step) = (vec![0; size], 0, size / 2 + size / 8 + 3);
+        for position in (0..size).map(|turn| (turn * step) & (size - 1)) {
+            symbols[position] = in_order[taken];
+            taken += usize::from(position < common);
         }
-        let mut next: Vec<usize> = shares.iter().map(|share| usize::from(share.unsigned_abs())).collect();
-        for state in &mut states {
-            let rank = &mut next[usize::from(state.symbol)];
-            state.bits = (size.ilog2() - rank.ilog2()) as u8;
-            state.base = ((*rank << state.bits) - size) as u16;
-            *rank += 1;
-        }
-        Self(states)
+        let rare = (0..=u8::MAX).zip(&shares).filter(|&(_, &share)| share < 0);
+        symbols.iter_mut().rev().zip(rare).for_each(|(state, (symbol, _))| *state = symbol);
+        Self { symbols, shares }
     }
 
     /// Reads a table's description from the start of `bytes`, and moves them past it.
@@ -102,31 +104,50 @@ impl Fse {
             return None;
         }
         *bytes = bytes.get(position.div_ceil(8)..)?;
-        Some(Self::from_shares(&shares))
+        Some(Self::from_shares(shares))
     }
 
-    pub fn states(&self) -> &[State] {
-        &self.0
+    /// The state of a symbol that has so many others before it.
+    fn state(&self, symbol: u8, before: u16) -> State {
+        let (size, rank) = (self.symbols.len(), usize::from(self.shares[usize::from(symbol)].unsigned_abs() + before));
+        let bits = (size.ilog2() - rank.ilog2()) as u8;
+        State { symbol, bits, base: ((rank << bits) - size) as u16 }
+    }
+
+    pub fn states(&self) -> Vec<State> {
+        let mut seen = vec![0; self.shares.len()];
+        let state = |&symbol: &u8| {
+            seen[usize::from(symbol)] += 1;
+            self.state(symbol, seen[usize::from(symbol)] - 1)
+        };
+        self.symbols.iter().map(state).collect()
     }
 
     pub fn first_state(&self, stream: &mut Backward<'_>) -> Option<usize> {
-        stream.take(self.0.len().ilog2())
+        stream.take(self.symbols.len().ilog2())
     }
 
     pub fn symbol(&self, state: usize) -> u8 {
-        self.0[state].symbol
+        self.symbols[state]
     }
 
     pub fn next_state(&self, state: usize, stream: &mut Backward<'_>) -> Option<usize> {
-        Some(usize::from(self.0[state].base) + stream.take(self.0[state].bits.into())?)
+        let symbol = self.symbols[state];
+        self.state(symbol, self.symbols[..state].iter().map(|&other| u16::from(other == symbol)).sum()).next(stream)
     }
 }
 
 /// The most bits in a Huffman code, which is also the highest weight.
 const LONGEST: u8 = 11;
 
-/// For each value of the longest code's bits, the symbol that it starts with and that symbol's length.
-pub(crate) struct Huffman(Vec<(u8, u8)>);
+/// A code in which the lightest symbols come first. A probe wants few symbols, so no table is filled for it.
+pub(crate) struct Huffman {
+    longest: u8,
+    /// By weight, and then by value.
+    symbols: Vec<u8>,
+    /// For each weight, where its symbols start.
+    firsts: [usize; LONGEST as usize + 2],
+}
 
 impl Huffman {
     /// Reads a tree's description from the start of `bytes`, and moves them past it.
@@ -150,41 +171,59 @@ impl Huffman {
             return None;
         }
 
-        // The lightest symbols come first, so each weight starts where those below it end.
-        let mut starts = [0; LONGEST as usize + 2];
-        weights.iter().for_each(|&weight| starts[usize::from(weight) + 1] += (1usize << weight) / 2);
-        (1..starts.len()).for_each(|weight| starts[weight] += starts[weight - 1]);
-        let mut table = vec![(0, 0); 1 << longest];
-        for (symbol, &weight) in (0..=u8::MAX).zip(&weights).filter(|&(_, &weight)| weight > 0) {
-            let start = &mut starts[usize::from(weight)];
-            table.get_mut(*start..*start + (1 << (weight - 1)))?.fill((symbol, (longest + 1).checked_sub(weight)?));
-            *start += 1 << (weight - 1);
+        let (mut symbols, mut firsts) = (vec![0; weights.len()], [0; LONGEST as usize + 2]);
+        weights.iter().for_each(|&weight| firsts[usize::from(weight) + 1] += 1);
+        (1..firsts.len()).for_each(|weight| firsts[weight] += firsts[weight - 1]);
+        let mut next = firsts;
+        for (symbol, &weight) in (0..=u8::MAX).zip(&weights) {
+            symbols[next[usize::from(weight)]] = symbol;
+            next[usize::from(weight)] += 1;
         }
-        Some(Self(table))
+        Some(Self { longest, symbols, firsts })
     }
 
-    pub fn entries(&self) -> &[(u8, u8)] {
-        &self.0
+    /// For each weight: its symbols, the length of their codes, and how many more bits the longest code has.
+    fn classes(&self) -> impl Iterator<Item = (&[u8], u8, u8)> {
+        (1..=self.longest).map(|weight| {
+            let symbols = &self.symbols[self.firsts[usize::from(weight)]..self.firsts[usize::from(weight) + 1]];
+            (symbols, self.longest + 1 - weight, weight - 1)
+        })
+    }
+
+    /// For each value of the longest code's bits, the symbol that it starts with and that symbol's length.
+    pub fn entries(&self) -> Vec<(u8, u8)> {
+        let mut entries = Vec::with_capacity(1 << self.longest);
+        for (symbols, length, spare) in self.classes() {
+            symbols.iter().for_each(|&symbol| entries.resize(entries.len() + (1 << spare), (symbol, length)));
+        }
+        entries
     }
 
     pub fn symbol(&self, stream: &mut Backward<'_>) -> Option<u8> {
-        let (symbol, length) = self.0[stream.peek(self.0.len().ilog2())];
-        stream.take(length.into()).map(|_| symbol)
+        let mut value = stream.peek(self.longest.into());
+        for (symbols, length, spare) in self.classes() {
+            match symbols.get(value >> spare) {
+                Some(&symbol) => return stream.take(length.into()).map(|_| symbol),
+                None => value -= symbols.len() << spare,
+            }
+        }
+        None
     }
 }
 
 /// Two states take turns until the stream runs out.
 fn coded_weights(mut bytes: &[u8]) -> Option<Vec<u8>> {
     let (table, mut stream) = (Fse::read(&mut bytes, 6, usize::from(LONGEST) + 1)?, Backward::new(bytes)?);
-    let (mut states, mut weights) =
+    let (mut turns, mut weights) =
         ([table.first_state(&mut stream)?, table.first_state(&mut stream)?], Vec::with_capacity(256));
+    let states = table.states();
     while weights.len() < 254 {
-        weights.push(table.symbol(states[0]));
-        let Some(next) = table.next_state(states[0], &mut stream) else {
-            weights.push(table.symbol(states[1]));
+        weights.push(states[turns[0]].symbol);
+        let Some(next) = states[turns[0]].next(&mut stream) else {
+            weights.push(states[turns[1]].symbol);
             return Some(weights);
         };
-        states = [states[1], next];
+        turns = [turns[1], next];
     }
     None
 }

@@ -177,7 +177,7 @@ pub(crate) enum Described {
 impl Code {
     pub fn predefined(&self) -> Fse {
         let shares = self.shares.iter().flat_map(|&(share, repeats)| std::iter::repeat_n(share, repeats));
-        Fse::from_shares(&shares.collect::<Vec<_>>())
+        Fse::from_shares(shares.collect())
     }
 
     fn read_table(&self, mode: usize, section: &mut &[u8]) -> Option<Described> {

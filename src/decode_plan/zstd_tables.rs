@@ -8,8 +8,9 @@ impl DecodePlan {
     /// Entries of 16 bits, so that the tables of more streams fit in the device's nearest cache.
     pub(super) fn push_huffman_table(&mut self, tree: &Huffman) -> Table {
         let pack = |(symbol, length): (u8, u8)| u32::from(symbol) | u32::from(length) << 8;
-        let table = Table { start: self.tables.len(), log: tree.entries().len().ilog2() };
-        let (pairs, _) = tree.entries().as_chunks::<2>();
+        let entries = tree.entries();
+        let table = Table { start: self.tables.len(), log: entries.len().ilog2() };
+        let (pairs, _) = entries.as_chunks::<2>();
         self.tables.extend(pairs.iter().map(|&[first, second]| pack(first) | pack(second) << 16));
         table
     }
@@ -22,8 +23,9 @@ impl DecodePlan {
             let rest = if extra_bits >= 7 { base - (1 << extra_bits) } else { base };
             *packed = extra_bits | (rest as u32) << 18;
         }
-        let table = Table { start: self.tables.len(), log: fse.states().len().ilog2() };
-        self.tables.extend(fse.states().iter().map(|state| {
+        let states = fse.states();
+        let table = Table { start: self.tables.len(), log: states.len().ilog2() };
+        self.tables.extend(states.iter().map(|state| {
             meanings[usize::from(state.symbol)] | u32::from(state.bits) << 5 | u32::from(state.base) << 9
         }));
         table

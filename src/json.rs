@@ -12,18 +12,20 @@ use crate::element::Scalar;
 use crate::error::{Result, error};
 use crate::limits;
 
+const TOO_DEEP: &str = "too deep";
 const MARK: &str = "\0bare number ";
 const ESCAPED_MARK: &str = "\"\\u0000bare number ";
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value> {
     let malformed = |cause: &dyn fmt::Display| error!(InvalidMetadata, "not valid JSON: {cause}");
     let text = std::str::from_utf8(bytes).map_err(|cause| malformed(&cause))?;
-    let text = &*without_integer_minus_zero(text);
-    let too_deep = std::cell::Cell::new(None);
-    let parsed = Nested { depth: 0, too_deep: &too_deep }.deserialize(&mut json5::Deserializer::from_str(text));
-    too_deep.get().map(|depth| limits::METADATA_NESTING.check(depth)).transpose()?;
-    // Only this second form of the parser refuses text after the value. It is safe now that the depth is known.
-    parsed.and_then(|value| json5::from_str::<de::IgnoredAny>(text).map(|_| value)).map_err(|cause| malformed(&cause))
+    match json5::from_str(&without_integer_minus_zero(text)) {
+        Ok(Document(value)) => Ok(value),
+        Err(cause) if cause.to_string().starts_with(TOO_DEEP) => {
+            limits::METADATA_NESTING.check(limits::METADATA_NESTING.max + 1).and(Err(malformed(&cause)))
+        }
+        Err(cause) => Err(malformed(&cause)),
+    }
 }
 
 /// Python reads `-0` as the integer 0, and the parser here would make it the float -0.0.
@@ -85,25 +87,31 @@ pub(crate) fn named(value: &Value) -> (&str, &Value) {
     (value.as_str().or(value["name"].as_str()).unwrap_or_default(), &value["configuration"])
 }
 
-#[derive(Clone, Copy)]
-struct Nested<'a> {
-    depth: u64,
-    too_deep: &'a std::cell::Cell<Option<u64>>,
+struct Document(Value);
+
+impl<'de> de::Deserialize<'de> for Document {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Nested { depth: 0 }.deserialize(deserializer).map(Self)
+    }
 }
 
-impl<'de> DeserializeSeed<'de> for Nested<'_> {
+#[derive(Clone, Copy)]
+struct Nested {
+    depth: u64,
+}
+
+impl<'de> DeserializeSeed<'de> for Nested {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
         if self.depth > limits::METADATA_NESTING.max {
-            self.too_deep.set(Some(self.depth));
-            return Err(de::Error::custom("too deep"));
+            return Err(de::Error::custom(TOO_DEEP));
         }
-        deserializer.deserialize_any(Self { depth: self.depth + 1, ..self })
+        deserializer.deserialize_any(Self { depth: self.depth + 1 })
     }
 }
 
-impl<'de> Visitor<'de> for Nested<'_> {
+impl<'de> Visitor<'de> for Nested {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -13,6 +13,7 @@ mod probe;
 pub(crate) mod shuffle;
 mod stage;
 pub(crate) mod value;
+mod zstd_encoder;
 
 use std::borrow::Cow;
 use std::num::NonZeroU64;
@@ -121,6 +122,11 @@ pub(crate) fn swap_bytes(cells: &mut [u8], data_type: DataType) {
 }
 
 impl Chain {
+    /// Without filters.
+    pub fn in_c_order(data_type: DataType, rank: usize, big_endian: bool, stages: Stages) -> Self {
+        let serializer = Serializer::Bytes { filters: Vec::new(), stored_type: data_type, big_endian };
+        Self { data_type, order: (0..rank).collect(), serializer, stages }
+    }
     /// Where the cells of a decoded chunk of this stored shape lie.
     pub fn layout(&self, shape: &[u64]) -> Strided {
         Strided::ordered(shape, self.order.iter().copied())

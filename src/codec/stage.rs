@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use libdeflater::DecompressionError;
 use zarrs::array::{BytesRepresentation, BytesToBytesCodecTraits, CodecOptions};
-use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
+use zstd::zstd_safe::{self, DCtx};
 
 use super::checksum::Checksum;
 use super::shuffle::{shuffle, unshuffle};
-use super::{blosc, lzma, through_zarrs, without_panic};
+use super::{blosc, lzma, through_zarrs, without_panic, zstd_encoder};
 use crate::buffer::Buffer;
 use crate::error::{Result, error};
 
@@ -109,18 +109,9 @@ impl Stage {
     }
 
     pub(super) fn encode(&self, bytes: &[u8], encoded: &mut Buffer) -> Result<()> {
-        thread_local!(static ENCODER: RefCell<CCtx<'static>> = RefCell::default());
         let most = bytes.len() + bytes.len() / 8 + 1024;
         let length = match self {
-            &Self::Zstd { level, checksum } => {
-                let target = encoded.reset(most)?;
-                let written = ENCODER.with_borrow_mut(|encoder| {
-                    encoder.set_parameter(CParameter::CompressionLevel(level))?;
-                    encoder.set_parameter(CParameter::ChecksumFlag(checksum))?;
-                    encoder.compress2(target, bytes)
-                });
-                written.map_err(|code| error!(Io, "cannot encode zstd: {}", zstd_safe::get_error_name(code)))?
-            }
+            &Self::Zstd { level, checksum } => zstd_encoder::encode(bytes, level, checksum, encoded.reset(most)?)?,
             Self::Gzip(level) => read_all(flate2::bufread::GzEncoder::new(bytes, *level), encoded.reset(most)?)?,
             Self::Zlib(level) => read_all(flate2::bufread::ZlibEncoder::new(bytes, *level), encoded.reset(most)?)?,
             Self::Bz2(level) => read_all(bzip2::bufread::BzEncoder::new(bytes, *level), encoded.reset(most)?)?,

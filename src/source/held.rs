@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Description, Listed, OpenObject, Source, StoredChunk};
-use crate::codec::{Chain, Serializer, Stages};
+use crate::codec::{Chain, Stages};
 use crate::convention::Variable;
 use crate::error::Result;
 use crate::geometry::{ChunkGrid, Region};
@@ -18,10 +18,7 @@ impl Held {
     /// `cells` are little-endian and in C order, and mean what those of `model` do.
     pub fn like(model: &Description, shape: &[u64], cells: Vec<u8>) -> Result<Arc<dyn Source>> {
         let (data_type, edges) = (model.data_type, shape.iter().map(|&length| length.max(1)).collect::<Vec<_>>());
-        let (grid, serializer) = (
-            ChunkGrid::regular(shape, &edges)?,
-            Serializer::Bytes { filters: Vec::new(), stored_type: data_type, big_endian: false },
-        );
+        let grid = ChunkGrid::regular(shape, &edges)?;
         let description = Description {
             variable: Variable { shape: shape.to_vec(), ..model.variable.clone() },
             data_type,
@@ -31,7 +28,7 @@ impl Held {
             objects: grid,
             is_sharded: false,
             is_opened_whole: false,
-            chain: Chain { data_type, order: (0..shape.len()).collect(), serializer, stages: Stages::default() },
+            chain: Chain::in_c_order(data_type, shape.len(), false, Stages::default()),
             access: Access::LOCAL,
         };
         Ok(Arc::new(Self { description, cells: Span::in_memory(cells) }))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{Array, Cells, File, Layout, Numbers};
-use crate::codec::{Chain, Serializer, Stages};
+use crate::codec::{Chain, Stages};
 use crate::error::{Error, Result, bail};
 use crate::geometry::Region;
 use crate::source::{Description, Listed, OpenObject, Source, StoredChunk};
@@ -33,16 +33,7 @@ impl FileArray {
             objects: layout.grid.clone(),
             is_sharded: false,
             is_opened_whole: false,
-            chain: Chain {
-                data_type,
-                order: (0..layout.extent.len()).collect(),
-                serializer: Serializer::Bytes {
-                    filters: Vec::new(),
-                    stored_type: data_type,
-                    big_endian: big_endian && is_wide,
-                },
-                stages: layout.stages(0),
-            },
+            chain: Chain::in_c_order(data_type, layout.extent.len(), big_endian && is_wide, layout.stages(0)),
             access: file.chunk_access(),
         };
         Ok(Self { description, file: file.clone(), layout })

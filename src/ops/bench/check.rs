@@ -4,7 +4,7 @@ use itertools::iproduct;
 use rayon::prelude::*;
 
 use super::data::noise;
-use crate::codec::{Chain, Scratch, Serializer, Stage, Stages, blosc};
+use crate::codec::{Chain, Scratch, Stage, Stages, blosc};
 use crate::cpu;
 use crate::element::{Bits, DataType, Depth, Judge, Measures, Scalar};
 use crate::error::{Result, bail};
@@ -129,8 +129,7 @@ impl Check {
                 // Few steps at a time, so that streams are also resumed.
                 let gpu = &gpu.tuned(|tuning| tuning.decode_steps = 500);
                 let (data_type, bytes) = (DataType::Float32, sample(DataType::Float32, 2)?.1);
-                let serializer = Serializer::Bytes { filters: Vec::new(), stored_type: data_type, big_endian: false };
-                let chain = Chain { data_type, order: vec![0, 1, 2], serializer, stages: Stages(stages.clone()) };
+                let chain = Chain::in_c_order(data_type, SHAPE.len(), false, Stages(stages.clone()));
                 let encoded = chain.encode(&bytes, &SHAPE, &mut Scratch::default())?.to_vec();
                 let Some(plan) = chain.plan(&encoded, &SHAPE) else { return Ok(false) };
                 let (target, mut found) = (gpu.allocate(bytes.len())?, vec![0; bytes.len()]);

@@ -1,6 +1,7 @@
 """chunkscan beside itself, and beside the least that its job could cost. Each job prints its row of the table."""
 
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -25,20 +26,21 @@ def evict(files: list[Path]) -> None:
 
 def cold(bench: Bench) -> None:
     array = bench.array("small-chunks")
-    files = peer_bucket.files_of(array)
+    copy = shutil.copytree(array, bench.cleared("copy"))
+    files = peer_bucket.files_of(array) + peer_bucket.files_of(copy)
 
-    def scan(*options: str) -> Run:
+    def run(*arguments: str | Path) -> Run:
         evict(files)
-        return run_command("scan", array, *options)
+        return run_command(*arguments)
 
-    default, many = bench.race(scan, partial(scan, "--threads=32"))
-    if default.disk_bytes and many.disk_bytes:
-        note = f"{mebibytes(default.disk_bytes)} and {mebibytes(many.disk_bytes)} came from the disk"
-    else:
-        note = "**Not cold**: nothing came from a disk"
-    print_row(
-        f"`scan`, {default.answer['chunks']:,} small chunks out of the cache", default, "`--threads 32`", many, note
-    )
+    for command in [("scan", array), ("diff", array, copy)]:
+        default, many = bench.race(partial(run, *command), partial(run, *command, "--threads=32"))
+        if default.disk_bytes and many.disk_bytes:
+            note = f"{mebibytes(default.disk_bytes)} and {mebibytes(many.disk_bytes)} came from the disk"
+        else:
+            note = "**Not cold**: nothing came from a disk"
+        job = f"`{command[0]}`, {len(peer_bucket.files_of(array / 'c')):,} small chunks out of the cache"
+        print_row(job, default, "`--threads 32`", many, note)
 
 
 def race_plate(bench: Bench, where: str, scan: Callable[[str], Run]) -> None:

@@ -1,5 +1,6 @@
 //! An array in any format: a description, and the stored chunks within a region.
 
+mod ahead;
 mod held;
 mod reader;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::ahead::ReadAhead;
 use super::{Description, Listed, Source, StoredChunk};
 use crate::buffer::Buffer;
 use crate::cache::Cache;
@@ -70,13 +71,14 @@ pub(crate) struct ChunkReader {
     pub array: Arc<dyn Source>,
     /// The number of each stored object, rising, with what it was then, so that all reads are of one moment.
     listing: Option<Vec<(u64, Seen)>>,
+    ahead: Option<ReadAhead>,
     shards: OpenShards,
 }
 
 impl ChunkReader {
     /// Asks the store for each object when it is needed.
     pub fn on_demand(array: &Arc<dyn Source>) -> Self {
-        Self { array: array.clone(), listing: None, shards: OpenShards::for_workers(4, [array]) }
+        Self { array: array.clone(), listing: None, ahead: None, shards: OpenShards::for_workers(4, [array]) }
     }
 
     /// Lists the objects that hold a cell of `region` first, so that absent chunks cost no request.
@@ -89,7 +91,8 @@ impl ChunkReader {
         })?;
         let mut listing = listing.into_inner();
         listing.sort_unstable();
-        Ok(Self { array: array.clone(), listing: Some(listing), shards: shards.clone() })
+        let ahead = ReadAhead::new(array, listing.len());
+        Ok(Self { array: array.clone(), listing: Some(listing), ahead, shards: shards.clone() })
     }
 
     /// The regions of the objects that were listed.
@@ -205,6 +208,9 @@ impl ChunkReader {
         let (array, seen) = (&self.array, self.seen(number));
         if self.listing.is_some() && seen.is_none() {
             return Ok(Arc::new([]));
+        }
+        if let (Some(ahead), Some(listing)) = (&self.ahead, &self.listing) {
+            ahead.approach(&**array, listing, listing.partition_point(|entry| entry.0 < number));
         }
         let load = || {
             let listed = Listed { index: array.objects.index(number), stamp: seen.and_then(Seen::stamp) };

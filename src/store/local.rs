@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -11,6 +12,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
+use super::disk::{is_cold, read_at, will_read};
 use super::links::links_below;
 use super::{Access, Draft, Folder, Object, Opener, Stamp, Store, TEMPORARY, Walk, Writable, is_temporary, join};
 use crate::error::{Error, Result, bail};
@@ -226,34 +228,10 @@ impl Object for OpenFile {
     fn is_cold(&self, offset: u64) -> bool {
         is_cold(&self.file, offset)
     }
-}
 
-/// Only Linux tells without waiting.
-pub(super) fn is_cold(_file: &File, _offset: u64) -> bool {
-    #[cfg(target_os = "linux")]
-    {
-        use rustix::io::{Errno, ReadWriteFlags, preadv2};
-        preadv2(_file, &mut [io::IoSliceMut::new(&mut [0])], _offset, ReadWriteFlags::NOWAIT) == Err(Errno::AGAIN)
+    fn will_read(&self, range: &Range<u64>) {
+        will_read(&self.file, range);
     }
-    #[cfg(not(target_os = "linux"))]
-    false
-}
-
-#[cfg(unix)]
-pub(crate) fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, bytes, offset)
-}
-
-#[cfg(windows)]
-pub(crate) fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-    let mut done = 0;
-    while done < bytes.len() {
-        match std::os::windows::fs::FileExt::seek_read(file, &mut bytes[done..], offset + done as u64)? {
-            0 => return Err(ErrorKind::UnexpectedEof.into()),
-            read => done += read,
-        }
-    }
-    Ok(())
 }
 
 /// Names temporary files and folders, with the permissions that any new one would have.

@@ -1,6 +1,7 @@
 //! List, read a range, write safely, delete: one trait over files, buckets and a caller's zarrs store.
 
 mod catalogue;
+mod disk;
 mod foreign;
 mod hosted;
 mod links;
@@ -8,6 +9,7 @@ mod local;
 mod location;
 mod memory;
 mod output;
+mod path;
 mod pattern;
 #[cfg(feature = "remote")]
 mod remote;
@@ -19,15 +21,17 @@ mod span;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::Write;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use disk::read_at;
 pub(crate) use foreign::Foreign;
 #[cfg(feature = "cli")]
 pub use hosted::{Hosted, HostedError, HostedObject};
-pub(crate) use local::read_at;
 pub use location::Location;
 pub(crate) use memory::MemoryStore;
 pub(crate) use output::{OutputFile, OutputKind, OutputStore, starts_with};
+pub(crate) use path::{groups_above, is_within, join, names, split, tidy};
 pub(crate) use span::{Span, SpanReader, coalesce};
 
 use crate::buffer::zeroed;
@@ -112,6 +116,9 @@ pub(crate) trait Object: Send + Sync {
     fn is_cold(&self, _offset: u64) -> bool {
         false
     }
+
+    /// Lets a disk start on these bytes, without waiting for it.
+    fn will_read(&self, _range: &Range<u64>) {}
 }
 
 /// An object being written. Nobody sees it until it is committed, and dropping it leaves nothing behind.
@@ -237,15 +244,6 @@ impl Writable for ReadOnly {
     fn remove(&self, _: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>> {
         bail!(Refused, "this store is read-only")
     }
-}
-
-pub(crate) fn join(path: &str, name: &str) -> String {
-    if path.is_empty() || name.is_empty() { format!("{path}{name}") } else { format!("{path}/{name}") }
-}
-
-/// A key's folder and last name.
-pub(crate) fn split(key: &str) -> (&str, &str) {
-    key.rsplit_once('/').unwrap_or(("", key))
 }
 
 pub(crate) fn is_temporary(key: &str) -> bool {

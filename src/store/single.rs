@@ -4,7 +4,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::local::{is_cold, read_at, stamp};
+use super::disk::{is_cold, read_at, will_read};
+use super::local::stamp;
 use super::{Access, Object, OpenedFile, Opener, Stamp};
 use crate::cache::Cache;
 use crate::error::{Error, Result, bail};
@@ -62,6 +63,10 @@ impl Object for Single {
 
     fn is_cold(&self, offset: u64) -> bool {
         self.files.get(&self.path).is_ok_and(|open| is_cold(&open.0, offset))
+    }
+
+    fn will_read(&self, range: &std::ops::Range<u64>) {
+        _ = self.files.get(&self.path).inspect(|open| will_read(&open.0, range));
     }
 
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {

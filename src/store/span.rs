@@ -59,6 +59,10 @@ impl Span {
         self.object.is_cold(self.range.start)
     }
 
+    pub fn will_read(&self) {
+        self.object.will_read(&self.range);
+    }
+
     /// Grows to cover `other`, if that starts within it in the same object. Returns where `other` then starts in it.
     pub fn absorb(&mut self, other: &Self) -> Option<u64> {
         let overlaps = Arc::ptr_eq(&self.object, &other.object) && self.range.contains(&other.range.start);

@@ -11,7 +11,7 @@ import pytest
 import zarr
 
 import stores
-from stores import NAN, assert_same_bits, chunk_files, metadata, write
+from stores import NAN, assert_same_bits, chunk_files, metadata, read, write
 
 
 def limit_processor_time():
@@ -94,11 +94,17 @@ def test_the_index_of_a_b2nd_file_is_in_small_blocks(cli, tmp_path, chunks, fill
 @pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="files cannot be dropped from the page cache")
 def test_chunks_that_are_not_in_the_page_cache_give_the_same_report(cli, tmp_path):
     cells = np.random.default_rng(1).choice([np.nan, np.nan, np.nan, 1.5], (600, 3))
-    write(tmp_path, cells, (1, 3), zarr_format=2)
-    warm = cli.json("scan", tmp_path, "--stats", "--list", "empty")["arrays"]
-    for chunk in tmp_path.iterdir():
-        with chunk.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    assert cli.json("scan", tmp_path, "--stats", "--list", "empty", "--threads", 1)["arrays"] == warm
+    store = write(tmp_path / "a", cells, (1, 3), zarr_format=2)
+
+    def evicted():
+        for chunk in store.iterdir():
+            with chunk.open("rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return store
+
+    warm = cli.json("scan", store, "--stats", "--list", "empty")["arrays"]
+    assert cli.json("scan", evicted(), "--stats", "--list", "empty", "--threads", 1)["arrays"] == warm
     assert warm[0]["valid"] == np.isfinite(cells).sum()
+    cli("rechunk", evicted(), tmp_path / "b.zarr", "--chunks", "600,1")
+    assert_same_bits(read(tmp_path / "b.zarr"), cells)

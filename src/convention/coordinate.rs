@@ -6,7 +6,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use super::{Clock, Packing, Variable};
-use crate::element::{Class, DataType, EmptyRule, Judge, Masking, Scalar};
+use crate::element::{Bits, Class, DataType, EmptyRule, Judge, Masking, Scalar};
 use crate::error::{Result, bail, error};
 
 /// A step this many times the usual one is a jump.
@@ -19,6 +19,7 @@ pub(crate) struct Scale {
     pub units: Option<String>,
     pub calendar: Option<String>,
     judge: Judge,
+    markers: Vec<Bits>,
     packing: Option<Packing>,
     clock: Option<Clock>,
 }
@@ -30,8 +31,9 @@ impl Scale {
             name: variable.name.clone(),
             units: numpy_units(numpy_type).or(units.map(str::to_owned)),
             calendar: calendar.map(str::to_owned),
-            // A fill value of zero is a common default, and zero a common coordinate.
             judge: masking.judge(EmptyRule::Nan)?,
+            // A marker of zero is a common default, and zero a common coordinate.
+            markers: variable.cf_markers(masking.data_type).into_iter().filter(|&bits| bits != 0).collect(),
             packing: variable.packing(),
             clock: Clock::of_numpy(numpy_type).or_else(|| Clock::parse(units?, calendar)),
         })
@@ -39,7 +41,11 @@ impl Scale {
 
     /// A cell, unpacked.
     pub fn value(&self, cell: &[u8]) -> Scalar {
-        let stored = self.judge.value(DataType::bits_in(cell));
+        let bits = DataType::bits_in(cell);
+        if self.markers.contains(&bits) {
+            return if self.is_time() { Scalar::NaT } else { Scalar::Float(f64::NAN) };
+        }
+        let stored = self.judge.value(bits);
         self.packing.map_or(stored, |packing| packing.unpack(stored))
     }
 
@@ -66,10 +72,18 @@ impl Scale {
         if let Some(clock) = self.clock {
             return clock.period(text).map(|period| [period.start, period.end - 1].map(Scalar::Int));
         }
-        let number: Scalar = text.parse().map_err(|_| error!(InvalidArgument, "{text:?} is not a number"))?;
+        let number: Scalar =
+            text.parse().map_err(|_| match self.units.as_ref().filter(|units| units.contains("since")) {
+                Some(units) => error!(
+                    InvalidArgument,
+                    "{text:?} is not a number, and the units {units:?} give no dates in the calendar {:?}",
+                    self.calendar.as_deref().unwrap_or("standard")
+                ),
+                None => error!(InvalidArgument, "{text:?} is not a number"),
+            })?;
         let data_type = self.judge.data_type;
         let own = match (self.packing, data_type.class()) {
-            (Some(packing), _) => packing.snap(number),
+            (Some(packing), _) => packing.snap(number, data_type),
             (None, Class::Float) => number.to_bits(data_type).map_or(number, |bits| Scalar::from_bits(bits, data_type)),
             (None, _) => number,
         };

@@ -12,7 +12,7 @@ pub(crate) use time::{Clock, Instant};
 
 use serde_json::{Map, Value};
 
-use crate::element::Scalar;
+use crate::element::{Class, DataType, Scalar};
 use crate::error::{Result, bail};
 use crate::geometry::Region;
 use crate::json;
@@ -56,10 +56,16 @@ impl Packing {
         if self.scale < 0.0 { (b, a) } else { (a, b) }
     }
 
-    /// The unpacked integer that a number means, if it misses one only by rounding.
-    fn snap(self, value: Scalar) -> Scalar {
+    /// The unpacked cell of this type that a number means, if it misses one only by rounding.
+    fn snap(self, value: Scalar, stored: DataType) -> Scalar {
         let steps = (value.as_f64() - self.offset) / self.scale;
-        if (steps - steps.round()).abs() < 0.01 { self.unpack(steps.round().into()) } else { value }
+        match stored.class() {
+            Class::Float => {
+                Scalar::Float(steps).to_bits(stored).map_or(value, |bits| self.unpack(Scalar::from_bits(bits, stored)))
+            }
+            _ if (steps - steps.round()).abs() < 0.01 => self.unpack(steps.round().into()),
+            _ => value,
+        }
     }
 }
 
@@ -90,6 +96,14 @@ impl Variable {
 
     pub fn name_of(&self, axis: usize) -> Option<&str> {
         self.dimension_names.as_ref()?.get(axis)?.as_deref()
+    }
+
+    /// To compare and to show. A scalar has none, whether or not its metadata has an empty list.
+    pub fn axis_names(&self) -> String {
+        match self.dimensions().next() {
+            Some(_) => itertools::join((0..self.shape.len()).map(|axis| self.name_of(axis).unwrap_or("null")), ", "),
+            None => "none".into(),
+        }
     }
 
     pub fn text(&self, attribute: &str) -> Option<&str> {

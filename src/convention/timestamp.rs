@@ -58,7 +58,7 @@ impl<'a> Rest<'a> {
     }
 
     fn take_time_separator(&mut self) -> bool {
-        let rest = self.0.strip_prefix('t').unwrap_or(self.0).trim_start();
+        let rest = self.0.strip_prefix(['t', '_', ',']).unwrap_or(self.0).trim_start();
         let has_time = rest.starts_with(|next: char| next.is_ascii_digit());
         if has_time {
             self.0 = rest;
@@ -94,7 +94,12 @@ impl<'a> Rest<'a> {
         let digits = self.digits();
         let number = i128::from(digits.parse::<i64>().ok()?);
         let mut date = Date { year: sign * number, month: 1, day: 1 };
-        if !self.take("-") {
+        let separator = if self.0.starts_with('/') { "/" } else { "-" };
+        // In 01/02/2000, either could be the month.
+        if separator == "/" && digits.len() != 4 {
+            return None;
+        }
+        if !self.take(separator) {
             if digits.len() != 8 {
                 return (digits.len() < 8).then_some((date, Precision::Year));
             }
@@ -103,7 +108,7 @@ impl<'a> Rest<'a> {
             return Some((Date { year: sign * (number / 10_000), month, day }, Precision::Nanoseconds(DAY)));
         }
         date.month = self.digits().parse().ok()?;
-        if !self.take("-") {
+        if !self.take(separator) {
             return Some((date, Precision::Month));
         }
         date.day = self.digits().parse().ok()?;
@@ -127,7 +132,7 @@ impl<'a> Rest<'a> {
 
     fn take_utc(&mut self) {
         self.0 = self.0.trim_start();
-        self.0 = ["utc", "gmt", "z"].iter().find_map(|name| self.0.strip_prefix(*name)).unwrap_or(self.0);
+        self.0 = ["utc", "(utc)", "gmt", "z"].iter().find_map(|name| self.0.strip_prefix(*name)).unwrap_or(self.0);
     }
 
     /// How far the zone is ahead of UTC.

@@ -105,6 +105,13 @@ def test_jumps_keep_their_indices_in_a_selection_and_months_are_none(tmp_path):
     assert chunkscan.scan(tmp_path, by="time", sel={"time": "2020"}).arrays["v"].profile.jumps == (13,)
 
 
+def test_a_masked_time_is_no_date(cli, tmp_path):
+    store = series(tmp_path / "a", [0, 1, -9999, 3, 4], units="days since 2000-01-01", _FillValue=-9999)
+    report = cli.json("scan", store, "--array", "v", "--by", "time", "--csv", tmp_path / "steps.csv")
+    assert report["arrays"][0]["profile"]["jumps"] == []
+    assert "v,2,NaT," in (tmp_path / "steps.csv").read_text()
+
+
 def test_a_negative_scale_swaps_the_physical_extremes(tmp_path):
     packing = {"scale_factor": -0.5, "add_offset": 10.0, "_FillValue": -1}
     write(tmp_path, np.array([[2, 8], [-1, -1]], "i2"), (2, 2), -1, attributes=packing, dimension_names=["t", "x"])

@@ -32,6 +32,8 @@ def assert_selects(path, pick, expected):
 AXES = {
     "float64": (np.arange(-15, 15) * 0.1, {}),
     "float32": ((np.arange(-15, 15) * 0.1 + 50).astype("f4"), {}),
+    "float32-packed-by-one": ((np.arange(30) * 0.01 + 10).astype("f4"), {"scale_factor": 1.0, "add_offset": 0.0}),
+    "float32-packed": ((np.arange(30) * 0.01 + 10).astype("f4"), {"scale_factor": 2.0, "add_offset": 0.0}),
     "uint8": (np.arange(0, 250, 9, dtype="u1"), {}),
     "int64-past-float64": (2**60 + np.arange(30), {}),
     "packed": (np.arange(-15, 15, dtype="i2") * 3, {"scale_factor": 0.1, "add_offset": 40.0}),
@@ -110,6 +112,9 @@ def test_partial_dates_cover_their_period_in_every_calendar(tmp_path, calendar):
         ("hours since 2020-02-26 18:00:00 -06:00", 6),
         ("hr since 2020-02-27T01:00:00+0100", 6),
         ("hours since 2020-02-26 18:00:00 -6:00", 6),
+        ("days since 2020/02/27", 0.25),
+        ("hours since 2020-02-27_00:00:00", 6),
+        ("hours since 2020-02-27, 00:00:00 (UTC)", 6),
         ("minutes since 2020-02-27 00:00", 360),
         ("seconds since 2020-02-27 00:00:00.0", 21_600),
         ("milliseconds since 2020-02-27", 21_600 * 10**3),
@@ -124,6 +129,13 @@ def test_every_spelling_of_six_hourly_steps_from_one_midnight(tmp_path, units, s
     assert_selects(tmp_path, "t=2020-02-27T06:00..2020-02-28T00", range(1, 5))
     assert_selects(tmp_path, np.datetime64("2020-02-28T06", "ns"), [5])
     assert_selects(tmp_path, "t=2020-02-28T08:00:00+02:00", [5])
+
+
+@pytest.mark.parametrize("units", ["months since 2020-01-01", "days since 01/02/2020"])
+def test_units_that_give_no_dates_are_named(tmp_path, units):
+    axis_store(tmp_path, np.arange(3), units=units)
+    with pytest.raises(ValueError, match=units):
+        chunkscan.scan(tmp_path, sel="t=2020-02")
 
 
 def test_an_hour_stored_as_a_fraction_of_a_day_is_found(tmp_path):

@@ -36,9 +36,12 @@ impl Variable {
 
     /// The values that the CF attributes name, as far as the type can hold them.
     pub fn cf_markers(&self, data_type: DataType) -> Vec<Bits> {
+        MARKER_ATTRIBUTES.iter().flat_map(|name| self.markers_in(name, data_type)).collect()
+    }
+
+    pub fn markers_in(&self, attribute: &str, data_type: DataType) -> Vec<Bits> {
         let spelling = self.unmasked(data_type, None);
-        let values = MARKER_ATTRIBUTES.iter().filter_map(|name| self.attributes.get(*name));
-        let markers = values.flat_map(|value| {
+        let markers = self.attributes.get(attribute).into_iter().flat_map(|value| {
             let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             match (items.iter().filter_map(parse_marker).collect::<Vec<_>>(), items) {
                 (parts, [Value::String(_), Value::String(_)])

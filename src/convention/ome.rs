@@ -5,6 +5,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::error::{Result, bail, error};
+use crate::store::names;
 
 const TRANSFORMATIONS: &str = "coordinateTransformations";
 const LAYOUT: &str = "bioformats2raw.layout";
@@ -20,14 +21,16 @@ fn items_mut(list: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
 }
 
 fn is_at(dataset: &Value, relative_path: &str) -> bool {
-    let names = |path: &str| -> Vec<String> {
-        path.split('/').filter(|name| !["", "."].contains(name)).map(str::to_owned).collect()
-    };
-    dataset["path"].as_str().is_some_and(|path| names(path) == names(relative_path))
+    dataset["path"].as_str().is_some_and(|path| names(path).eq(names(relative_path)))
 }
 
 fn multiscales(attributes: &Map<String, Value>) -> Option<&Value> {
     attributes.get("ome").and_then(|ome| ome.get("multiscales")).or(attributes.get("multiscales"))
+}
+
+fn multiscales_mut(attributes: &mut Map<String, Value>) -> Option<&mut Value> {
+    let is_nested = attributes.get("ome").is_some_and(|ome| ome.get("multiscales").is_some());
+    if is_nested { attributes.get_mut("ome")?.get_mut("multiscales") } else { attributes.get_mut("multiscales") }
 }
 
 /// The names of the axes of the array at `relative_path` below a group, if that lists it as a level of an image.
@@ -151,6 +154,26 @@ pub(crate) fn has_several_levels(group_attributes: &Map<String, Value>) -> bool 
     images.any(|image| image["datasets"].as_array().is_some_and(|levels| levels.len() > 1))
 }
 
+/// Takes the levels that are not kept off an image's list. False if it is no image, or one that would have none.
+pub(crate) fn retain_levels(group_attributes: &mut Map<String, Value>, is_kept: impl Fn(&str) -> bool) -> bool {
+    let is_kept = |dataset: &Value| dataset["path"].as_str().is_some_and(&is_kept);
+    let Some(Value::Array(images)) = multiscales_mut(group_attributes) else { return false };
+    let keeps_some = |image: &Value| items(&image["datasets"]).iter().any(is_kept);
+    if !images.iter().any(keeps_some) {
+        return false;
+    }
+    images.retain(keeps_some);
+    images.iter_mut().filter_map(|image| image["datasets"].as_array_mut()).for_each(|levels| levels.retain(is_kept));
+    true
+}
+
+/// The size of a cell of the level at `relative_path`.
+pub(crate) fn scale_of(group_attributes: &Map<String, Value>, relative_path: &str) -> Option<Vec<f64>> {
+    let mut levels = items(multiscales(group_attributes)?).iter().flat_map(|image| items(&image["datasets"]));
+    let level = levels.find(|dataset| is_at(dataset, relative_path))?;
+    level[TRANSFORMATIONS][0]["scale"].as_array()?.iter().map(Value::as_f64).collect()
+}
+
 /// Keeps the level at `relative_path` in its place in space, now that it begins with the cell that was at `start`.
 ///
 /// False, with nothing changed, if the level is not listed or its scale is not given in numbers.
@@ -165,10 +188,7 @@ pub(crate) fn translate(group_attributes: &mut Map<String, Value>, relative_path
             dataset[TRANSFORMATIONS] = transformations;
         }
     }
-    match group_attributes.get_mut("ome").and_then(|ome| ome.get_mut("multiscales")) {
-        Some(nested) => *nested = images,
-        None => _ = group_attributes.insert("multiscales".into(), images),
-    }
+    multiscales_mut(group_attributes).into_iter().for_each(|place| *place = images.take());
     is_listed
 }
 

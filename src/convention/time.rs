@@ -140,6 +140,11 @@ impl Clock {
         self.calendar == other.calendar || is_gregorian(self) && is_gregorian(other)
     }
 
+    /// Whether a number is the same instant on both.
+    pub fn counts_like(&self, other: &Self) -> bool {
+        (self.reference, self.tick) == (other.reference, other.tick)
+    }
+
     /// The value of a cell of this type that [`Self::instant`] turns into exactly `instant`, if there is one.
     pub fn exact_value(&self, instant: Instant, data_type: DataType) -> Option<Scalar> {
         let elapsed = instant.checked_sub(self.reference)?;

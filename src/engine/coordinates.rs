@@ -13,7 +13,7 @@ use crate::format::Dataset;
 use crate::geometry::Region;
 use crate::limits;
 use crate::source::Source;
-use crate::store::{join, split};
+use crate::store::{groups_above, join};
 
 pub(crate) struct Coordinates<'a> {
     job: &'a Job<'a>,
@@ -39,9 +39,7 @@ impl<'a> Coordinates<'a> {
         if variable.is_coordinate() && variable.reason_to_skip.is_none() {
             return self.dataset.format.open(variable).map(Some);
         }
-        let mut group = variable.path.as_str();
-        while !group.is_empty() {
-            group = split(group).0;
+        for group in groups_above(&variable.path) {
             let open = || match self.dataset.find(&join(group, name))? {
                 Some(found) if found.is_coordinate() && found.reason_to_skip.is_none() => {
                     self.dataset.format.open(&found).map(Some)

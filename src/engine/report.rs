@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::Serialize;
+
+use super::job::Job;
 
 use crate::backend::Backend;
 use crate::convention::Variable;
@@ -49,26 +52,36 @@ pub(crate) struct PerArray<T> {
     pub errors: Vec<Error>,
 }
 
-impl<T> PerArray<T> {
+impl<T: Send> PerArray<T> {
     /// Opens each numeric array and prepares its work. One that fails hides no other.
-    pub fn open(dataset: &Dataset, mut prepare: impl FnMut(Arc<dyn Source>) -> Result<T>) -> Result<Self> {
-        Self::each(dataset, |variable| prepare(dataset.format.open(variable)?))
+    pub fn open(
+        job: &Job<'_>,
+        dataset: &Dataset,
+        prepare: impl Fn(Arc<dyn Source>) -> Result<T> + Sync,
+    ) -> Result<Self> {
+        Self::each(job, dataset, |variable| prepare(dataset.format.open(variable)?))
     }
 
     /// Like [`Self::open`], for work that opens arrays in its own way.
-    pub fn each(dataset: &Dataset, mut work: impl FnMut(&Variable) -> Result<T>) -> Result<Self> {
-        let mut outcome = Self { arrays: Vec::new(), skipped: Vec::new(), errors: dataset.errors.clone() };
-        for variable in &dataset.arrays {
-            match &variable.reason_to_skip {
-                Some(reason) => outcome.skipped.push(Skipped { path: variable.path.clone(), reason: reason.clone() }),
-                None => outcome.record(work(variable).map_err(|error| error.in_array(&variable.path)))?,
-            }
-        }
+    pub fn each(job: &Job<'_>, dataset: &Dataset, work: impl Fn(&Variable) -> Result<T> + Sync) -> Result<Self> {
+        let skip = |path: &str, reason: &str| Skipped { path: path.to_owned(), reason: reason.to_owned() };
+        let undecodable =
+            dataset.arrays.iter().filter_map(|array| Some(skip(&array.path, array.reason_to_skip.as_ref()?)));
+        let links = dataset.external_links.iter().map(|path| skip(path, Dataset::EXTERNAL_LINK));
+        let mut outcome =
+            Self { arrays: Vec::new(), skipped: undecodable.chain(links).collect(), errors: dataset.errors.clone() };
+
+        let numeric = dataset.arrays.par_iter().filter(|array| array.reason_to_skip.is_none());
+        let one =
+            |array: &Variable| job.proceed().and_then(|()| work(array).map_err(|error| error.in_array(&array.path)));
+        let results: Vec<_> =
+            job.on_workers(job.workers_for([dataset.access], 0), || Ok(numeric.map(one).collect()))?;
+        results.into_iter().try_for_each(|result| outcome.record(result))?;
         Ok(outcome)
     }
 
     /// The outcome of a later step, which has a result for each of these arrays. Their errors name them.
-    pub fn then<U>(self, step: impl FnOnce(Vec<T>) -> Result<Vec<Result<U>>>) -> Result<PerArray<U>> {
+    pub fn then<U: Send>(self, step: impl FnOnce(Vec<T>) -> Result<Vec<Result<U>>>) -> Result<PerArray<U>> {
         let mut next = PerArray { arrays: Vec::new(), skipped: self.skipped, errors: self.errors };
         step(self.arrays)?.into_iter().try_for_each(|result| next.record(result))?;
         next.errors.sort_by(|a, b| a.array().cmp(&b.array()));

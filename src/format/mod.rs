@@ -14,7 +14,7 @@ use self::file::File;
 use crate::convention::Variable;
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::source::Source;
-use crate::store::{Access, Location, Object, Opened, OpenedFile, Opener, Store, zip};
+use crate::store::{Access, Location, Object, Opened, OpenedFile, Opener, Store, tidy, zip};
 
 /// What a format provides for a whole store or file.
 pub(crate) trait Format: Send + Sync {
@@ -41,6 +41,8 @@ pub(crate) struct Dataset {
     pub arrays: Vec<Variable>,
     /// One for each array or group whose metadata is unreadable.
     pub errors: Vec<Error>,
+    /// The paths of the links into other files, which are not followed.
+    pub external_links: Vec<String>,
     pub access: Access,
     pub format: Box<dyn Format>,
     /// The one path that was asked for, or else the root's.
@@ -130,9 +132,10 @@ fn read_file(opened: OpenedFile, location: &Location, paths: &[String], opener: 
 }
 
 impl Dataset {
+    pub const EXTERNAL_LINK: &str = "it is a link into another file";
     fn asked_for(self, paths: &[String]) -> Self {
         let [path] = paths else { return self };
-        Self { named: path.split('/').filter(|name| !["", "."].contains(name)).join("/"), ..self }
+        Self { named: tidy(path), ..self }
     }
     /// The array at a path, whether or not it was asked for.
     pub fn find(&self, path: &str) -> Result<Option<Variable>> {
@@ -144,15 +147,15 @@ impl Dataset {
 
     /// The array that it is, if it is no group.
     pub fn only_array(&self, location: &Location) -> Result<Arc<dyn Source>> {
+        // The errors of a file name it already.
+        let named = |error: Error| if self.format.is_zarr() { error.during(location) } else { error };
         match (&self.arrays[..], self.errors.first()) {
-            ([array], _) if array.path == self.named => self.format.open(array).map_err(|error| error.during(location)),
-            (_, Some(error)) if error.array() == Some(&self.named) => Err(error.clone().during(location)),
+            ([array], _) if array.path == self.named => self.format.open(array).map_err(named),
+            (_, Some(error)) if error.array() == Some(&self.named) => Err(named(error.clone())),
             (members, _) => {
                 let paths = members.iter().take(10).map(|array| &array.path).join(", ");
-                bail!(
-                    InvalidArgument,
-                    "{location} is a group, but one array is needed; add the path of one of [{paths}]"
-                )
+                let verb = if self.format.is_zarr() { "add the path of" } else { "choose" };
+                bail!(InvalidArgument, "{location} is a group, but one array is needed; {verb} one of [{paths}]")
             }
         }
     }

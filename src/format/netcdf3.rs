@@ -125,7 +125,7 @@ fn describe(variable: &NcVariable, records: &Records, whole: &Span) -> Result<Ar
     let shape: Vec<u64> = dimensions.iter().map(|it| if it.is_unlimited { records.count } else { it.size }).collect();
     let attributes = attributes(&variable.attributes);
     let (cells, cell_bytes, fill) = match data_type(&variable.dtype) {
-        None => (Cells::FixedText { padding: 0 }, 1, None),
+        None => (Cells::FixedText { padding: 0, is_terminated: false }, 1, None),
         Some(data_type) => {
             let numbers = Numbers { data_type, big_endian: true };
             let given = attributes.get("_FillValue").and_then(json::number).and_then(|fill| fill.to_bits(data_type));

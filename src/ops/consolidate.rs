@@ -147,6 +147,14 @@ impl Scanner {
         let job = Job::new(self, &options.hooks);
         let datasets: Vec<Dataset> =
             fragments.iter().map(|fragment| job.open(&fragment.location, &[])).try_collect()?;
+        if let Some((_, Fragment { location, .. })) =
+            datasets.iter().zip(fragments).find(|(it, _)| !it.format.is_zarr())
+        {
+            bail!(
+                InvalidArgument,
+                "{location} is a file, and a fragment is a Zarr array; `chunkscan rechunk` converts it"
+            );
+        }
         let arrays: Vec<_> =
             datasets.iter().zip(fragments).map(|(dataset, it)| dataset.only_array(&it.location)).try_collect()?;
         let Some(first) = arrays.first() else { bail!(InvalidArgument, "there is no fragment to consolidate") };

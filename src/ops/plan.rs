@@ -378,7 +378,7 @@ impl Scanner {
         };
         let left = dataset.arrays.iter().filter_map(leaves).collect();
         dataset.arrays.retain(|array| leaves(array).is_none());
-        let outcome = PerArray::open(&dataset, |array| {
+        let outcome = PerArray::open(&job, &dataset, |array| {
             Ok(ArrayPlan {
                 path: array.variable.path.clone(),
                 present_chunk_shape: array.chunks.longest_edges(),

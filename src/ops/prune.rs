@@ -113,7 +113,7 @@ impl Scanner {
             Err(_) if options.dry_run && hierarchy.store.access().lists => &ReadOnly,
             store => store?,
         };
-        let prunes = PerArray::each(&dataset, |variable| {
+        let prunes = PerArray::each(&job, &dataset, |variable| {
             let array = Arc::new(hierarchy.array(&variable.path)?);
             array.node.require_one_meaning(&*array.store)?;
             let question =

@@ -133,7 +133,7 @@ impl Scanner {
         let job = Job::new(self, &options.hooks);
         let dataset = job.open(&store.into(), &options.arrays)?;
         let regions = options.selection.regions(&Coordinates::new(&job, &dataset))?;
-        let mut surveys = PerArray::open(&dataset, |source| {
+        let mut surveys = PerArray::open(&job, &dataset, |source| {
             // A count needs every cell, which rules out probes.
             let question = Question {
                 judge: source.masking().judge(EmptyRule::Fill)?,

@@ -1,5 +1,6 @@
 //! The reports of `verify` and `diff`.
 
+use std::collections::HashSet;
 use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
@@ -49,11 +50,13 @@ pub(super) fn diff(f: &mut Formatter<'_>, report: &DiffReport) -> fmt::Result {
         }
     }
     left_out(f, "Mismatched", &report.mismatched)?;
-    left_out(f, "Compared as stored bytes", &report.skipped)?;
+    let mismatched: HashSet<_> = report.mismatched.iter().map(|array| &array.path).collect();
+    let equal = report.skipped.iter().filter(|array| !mismatched.contains(&array.path)).cloned().collect_vec();
+    left_out(f, "Compared as stored bytes", &equal)?;
     let differing = report.arrays.iter().map(|array| array.differing).fold(0, u64::saturating_add);
     match (report.same, differing) {
         (true, _) => writeln!(f, "They are the same."),
-        (false, 0) if !report.errors.is_empty() => writeln!(f, "Not all could be compared."),
+        _ if !report.shows_a_difference() => writeln!(f, "Not all could be compared."),
         (false, 0) => writeln!(f, "They differ."),
         (false, cells) => writeln!(f, "They differ, in {}.", counted(cells, "cell")),
     }

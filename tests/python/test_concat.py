@@ -76,6 +76,43 @@ def test_files_that_xarray_wrote_step_by_step(tmp_path, kind):
     assert_joins_as_xarray(save(tmp_path, steps, [kind]), tmp_path / "out.zarr")
 
 
+def test_times_that_need_no_restating_keep_their_bits_and_no_two_become_one(tmp_path):
+    def seconds(reference, *times):
+        return xr.Dataset(coords={"time": ("time", list(times), {"units": f"seconds since {reference}"})})
+
+    paths = save(tmp_path, [seconds("2020-01-01", 0, 2e-7, 1 / 3), seconds("2020-01-01 00:00:00", 5 + 1 / 3)])
+    chunkscan.concat(paths, tmp_path / "out.zarr", dim="time")
+    assert read(tmp_path / "out.zarr/time").tolist() == [0, 2e-7, 1 / 3, 5 + 1 / 3]
+    paths = save(tmp_path, [seconds("2020-01-01", 0.0), seconds("2020-01-02", 0, 2e-7)])
+    with pytest.raises(ValueError, match="exactly"):
+        chunkscan.concat(paths, tmp_path / "other.zarr", dim="time")
+
+
+@pytest.mark.parametrize("formats", [["NETCDF4", 2, 3], [2, 3, "NETCDF4"], [3, "NETCDF4", 2]], ids=str)
+def test_fill_values_that_mask_nothing_may_differ(tmp_path, formats):
+    """Each format gives these another fill value, and Zarr stores no chunk for the zeros."""
+    count = ("time", np.zeros(2, "i4"), {"missing_value": np.int32(-9)})
+    datasets = [days(2 * n).assign(count=count, crs=0).assign_coords(x=np.arange(4)) for n in range(3)]
+    assert_joins_as_xarray(save(tmp_path, datasets, formats), tmp_path / "out.zarr", chunks="time=3")
+
+
+@pytest.mark.parametrize("options", [{"chunks": (3, 4)}, {"chunks": (-1, 1), "max_mem": "1MiB"}])
+def test_absent_chunks_read_as_their_own_inputs_fill_value(tmp_path, backend, options):
+    parts, names = [np.full((40, 64), fill, "i4") for fill in (1, 2, 1)], {"dimension_names": ["time", "x"]}
+    for number, cells in enumerate(parts):
+        cells[7, 9] = 5
+        write(tmp_path / str(number), cells, (1, 64), cells[0, 0], dense=False, attributes={"_FillValue": -9}, **names)
+    chunkscan.concat([tmp_path / name for name in "012"], tmp_path / "out.zarr", dim="time", backend=backend, **options)
+    assert read(tmp_path / "out.zarr").tolist() == np.concatenate(parts).tolist()
+
+
+def test_a_file_joins_the_store_that_was_made_from_its_sibling(tmp_path):
+    marked = [days(2 * n).assign(v=("time", np.int16([1, -9]), {"missing_value": np.int16(-9)})) for n in range(2)]
+    first, second = save(tmp_path, marked)
+    chunkscan.rechunk(first, tmp_path / "cube.zarr")
+    assert_joins_as_xarray([tmp_path / "cube.zarr", second], tmp_path / "out.zarr")
+
+
 def test_other_names_of_one_calendar_agree(tmp_path):
     paths = save(tmp_path, [days(0, calendar="noleap"), days(2, calendar="365_day")])
     assert_joins_as_xarray(paths, tmp_path / "out.zarr")

@@ -186,6 +186,34 @@ def test_an_ome_plate_with_labels_becomes_valid(tmp_path):
     assert_same_bits(out["A/1/0/0"][:], patches("u2"))
 
 
+def test_an_image_lists_only_the_levels_that_were_chosen(tmp_path):
+    report = chunkscan.rechunk(ome_image(tmp_path / "a"), tmp_path / "b.zarr", array="1", isel="x=2:", zarr_format=3)
+    [image] = v05.Image.from_zarr(zarr.open_group(tmp_path / "b.zarr", mode="r")).attributes.ome.multiscales
+    assert [level.path for level in image.datasets] == ["1"] and not report.warnings
+    write(tmp_path / "a", np.ones(2), (2,), name="notes", zarr_format=2)
+    assert "not chosen" in str(chunkscan.rechunk(tmp_path / "a", tmp_path / "c.zarr", array="notes").warnings)
+
+
+def test_joined_images_warn_of_channels_and_of_other_scales(tmp_path):
+    def image(name, size):
+        level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, size]}]}
+        multiscales = [{"version": "0.4", "axes": [{"name": "c"}, {"name": "x"}], "datasets": [level]}]
+        zarr.create_group(tmp_path / name, zarr_format=2, attributes={"multiscales": multiscales})
+        return write(tmp_path / name, np.ones((1, 2)), (1, 2), name="0", zarr_format=2)
+
+    fine, coarse = image("a", 0.5), image("b", 2)
+    [warning] = chunkscan.concat([fine, fine], tmp_path / "c.zarr", dim="c").warnings
+    assert "omero" in warning
+    [warning] = chunkscan.concat([fine, coarse], tmp_path / "d.zarr", dim="x").warnings
+    assert "scales" in warning
+
+
+def test_verify_accepts_an_array_that_stores_no_chunk(tmp_path):
+    xr.Dataset({"blank": ("x", [np.nan]), "crs": 0}).to_zarr(tmp_path / "a")
+    report = chunkscan.rechunk(tmp_path / "a", tmp_path / "b.zarr", compressor="gzip", verify=True)
+    assert [array.stored for array in report.arrays] == [0, 0]
+
+
 def test_a_cut_pyramid_stays_in_its_place_and_its_levels_show_one_region(tmp_path):
     report = chunkscan.rechunk(ome_image(tmp_path / "a"), tmp_path / "b.zarr", isel="z=2:4,x=4:8", zarr_format=3)
     [image] = metadata(tmp_path / "b.zarr")["attributes"]["ome"]["multiscales"]

@@ -166,6 +166,13 @@ def test_arrays_that_cannot_be_paired(cli, tmp_path):
     assert cli.json("diff", tmp_path / "a", tmp_path / "b", "--array", "old", status=1)["only_in_first"] == ["old"]
 
 
+def test_a_failed_array_hides_none_whose_name_starts_alike(cli, tmp_path):
+    for store, name in [("a", "sst"), ("a", "sst_anomaly"), ("b", "sst")]:
+        write(tmp_path / store, patches(), name=name)
+    (tmp_path / "b/sst/zarr.json").write_text("{")
+    assert cli.json("diff", tmp_path / "a", tmp_path / "b", status=1)["only_in_first"] == ["sst_anomaly"]
+
+
 def test_text_is_the_same_only_by_its_stored_bytes(cli, tmp_path):
     first, second = (write_ocean(tmp_path / name, 3) for name in "ab")
     for command in [("diff", first, second), ("verify", first)]:

@@ -24,7 +24,7 @@ pub(super) struct Workspace {
 pub(super) struct Assembly<'a> {
     pub sheet: Sheet<'a>,
     pub pad: Bits,
-    pub background: Bits,
+
     pub data_type: DataType,
     pub keeps_missing: bool,
 }
@@ -48,11 +48,11 @@ impl Assembly<'_> {
             true => Canvas::keeping_missing(cell_bytes, bytes)?,
             false => Canvas::new(job.backends(), cell_bytes, bytes)?,
         };
-        let background = self.data_type.bytes_of(self.background);
+
         canvas.copy(&self.data_type.bytes_of(self.pad), sheet.padding(), None)?;
 
         for (depth, (feed, inputs, only_valid)) in layers.enumerate() {
-            let is_dense = only_valid.is_none();
+            let (is_dense, background) = (only_valid.is_none(), self.data_type.bytes_of(feed.layer.array.background()));
             if depth == 0 || is_dense {
                 canvas.copy(
                     &background,

@@ -102,7 +102,7 @@ pub(crate) trait Sink {
 }
 
 pub(crate) struct Retile<'a> {
-    /// Oldest first. They share their type and fill value, and there is at least one.
+    /// Oldest first. They share their type, and there is at least one.
     pub layers: Vec<Layer>,
     pub chunks: &'a ChunkGrid,
     pub objects: &'a ChunkGrid,
@@ -127,14 +127,10 @@ impl Retile<'_> {
         &self.layers[0].array
     }
 
-    /// What cells read as where no source stores any.
-    fn background(&self) -> Bits {
-        self.first().background()
-    }
-
     /// Whether even chunks that no source touches are written.
     fn writes_everywhere(&self) -> bool {
-        self.keep_empty || self.fill.is_some_and(|fill| fill != self.background())
+        let unwritten = self.fill.unwrap_or(self.first().background());
+        self.keep_empty || self.layers.iter().any(|layer| layer.array.background() != unwritten)
     }
 
     /// The smallest `max_mem` that would do.
@@ -299,7 +295,7 @@ impl Retile<'_> {
                 by_object.into_iter().map(|(number, region)| (number, region, self.placement.clone())),
             ),
             pad: self.pad,
-            background: self.background(),
+
             data_type: self.first().data_type,
             keeps_missing: self.keeps_missing,
         };

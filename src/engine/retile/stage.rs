@@ -61,7 +61,7 @@ impl Feed<'_> {
                     let kept = assembly.assemble(
                         job,
                         [(&*self, &inputs[..], None)].into_iter(),
-                        drops.then_some(assembly.background),
+                        drops.then_some(array.background()),
                         workspace,
                     )?;
                     let bytes = kept.iter().map(|(_, bytes)| IoSlice::new(&workspace.sheet[bytes.clone()]));
@@ -100,13 +100,11 @@ impl Feed<'_> {
             let placement = Placement::plain(Strided::dense(&region.as_ref()?.shape()));
             Some((number, region?, placement))
         });
-        let array = &self.layer.array;
         Assembly {
             sheet: Sheet::new(next, 0, boxes),
             pad: 0,
-            background: array.background(),
             keeps_missing: false,
-            data_type: array.data_type,
+            data_type: self.layer.array.data_type,
         }
     }
 }

@@ -136,7 +136,8 @@ impl ZarrOutput {
         };
         let run = |share| {
             let count = retile.run(job, workers, share, &scratch_folder, |_| ChunkWriter::new(&target))?;
-            if let (true, Some(own)) = (verifies, retile.region_of(share)) {
+            // Without a chunk there is nothing to read back, and not yet a folder to list.
+            if let (true, Some(own)) = (verifies && count > 0, retile.region_of(share)) {
                 verify(share, own).map_err(|error| error.during("verifying the output"))?;
             }
             Ok(Written(count))

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::text::Text;
-use super::{Array, Cells, File, Numbers, Selection, is_fatal, is_within};
+use super::{Array, Cells, File, Numbers, Selection, is_fatal, phony};
 use crate::codec::{Scratch, Stage, Stages};
 use crate::convention::Variable;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::format::zarr::{Contents, Hierarchy, Node, fill_to_json, marker_to_json};
 use crate::json;
-use crate::store::{MemoryStore, join, split};
+use crate::store::{MemoryStore, is_within, join, split};
 
 type Objects = BTreeMap<String, Vec<u8>>;
 
@@ -25,13 +25,25 @@ pub(super) fn hierarchy(selection: &Selection) -> Result<Hierarchy> {
     for (path, attributes) in found.groups.iter().filter(|(path, _)| is_wanted(path)) {
         contents.groups.push(node(path, "group", Value::Null, attributes.clone())?);
     }
+    let names = phony::dimension_names(found.arrays.values().map(|array| &array.variable));
     for array in selection.arrays() {
         let converted = match array.cells {
-            Cells::Numbers(numbers) => numeric_node(array, numbers),
-            _ => text_node(file, array, &mut objects),
+            Cells::Numbers(numbers) => numeric_node(file, array, numbers),
+            Cells::Other(kind) => {
+                let error =
+                    error!(Unsupported, "the data type {kind} is not supported, and cannot be copied from a file");
+                Err(error.suggest("arrays", Some("..."), "chooses the other arrays"))
+            }
+            _ => text_node(array, &mut objects),
         };
+        let converted = converted.map(|mut node| {
+            if !array.variable.shape.is_empty() {
+                node.document["dimension_names"] = json!(names[node.path.as_str()]);
+            }
+            node
+        });
         match converted.map_err(|error| file.blame(error).in_array(&array.variable.path)) {
-            Ok(node) => contents.arrays.push(node),
+            Ok(node) => contents.arrays.push(Arc::new(node)),
             Err(error) if is_fatal(&error) => return Err(error),
             Err(error) => contents.errors.push(error),
         }
@@ -40,7 +52,7 @@ pub(super) fn hierarchy(selection: &Selection) -> Result<Hierarchy> {
     for (path, name) in found.lost_attributes.iter().filter(|(path, _)| is_wanted(path)) {
         file.warn(format_args!("the attribute {name:?} of /{path} is left out, since JSON cannot hold its type"));
     }
-    let documents = contents.groups.iter().chain(&contents.arrays).flat_map(Node::files);
+    let documents = contents.groups.iter().chain(contents.arrays.iter().map(Arc::as_ref)).flat_map(Node::files);
     objects.extend(documents.map(|(key, document)| (key, json::to_bytes(&document))));
     Ok(Hierarchy { store: Arc::new(MemoryStore::new(objects)), contents })
 }
@@ -57,21 +69,17 @@ fn node(path: &str, node_type: &str, fields: Value, attributes: Map<String, Valu
 }
 
 fn array_fields(variable: &Variable, data_type: Value, chunk_shape: &[u64], fill: Value, serializer: Value) -> Value {
-    let mut fields = json!({
+    json!({
         "shape": variable.shape,
         "data_type": data_type,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": fill,
         "codecs": [serializer, {"name": "zstd", "configuration": {"level": 0, "checksum": false}}],
-    });
-    if let Some(names) = &variable.dimension_names {
-        fields["dimension_names"] = json!(names);
-    }
-    fields
+    })
 }
 
-fn numeric_node(array: &Array, numbers: Numbers) -> Result<Node> {
+fn numeric_node(file: &File, array: &Array, numbers: Numbers) -> Result<Node> {
     let (variable, layout, data_type) = (&array.variable, array.layout.clone()?, numbers.data_type);
     let own_fill = layout.fill.as_deref().map_or(0, |fill| numbers.bits(fill));
     let fill = variable.cf_markers(data_type).first().copied().unwrap_or(own_fill);
@@ -80,6 +88,15 @@ fn numeric_node(array: &Array, numbers: Numbers) -> Result<Node> {
         && let Some(bits) = json::number(marker).and_then(|number| number.to_bits(data_type))
     {
         *marker = marker_to_json(bits, data_type);
+    } else if attributes.contains_key("_FillValue") && variable.markers_in("_FillValue", data_type).is_empty() {
+        // It masks nothing in the file, but xarray would round it, or refuse the whole store.
+        let marker =
+            attributes.shift_remove("_FillValue").and_then(|marker| String::from_utf8(json::to_bytes(&marker)).ok());
+        let (path, marker) = (&variable.path, marker.unwrap_or_default());
+        file.warn(format_args!(
+            "the _FillValue {} of /{path} is left out, since {data_type} cannot hold it",
+            marker.trim()
+        ));
     }
     let fields = array_fields(
         variable,
@@ -92,8 +109,8 @@ fn numeric_node(array: &Array, numbers: Numbers) -> Result<Node> {
 }
 
 /// Also adds the array's chunk to `objects`.
-fn text_node(file: &File, array: &Array, objects: &mut Objects) -> Result<Node> {
-    let (variable, Text { data_type, serializer, chunk }) = (&array.variable, Text::read(file, array)?);
+fn text_node(array: &Array, objects: &mut Objects) -> Result<Node> {
+    let (variable, Text { data_type, serializer, chunk }) = (&array.variable, Text::read(array)?);
     if !variable.shape.contains(&0) {
         let (zstd, mut scratch) = (Stages(vec![Stage::Zstd { level: 0, checksum: false }]), Scratch::default());
         let key = join(&variable.path, &format!("c{}", "/0".repeat(variable.shape.len())));

@@ -14,6 +14,8 @@ pub(crate) enum Cells {
     /// Strings of one length, which for netCDF's characters is 1, filled up with `padding`.
     FixedText {
         padding: u8,
+        /// Whether what follows a zero byte is no part of the string.
+        is_terminated: bool,
     },
     /// Strings that lie elsewhere in the file.
     Text(Box<Follow>),

@@ -3,6 +3,7 @@
 mod as_zarr;
 mod cells;
 mod layout;
+mod phony;
 mod source;
 mod text;
 
@@ -11,7 +12,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 pub(crate) use cells::{Cells, Numbers, one_or_many};
-use itertools::Itertools;
+
 pub(crate) use layout::{Address, Layout, Places};
 use serde_json::{Map, Value};
 use source::FileArray;
@@ -21,7 +22,7 @@ use super::{Dataset, Format, zarr};
 use crate::convention::Variable;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::source::Source;
-use crate::store::{Access, Object, Stamp};
+use crate::store::{Access, Object, Stamp, is_within, tidy};
 use crate::work::Meter;
 
 /// A file that is open for reading.
@@ -83,6 +84,7 @@ pub(crate) struct Contents {
     errors: Vec<Error>,
     /// The path of the owner and the name of each attribute that JSON cannot hold.
     pub lost_attributes: Vec<(String, String)>,
+    pub external_links: Vec<String>,
 }
 
 /// Paths become the keys of an output, so none may lead out of it or take the place of its metadata.
@@ -96,11 +98,6 @@ fn require_safe(path: &str) -> Result<()> {
         Some(name) => bail!(Unsupported, "the name {name:?} is not supported"),
         None => Ok(()),
     }
-}
-
-/// Whether `path` is `group`, or lies below it.
-fn is_within(path: &str, group: &str) -> bool {
-    group.is_empty() || path.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 impl Contents {
@@ -128,8 +125,8 @@ impl Contents {
 
     /// The arrays at or below `paths`, or all if there are none.
     pub fn into_dataset(mut self, file: Arc<File>, paths: &[String]) -> Dataset {
-        let tidy = |given: &String| given.split('/').filter(|name| !["", "."].contains(name)).join("/");
-        let paths: Vec<String> = if paths.is_empty() { vec![String::new()] } else { paths.iter().map(tidy).collect() };
+        let paths: Vec<String> =
+            if paths.is_empty() { vec![String::new()] } else { paths.iter().map(|path| tidy(path)).collect() };
         let concerns = |error: &Error, path: &str| {
             let failed = error.array().unwrap_or_default();
             is_within(failed, path) || is_within(path, failed)
@@ -148,6 +145,13 @@ impl Contents {
         Dataset {
             arrays: selection.arrays().map(|array| array.variable.clone()).collect(),
             errors: selection.contents.errors.clone(),
+            external_links: selection
+                .contents
+                .external_links
+                .iter()
+                .filter(|path| selection.holds(path))
+                .cloned()
+                .collect(),
             access: selection.file.chunk_access(),
             format: Box::new(selection),
             named: String::new(),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Array, Cells, File};
+use super::{Array, Cells};
 use crate::error::{Result, bail};
 use crate::limits;
 
@@ -14,23 +14,27 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub fn read(file: &File, array: &Array) -> Result<Self> {
+    pub fn read(array: &Array) -> Result<Self> {
         let layout = array.layout.clone()?;
         let (cells, width) = (layout.all_cells()?, layout.cell_bytes);
-        let (mut chunk, mut is_lossy) = ((layout.grid.cells() as u32).to_le_bytes().to_vec(), false);
+        let (mut chunk, mut is_utf8) = ((layout.grid.cells() as u32).to_le_bytes().to_vec(), true);
         let mut push = |bytes: &[u8]| -> Result<()> {
-            let text = String::from_utf8_lossy(bytes);
-            is_lossy |= text.as_bytes() != bytes;
-            limits::TEXT_BYTES.check((chunk.len() + 4 + text.len()) as u64)?;
-            chunk.extend((text.len() as u32).to_le_bytes());
-            chunk.extend(text.as_bytes());
+            is_utf8 &= str::from_utf8(bytes).is_ok();
+            limits::TEXT_BYTES.check((chunk.len() + 4 + bytes.len()) as u64)?;
+            chunk.extend((bytes.len() as u32).to_le_bytes());
+            chunk.extend(bytes);
             Ok(())
         };
         match &array.cells {
             Cells::Text(follow) => follow(&cells, &mut push)?,
-            &Cells::FixedText { padding } => {
+            &Cells::FixedText { padding, is_terminated } => {
+                let is_text = |cell: &[u8]| {
+                    let (text, rest) = cell.split_at(unpadded(cell, padding).len());
+                    str::from_utf8(text).is_ok()
+                        && (is_terminated || rest.iter().all(|byte| [0, padding].contains(byte)))
+                };
                 // xarray joins characters by their last dimension, and netCDF reads anything wider as strings.
-                if width == 1 || cells.chunks(width).any(|cell| str::from_utf8(unpadded(cell, padding)).is_err()) {
+                if width == 1 || !cells.chunks(width).all(is_text) {
                     let data_type = json!({"name": "null_terminated_bytes", "configuration": {"length_bytes": width}});
                     return Ok(Self { data_type, serializer: json!({"name": "bytes"}), chunk: cells });
                 }
@@ -38,10 +42,9 @@ impl Text {
             }
             other => bail!(Unsupported, "{}", other.reason_to_skip().unwrap_or_default()),
         }
-        if is_lossy {
-            file.warn(format_args!("bytes in {} that are not UTF-8 become U+FFFD", array.variable.path));
-        }
-        Ok(Self { data_type: json!("string"), serializer: json!({"name": "vlen-utf8", "configuration": {}}), chunk })
+        let (data_type, codec) =
+            if is_utf8 { ("string", "vlen-utf8") } else { ("variable_length_bytes", "vlen-bytes") };
+        Ok(Self { data_type: data_type.into(), serializer: json!({"name": codec, "configuration": {}}), chunk })
     }
 }
 

@@ -35,6 +35,9 @@ impl From<ParseError> for Error {
             | ParseError::UnsupportedDatatypeClass(_)
             | ParseError::UnsupportedEncoding(_)
             | ParseError::UnsupportedLinkType(_) => error!(Unsupported, "{cause}"),
+            ParseError::InvalidData(what) if what.starts_with("invalid UTF-8") => {
+                error!(Unsupported, "a name that is not UTF-8 is not supported")
+            }
             _ => error!(Damaged, "the HDF5 metadata is unreadable: {cause}"),
         }
     }

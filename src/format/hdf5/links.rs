@@ -11,19 +11,38 @@ use hdf5_reader::symbol_table::SymbolTableNode;
 
 use super::header::{Header, dense_messages, parse};
 use super::image::Reader;
-use crate::error::{Result, bail};
+use crate::error::{Error, ErrorKind, Result, bail};
 
 /// The kind of a symbol table's entry whose scratch space holds the place of a path.
 const SOFT_LINK: u32 = 2;
 
-pub(super) type Links = BTreeMap<String, LinkTarget>;
+#[derive(Default)]
+pub(super) struct Links {
+    pub named: BTreeMap<String, LinkTarget>,
+    /// Why some are missing, such as a name that is not UTF-8.
+    pub unnamed: Option<Error>,
+}
+
+impl Links {
+    fn add(&mut self, link: Result<(String, LinkTarget)>) -> Result<()> {
+        match link {
+            Ok((name, _)) if name.is_empty() || name.contains('/') || self.named.contains_key(&name) => {
+                bail!(Damaged, "the name {name:?} of a member is malformed, or is there twice")
+            }
+            Ok((name, target)) => _ = self.named.insert(name, target),
+            Err(error) if error.kind() == ErrorKind::Unsupported => self.unnamed = Some(error),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
 
 pub(super) fn is_group(header: &Header) -> bool {
     header.has(MSG_SYMBOL_TABLE) || header.has(MSG_LINK_INFO)
 }
 
 pub(super) fn read(reader: &Reader<'_>, header: &Header) -> Result<Links> {
-    let mut links = Links::new();
+    let mut links = Links::default();
     if let Some(table) = header.first(MSG_SYMBOL_TABLE) {
         read_symbol_table(reader, table, &mut links)?;
     }
@@ -35,18 +54,9 @@ pub(super) fn read(reader: &Reader<'_>, header: &Header) -> Result<Links> {
         None => Vec::new(),
     };
     for message in header.all(MSG_LINK).chain(dense.iter().map(Vec::as_slice)) {
-        let link = parse(reader, message, link::parse)?;
-        add(&mut links, link.name, link.target)?;
+        links.add(parse(reader, message, link::parse).map(|link| (link.name, link.target)))?;
     }
     Ok(links)
-}
-
-fn add(links: &mut Links, name: String, target: LinkTarget) -> Result<()> {
-    if name.is_empty() || name.contains('/') || links.contains_key(&name) {
-        bail!(Damaged, "the name {name:?} of a member is malformed, or is there twice");
-    }
-    links.insert(name, target);
-    Ok(())
 }
 
 fn read_symbol_table(reader: &Reader<'_>, message: &[u8], links: &mut Links) -> Result<()> {
@@ -66,10 +76,12 @@ fn read_symbol_table(reader: &Reader<'_>, message: &[u8], links: &mut Links) -> 
         let node = reader.bytes(address, 8 + count * (2 * u64::from(offset_size) + 24))?;
         for entry in SymbolTableNode::parse(&mut Cursor::new(&node), offset_size, length_size)?.entries {
             let target = match entry.cache_type {
-                SOFT_LINK => LinkTarget::Soft { path: text_at(Cursor::new(&entry.scratch).read_u32_le()?.into())? },
-                _ => LinkTarget::Hard { address: entry.object_header_address },
+                SOFT_LINK => {
+                    text_at(Cursor::new(&entry.scratch).read_u32_le()?.into()).map(|path| LinkTarget::Soft { path })
+                }
+                _ => Ok(LinkTarget::Hard { address: entry.object_header_address }),
             };
-            add(links, text_at(entry.link_name_offset)?, target)?;
+            links.add(target.and_then(|target| Ok((text_at(entry.link_name_offset)?, target))))?;
         }
     }
     Ok(())

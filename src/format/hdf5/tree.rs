@@ -15,7 +15,7 @@ use super::links::{self, Links};
 use crate::error::{Result, bail};
 use crate::format::file::{Contents, is_fatal};
 use crate::limits;
-use crate::store::join;
+use crate::store::{join, names};
 
 /// As many soft links as HDF5 itself follows for one name.
 const MOST_HOPS: u32 = 16;
@@ -40,6 +40,13 @@ pub(super) fn read(reader: &Reader<'_>) -> Result<Contents> {
         }
     }
     Ok(contents)
+}
+
+/// What a link leads to.
+enum End {
+    Object(u64),
+    OtherFile,
+    Nothing,
 }
 
 struct Walker<'a> {
@@ -73,7 +80,10 @@ impl Walker<'_> {
         let links = self.links_of(address)?;
         self.contents.add_group(path, attributes.visible)?;
         self.ancestors.push(address);
-        for (name, target) in links.iter() {
+        if let Some(error) = &links.unnamed {
+            self.contents.add_error(&join(path, "\u{fffd}"), error.clone().during("a member of the group"));
+        }
+        for (name, target) in &links.named {
             let path = join(path, name);
             self.reader.spend(COST_OF_A_MEMBER + path.len() as u64)?;
             match self.visit_link(&path, address, target, is_alias) {
@@ -92,33 +102,38 @@ impl Walker<'_> {
 
     fn visit_link(&mut self, path: &str, group: u64, target: &LinkTarget, is_alias: bool) -> Result<()> {
         let reason = match (self.resolve(group, target, &mut 0)?, target) {
-            (Some(address), _) if self.ancestors.contains(&address) => "to a group that holds it",
-            (Some(address), LinkTarget::Hard { .. }) => return self.visit(path, address, is_alias),
-            (Some(address), _) => return self.visit(path, address, true),
-            (None, LinkTarget::External { .. }) => "into another file",
-            (None, _) => "to nothing in this file",
+            (End::Object(address), _) if self.ancestors.contains(&address) => "to a group that holds it",
+            (End::Object(address), LinkTarget::Hard { .. }) => return self.visit(path, address, is_alias),
+            (End::Object(address), _) => return self.visit(path, address, true),
+            (End::OtherFile, _) => {
+                self.contents.external_links.push(path.to_owned());
+                "into another file"
+            }
+            (End::Nothing, _) => "to nothing in this file",
         };
         self.reader.image.file.warn(format_args!("{path} is left out, since it is a link {reason}"));
         Ok(())
     }
 
-    /// The object that a link in `group` leads to, if that is in this file.
-    fn resolve(&mut self, group: u64, target: &LinkTarget, hops: &mut u32) -> Result<Option<u64>> {
+    fn resolve(&mut self, group: u64, target: &LinkTarget, hops: &mut u32) -> Result<End> {
         let path = match target {
-            LinkTarget::Hard { address } => return Ok(Some(*address)),
+            LinkTarget::Hard { address } => return Ok(End::Object(*address)),
             LinkTarget::Soft { path } if *hops < MOST_HOPS => path,
-            _ => return Ok(None),
+            LinkTarget::External { .. } => return Ok(End::OtherFile),
+            _ => return Ok(End::Nothing),
         };
         *hops += 1;
         self.reader.spend(path.len() as u64)?;
         let mut address = if path.starts_with('/') { self.reader.image.root } else { group };
-        for name in path.split('/').filter(|name| !["", "."].contains(name)) {
+        for name in names(path) {
             let links = self.links_of(address)?;
-            let Some(target) = links.get(name) else { return Ok(None) };
-            let Some(next) = self.resolve(address, target, hops)? else { return Ok(None) };
-            address = next;
+            let Some(target) = links.named.get(name) else { return Ok(End::Nothing) };
+            match self.resolve(address, target, hops)? {
+                End::Object(next) => address = next,
+                end => return Ok(end),
+            }
         }
-        Ok(Some(address))
+        Ok(End::Object(address))
     }
 
     fn links_of(&mut self, group: u64) -> Result<Rc<Links>> {

@@ -78,7 +78,7 @@ pub(super) fn cells(reader: &Reader<'_>, message: &[u8]) -> Result<(Cells, usize
     let cells = match (if is_complex { number.and_then(complex) } else { number }, &datatype) {
         (Some(number), _) => Cells::Numbers(number),
         (_, &Datatype::String { size: StringSize::Fixed(_), padding, .. }) => {
-            Cells::FixedText { padding: padding_byte(padding) }
+            Cells::FixedText { padding: padding_byte(padding), is_terminated: padding == StringPadding::NullTerminate }
         }
         (_, Datatype::VarLen { kind: VarLenKind::String, .. }) => {
             let image = reader.image.clone();

@@ -39,7 +39,7 @@ pub(super) const KNOWN_FIELDS: [&str; 11] = [
 
 pub(crate) struct ZarrArray {
     pub store: Arc<dyn Store>,
-    pub node: Node,
+    pub node: Arc<Node>,
     description: Description,
     /// In v3's words, the codecs that give one chunk without any shard around it.
     pub(super) chunk_codecs: Vec<Value>,
@@ -179,14 +179,18 @@ pub(super) fn parse_grid(grid: &Value) -> Result<Grid> {
 
 impl ZarrArray {
     pub fn open(store: &Arc<dyn Store>, node: &Node) -> Result<Self> {
+        Self::open_as(store, node.variable(), Arc::new(node.clone()))
+    }
+
+    pub(super) fn open_as(store: &Arc<dyn Store>, variable: Variable, node: Arc<Node>) -> Result<Self> {
         let as_metadata = |error: Error| match error.kind() {
             ErrorKind::InvalidArgument => Error::new(ErrorKind::InvalidMetadata, error.cause()),
             _ => error,
         };
-        Self::parse(store, node).map_err(|error| as_metadata(error).at(node.key()).in_array(&node.path))
+        Self::parse(store, variable, &node).map_err(|error| as_metadata(error).at(node.key()).in_array(&node.path))
     }
 
-    fn parse(store: &Arc<dyn Store>, node: &Node) -> Result<Self> {
+    fn parse(store: &Arc<dyn Store>, variable: Variable, node: &Arc<Node>) -> Result<Self> {
         let Some(data_type) = node.data_type() else {
             return Err(node.reason_to_skip().map_or_else(
                 || error!(InvalidMetadata, "the data type is missing"),
@@ -221,7 +225,7 @@ impl ZarrArray {
         let chunk_codecs = transpose.into_iter().chain(others.iter().cloned()).collect();
         let keys = Keys::parse(&document["chunk_key_encoding"])?;
         let description = Description {
-            variable: node.variable(),
+            variable,
             data_type,
             numpy_type: node.numpy_type(data_type),
             fill,
@@ -233,11 +237,6 @@ impl ZarrArray {
             access: store.access(),
         };
         Ok(Self { store: store.clone(), node: node.clone(), description, chunk_codecs, shardings, keys })
-    }
-
-    pub(super) fn with_variable(mut self, variable: Variable) -> Self {
-        self.description.variable = variable;
-        self
     }
 
     /// Whether replacing a shard by one with fewer chunks could make it larger.

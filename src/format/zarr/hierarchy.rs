@@ -1,18 +1,18 @@
 //! Finding the nodes of a store, and its consolidated metadata.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
 
 use super::node::read_object;
-use std::sync::Arc;
 
 use super::{METADATA_FILES, Node, ZarrFormat};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::json;
 use crate::limits;
-use crate::store::{Store, Writable, is_temporary, join, split};
+use crate::store::{Store, Writable, groups_above, is_temporary, join, split, tidy};
 use crate::work::Meter;
 
 /// Everything below some paths of a store, in the order of the paths. One unreadable node hides no other.
@@ -32,7 +32,7 @@ impl std::ops::Deref for Hierarchy {
 
 #[derive(Clone, Default)]
 pub(crate) struct Contents {
-    pub arrays: Vec<Node>,
+    pub arrays: Vec<Arc<Node>>,
     pub groups: Vec<Node>,
     /// Keys outside arrays that are not Zarr's, such as OME-XML.
     pub other_files: Vec<String>,
@@ -77,10 +77,10 @@ impl Contents {
             named.groups.extend(root.ok().flatten().filter(|node| !node.is_array));
             named
         };
-        for nodes in [&mut found.arrays, &mut found.groups] {
-            nodes.sort_by(|a, b| a.path.cmp(&b.path));
-            nodes.dedup_by(|a, b| a.path == b.path);
-        }
+        found.arrays.sort_by(|a, b| a.path.cmp(&b.path));
+        found.arrays.dedup_by(|a, b| a.path == b.path);
+        found.groups.sort_by(|a, b| a.path.cmp(&b.path));
+        found.groups.dedup_by(|a, b| a.path == b.path);
         found.errors.sort_by(|a, b| a.array().cmp(&b.array()));
         found.errors.dedup_by(|a, b| a.array() == b.array());
         if found.arrays.is_empty() && found.groups.is_empty() && found.errors.is_empty() {
@@ -96,9 +96,7 @@ impl Contents {
     fn complete_groups(&mut self, store: &dyn Store) -> Result<()> {
         let mut known: HashSet<String> = self.groups.iter().map(|group| group.path.clone()).collect();
         for array in &self.arrays {
-            let mut path = array.path.as_str();
-            while !path.is_empty() {
-                path = split(path).0;
+            for path in groups_above(&array.path) {
                 if known.insert(path.to_owned()) {
                     let document = if array.format == ZarrFormat::V2 {
                         json!({"zarr_format": 2})
@@ -136,7 +134,7 @@ impl Contents {
     }
 
     fn warn_if_stale(&self, consolidated: &Index, is_whole: bool, meter: &Meter) {
-        let differs = |node: &&Node| {
+        let differs = |node: &&Arc<Node>| {
             let same = |copy: &Value| {
                 node.agrees_with(copy, &["shape", "chunks", "chunk_grid", "dtype", "data_type", "fill_value"])
             };
@@ -190,7 +188,7 @@ struct Finder<'a> {
 impl Finder<'_> {
     /// What is at or below a path that the caller named.
     fn named(&self, given: &str) -> Contents {
-        let path = itertools::join(given.split('/').filter(|name| !["", "."].contains(name)), "/");
+        let path = tidy(given);
         if path.split('/').any(|name| name == "..") {
             return Contents::failed(&path, error!(InvalidArgument, "an array's path cannot leave its store"));
         }
@@ -219,7 +217,7 @@ impl Finder<'_> {
         let mut found = Contents::default();
         match node {
             Err(error) => return Contents::failed(path, error),
-            Ok(Some(node)) if node.is_array => return Contents { arrays: vec![node], ..found },
+            Ok(Some(node)) if node.is_array => return Contents { arrays: vec![Arc::new(node)], ..found },
             Ok(group) => found.groups.extend(group),
         }
         let children = limits::FOLDER_NESTING.check(depth).and_then(|_| self.children(path, &mut found));

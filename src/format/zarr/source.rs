@@ -11,7 +11,9 @@ use crate::error::{Result, error};
 use crate::format::{Dataset, Format};
 use crate::geometry::Region;
 use crate::source::{Description, Listed, OpenObject, Source, StoredChunk};
-use crate::store::{Span, Stamp, Walk, join, split};
+use crate::store::{Span, Stamp, Walk, groups_above, join};
+
+const FEW_OBJECTS: u64 = 16;
 
 impl Source for ZarrArray {
     fn description(&self) -> &Description {
@@ -21,6 +23,14 @@ impl Source for ZarrArray {
     fn list(&self, within: &Region, visit: &(dyn Fn(Listed) -> Result<()> + Sync)) -> Result<()> {
         if !self.access.lists {
             return every_index(within, &|index| visit(Listed { index, stamp: None }));
+        }
+        // Nothing is absent if every key is there, and a few keys are found faster than their folders are listed.
+        if within.cells() <= FEW_OBJECTS
+            && within.indices().all(|index| self.stamp(&index).is_some())
+            && !within.is_empty()
+        {
+            let indices: Vec<_> = within.indices().collect();
+            return indices.into_par_iter().try_for_each(|index| visit(Listed { index, stamp: None }));
         }
         let folders =
             if self.store.narrows_listings() { self.keys.folders(within, &self.objects) } else { vec![String::new()] };
@@ -70,10 +80,11 @@ impl Source for ZarrArray {
 
 impl Hierarchy {
     pub fn into_dataset(self) -> Dataset {
-        let arrays = self.arrays.iter().map(|node| self.variable(node)).collect();
+        let arrays = self.arrays.par_iter().map(|node| self.variable(node)).collect();
         Dataset {
             arrays,
             errors: self.errors.clone(),
+            external_links: Vec::new(),
             access: self.store.access(),
             format: Box::new(self),
             named: String::new(),
@@ -83,31 +94,32 @@ impl Hierarchy {
     /// With the names that an OME image above it gives its axes, if it has none of its own.
     pub fn variable(&self, node: &Node) -> Variable {
         let mut variable = node.variable();
-        let mut group = node.path.as_str();
-        while variable.dimension_names.is_none() && !group.is_empty() {
-            group = split(group).0;
-            let Ok(position) = self.groups.binary_search_by(|known| known.path.as_str().cmp(group)) else { continue };
+        let axes = |group: &str| {
+            let position = self.groups.binary_search_by(|known| known.path.as_str().cmp(group)).ok()?;
             let relative = node.path[group.len()..].trim_start_matches('/');
-            let axes = ome::axes_of(&self.groups[position].attributes, relative, variable.shape.len());
-            variable.dimension_names = axes.map(|names| names.into_iter().map(Some).collect());
+            ome::axes_of(&self.groups[position].attributes, relative, variable.shape.len())
+        };
+        if variable.dimension_names.is_none() {
+            let names = groups_above(&node.path).find_map(axes);
+            variable.dimension_names = names.map(|names| names.into_iter().map(Some).collect());
         }
         variable
     }
 
-    pub fn node(&self, path: &str) -> Result<Option<Node>> {
+    pub fn node(&self, path: &str) -> Result<Option<Arc<Node>>> {
         match self.arrays.binary_search_by(|node| node.path.as_str().cmp(path)) {
             Ok(position) => Ok(Some(self.arrays[position].clone())),
-            Err(_) => Ok(Node::read(&*self.store, path)?.filter(|node| node.is_array)),
+            Err(_) => Ok(Node::read(&*self.store, path)?.filter(|node| node.is_array).map(Arc::new)),
         }
     }
 
     pub fn array(&self, path: &str) -> Result<ZarrArray> {
         let node = self.node(path)?.ok_or_else(|| error!(NotFound, "there is no such array").in_array(path))?;
-        self.open(&node)
+        self.open(node)
     }
 
-    pub fn open(&self, node: &Node) -> Result<ZarrArray> {
-        ZarrArray::open(&self.store, node).map(|array| array.with_variable(self.variable(node)))
+    pub fn open(&self, node: Arc<Node>) -> Result<ZarrArray> {
+        ZarrArray::open_as(&self.store, self.variable(&node), node)
     }
 }
 
@@ -129,7 +141,11 @@ impl Format for Hierarchy {
     }
 
     fn require_unchanged(&self) -> Result<()> {
-        let nodes = self.arrays.par_iter().chain(self.groups.par_iter().filter(|group| group.stamp.is_some()));
+        let nodes = self
+            .arrays
+            .par_iter()
+            .map(|node| &**node)
+            .chain(self.groups.par_iter().filter(|group| group.stamp.is_some()));
         nodes.try_for_each(|node| node.require_unchanged(&*self.store))
     }
 }

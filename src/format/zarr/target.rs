@@ -24,7 +24,7 @@ pub(crate) struct Target<'a> {
 
 impl Target<'_> {
     pub fn node(&self, source: &ZarrArray) -> Result<Node> {
-        let mut node = source.node.clone();
+        let mut node = Node::clone(&source.node);
         if let (Some(compressor), ZarrFormat::V2) = (self.compressor, node.format) {
             let document = &mut node.document;
             (document["dtype"], document["order"]) =

@@ -26,7 +26,10 @@ use crate::format::Dataset;
 use crate::geometry::Region;
 use crate::setters::setters;
 use crate::source::Source;
-use crate::store::Location;
+use crate::store::{Location, is_within};
+
+/// Starts the reason of a mismatch that shows no difference.
+const NOT_COMPARED: &str = "not compared";
 
 /// What to compare.
 #[derive(Clone, Debug)]
@@ -82,6 +85,15 @@ pub struct DiffReport {
     pub run: Run,
 }
 
+impl DiffReport {
+    /// Whether they are known not to be the same.
+    pub(crate) fn shows_a_difference(&self) -> bool {
+        self.only_in_first.len() + self.only_in_second.len() > 0
+            || self.mismatched.iter().any(|array| !array.reason.starts_with(NOT_COMPARED))
+            || self.arrays.iter().any(|array| array.differing > 0)
+    }
+}
+
 /// How one array differs between two copies.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -119,7 +131,7 @@ impl Scanner {
         let mut outcome = PerArray { arrays: Vec::new(), skipped: Vec::new(), errors: errors(&sides, &locations) };
         let (mut only, mut mismatched) = ([Vec::new(), Vec::new()], Vec::new());
         let has_failed =
-            |path: &str| outcome.errors.iter().filter_map(Error::array).any(|failed| path.starts_with(failed));
+            |path: &str| outcome.errors.iter().filter_map(Error::array).any(|failed| is_within(path, failed));
         let both = sides[0].arrays.iter().merge_join_by(&sides[1].arrays, |a, b| a.path.cmp(&b.path));
         for found in
             both.filter(|found| found.is_both() || !has_failed(&found.clone().reduce(|a, _| a).path)).collect_vec()
@@ -142,7 +154,8 @@ impl Scanner {
                     Match::Undecodable(reason) => {
                         outcome.skipped.push(entry(reason));
                         mismatched.extend(
-                            opaque::difference(&job, &sides, &a.path)?.map(|why| entry(format!("not compared: {why}"))),
+                            opaque::difference(&job, &sides, &a.path)?
+                                .map(|why| entry(format!("{NOT_COMPARED}: {why}"))),
                         );
                     }
                 }
@@ -152,6 +165,11 @@ impl Scanner {
                 Err(error) if !error.ends_job() => outcome.errors.push(error.in_array(&a.path)),
                 other => other?,
             }
+        }
+        for path in sides.iter().flat_map(|side| &side.external_links).unique() {
+            let entry = |reason: String| Skipped { path: path.clone(), reason };
+            outcome.skipped.push(entry(Dataset::EXTERNAL_LINK.into()));
+            mismatched.push(entry(format!("{NOT_COMPARED}: {}", Dataset::EXTERNAL_LINK)));
         }
         let PerArray { arrays, skipped, errors } = outcome.then(|pairs| compare_all(&job, &pairs, options))?;
         let is_complete = only.iter().all(Vec::is_empty) && mismatched.is_empty() && errors.is_empty();

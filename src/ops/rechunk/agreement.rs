@@ -5,15 +5,15 @@ use itertools::Itertools;
 use crate::error::{Result, bail};
 use crate::source::Source;
 
+const FILL: &str = "fill value";
+
 /// As text to compare and to show.
 fn facts(array: &dyn Source) -> Vec<(&'static str, String)> {
-    let names = array.variable.dimension_names.as_ref();
-    let names = names.map(|names| names.iter().map(|name| name.as_deref().unwrap_or("null")).join(", "));
     let mut facts = vec![
         ("type", array.type_name()),
         ("rank", array.shape().len().to_string()),
-        ("fill value", array.fill.map_or_else(|| "null".into(), |fill| array.show(fill))),
-        ("dimension names", names.unwrap_or_else(|| "none".into())),
+        (FILL, array.fill.map_or_else(|| "null".into(), |fill| array.show(fill))),
+        ("dimension names", array.variable.axis_names()),
     ];
     facts.extend(array.meaning());
     // A plain v3 array's fill value is a marker as it is in v2, so arrays of both formats agree.
@@ -30,4 +30,16 @@ pub(crate) fn require_agreement(subject: &str, first: &dyn Source, other: &dyn S
         }
         None => Ok(()),
     }
+}
+
+/// For inputs that do not overlap. Their fill values may differ where that makes no other cell missing.
+pub(super) fn require_same_meaning(first: &dyn Source, other: &dyn Source) -> Result<()> {
+    let besides_fill = |array| facts(array).into_iter().filter(|(what, _)| *what != FILL);
+    if besides_fill(first).eq(besides_fill(other)) { Ok(()) } else { require_agreement("inputs", first, other) }
+}
+
+/// For an array of which only the first input's is written, so that only what its cells say must agree.
+pub(super) fn require_same_reading(first: &dyn Source, other: &dyn Source) -> Result<()> {
+    let reading = |array: &dyn Source| (array.type_name(), array.meaning());
+    if reading(first) == reading(other) { Ok(()) } else { require_same_meaning(first, other) }
 }

@@ -3,11 +3,13 @@
 use itertools::Itertools;
 use serde_json::json;
 
+use super::concat::Inputs;
 use crate::convention::{DOMAIN_ATTRIBUTE, Variable, ome};
 use crate::engine::job::Job;
 use crate::error::Result;
 use crate::format::zarr::Node;
 use crate::geometry::{Region, hull};
+use crate::store::{is_within, join, tidy};
 
 pub(super) fn after_cut(
     job: &Job<'_>,
@@ -64,6 +66,40 @@ pub(super) fn after_concat(
     warn_of_extents(job, node);
     groups.iter().filter(|group| path_below(group, node).is_some()).for_each(|group| warn_of_extents(job, group));
     Ok(())
+}
+
+/// Says where the first input's OME attributes do not hold for all of a level that is joined along `axis`.
+pub(super) fn warn_of_joined_image(inputs: &Inputs<'_>, groups: &[Node], node: &Node, axis: usize) -> Result<()> {
+    for group in groups {
+        let Some(level) = path_below(group, node) else { continue };
+        let Some(axes) = ome::axes_of(&group.attributes, level, node.variable().shape.len()) else { continue };
+        let (meter, image) = (&inputs.job.meter, &group.path);
+        if axes[axis] == "c" {
+            meter.warn(format!(
+                "the channels of /{image} are joined, but any omero attribute lists only the first input's"
+            ));
+        }
+        let scale = |groups: &[Node]| ome::scale_of(&groups.iter().find(|it| it.path == *image)?.attributes, level);
+        if !inputs.hierarchies()?.iter().map(|input| scale(&input.groups)).all_equal() {
+            meter.warn(format!("the inputs give /{image} different OME scales, and the output has the first one's"));
+        }
+    }
+    Ok(())
+}
+
+/// Where only the arrays at or below `paths` are written, an OME group above them may list more than there is.
+pub(super) fn after_choice(job: &Job<'_>, groups: &mut [Node], arrays: &[Variable], paths: &[String]) {
+    let is_partial =
+        |group: &&mut Node| !paths.is_empty() && !paths.iter().any(|path| is_within(&group.path, &tidy(path)));
+    for Node { path, name, attributes, .. } in groups.iter_mut().filter(is_partial) {
+        let is_written =
+            |level: &str| arrays.binary_search_by_key(&&join(path, &tidy(level)), |array| &array.path).is_ok();
+        if (attributes.contains_key("ome") || ome::is_ome_group(name, attributes))
+            && !ome::retain_levels(attributes, is_written)
+        {
+            job.meter.warn(format!("the OME attributes of /{path} may list parts that were not chosen"));
+        }
+    }
 }
 
 fn path_below<'a>(group: &Node, node: &'a Node) -> Option<&'a str> {

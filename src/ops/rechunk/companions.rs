@@ -6,7 +6,7 @@ use crate::convention::Variable;
 use crate::engine::job::Job;
 use crate::error::Result;
 use crate::format::Dataset;
-use crate::store::{Location, join, split};
+use crate::store::{Location, groups_above, join};
 
 /// The CF attributes that name other variables.
 const REFERENCES: [&str; 6] =
@@ -47,12 +47,5 @@ pub(super) fn named_by(dataset: &Dataset, variable: &Variable, name: &str) -> Re
     if name.starts_with('/') {
         return dataset.find(relative);
     }
-    let mut group = variable.path.as_str();
-    while !group.is_empty() {
-        group = split(group).0;
-        if let Some(found) = dataset.find(&join(group, name))? {
-            return Ok(Some(found));
-        }
-    }
-    Ok(None)
+    groups_above(&variable.path).find_map(|group| dataset.find(&join(group, name)).transpose()).transpose()
 }

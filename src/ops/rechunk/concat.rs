@@ -6,10 +6,11 @@ use std::sync::Arc;
 use itertools::{EitherOrBoth, Itertools};
 use rayon::prelude::*;
 
+use super::agreement::{require_same_meaning, require_same_reading};
 use super::companions::{named_by, open_with_companions};
 use super::conversion::{Content, Conversion};
 use super::times::restate;
-use super::{RechunkOptions, RechunkReport, attributes, require_agreement};
+use super::{RechunkOptions, RechunkReport, attributes};
 use crate::buffer::zeroed;
 use crate::convention::{Coordinate, Variable};
 use crate::engine::job::Job;
@@ -29,7 +30,7 @@ pub(super) struct Inputs<'a> {
     pub job: &'a Job<'a>,
     locations: Vec<Location>,
     datasets: Vec<Dataset>,
-    /// Their metadata as Zarr's, which only text needs.
+    /// Their metadata as Zarr's, which only text and images need.
     hierarchies: once_cell::sync::OnceCell<Vec<Hierarchy>>,
 }
 
@@ -87,9 +88,13 @@ impl<'a> Inputs<'a> {
         self.each(|dataset, position| dataset.format.open(variables[position]))
     }
 
+    pub fn hierarchies(&self) -> Result<&Vec<Hierarchy>> {
+        self.hierarchies.get_or_try_init(|| self.each(|dataset, _| dataset.format.as_zarr()))
+    }
+
     /// The node and all cells of an array of text or records, in each input.
-    fn opaque(&self, path: &str) -> Result<(Vec<Node>, Vec<Opaque>)> {
-        let hierarchies = self.hierarchies.get_or_try_init(|| self.each(|dataset, _| dataset.format.as_zarr()))?;
+    fn opaque(&self, path: &str) -> Result<(Vec<Arc<Node>>, Vec<Opaque>)> {
+        let hierarchies = self.hierarchies()?;
         let variables = self.variables(path);
         let parts = self.each(|_, position| {
             let node =
@@ -105,7 +110,7 @@ impl<'a> Inputs<'a> {
         let (variables, mut start) = (self.variables(path), 0);
         let outline = |variable: &Variable| {
             let lengths = variable.shape.iter().enumerate().map(|(own, &length)| (Some(own) != axis).then_some(length));
-            (lengths.collect_vec(), variable.dimension_names.clone(), variable.reason_to_skip.is_some())
+            (lengths.collect_vec(), variable.axis_names(), variable.reason_to_skip.is_some())
         };
         let place = |(position, variable): (usize, &&Variable)| {
             if outline(variable) != outline(variables[0]) {
@@ -147,7 +152,7 @@ impl<'a> Inputs<'a> {
                 .map_or(Ok(()), |position| Err(self.blame(position, differs())));
         }
         let parts = self.sources(&variable.path)?;
-        self.each(|_, position| require_agreement("inputs", &*parts[0], &*parts[position]))?;
+        self.each(|_, position| require_same_reading(&*parts[0], &*parts[position]))?;
         let (cell_bytes, workers) = (parts[0].data_type.size(), self.job.workers_for([parts[0].access], 0) as u64);
         for slab in slabs(&variable.shape, (max_mem / (4 * workers * cell_bytes as u64)).max(1)) {
             let read = |position: usize| {
@@ -181,7 +186,7 @@ impl<'a> Inputs<'a> {
         let (nodes, cells) = self.opaque(&node.path)?;
         let type_field = node.type_field();
         match (
-            widest_type(&nodes.iter().collect_vec()),
+            widest_type(&nodes.iter().map(Arc::as_ref).collect_vec()),
             nodes.iter().position(|other| other.type_json() != node.type_json()),
         ) {
             (Some(widest), _) if widest.format == node.format => node.document[type_field] = widest.type_json().clone(),
@@ -262,6 +267,7 @@ impl Scanner {
                 };
                 let placed = inputs.variables(&variable.path).into_iter().zip(offsets.iter().cloned()).collect_vec();
                 attributes::after_concat(&job, &conversion.template.groups, &mut node, &placed)?;
+                attributes::warn_of_joined_image(&inputs, &conversion.template.groups, &node, axis)?;
                 if let Err(reason) = source {
                     let cells = inputs.join_opaque(&mut node, axis)?;
                     return conversion.add(node, Content::Opaque(cells, reason));
@@ -276,7 +282,7 @@ impl Scanner {
                     }
                     None => inputs.sources(&variable.path)?,
                 };
-                inputs.each(|_, position| require_agreement("inputs", &*parts[0], &*parts[position]))?;
+                inputs.each(|_, position| require_same_meaning(&*parts[0], &*parts[position]))?;
                 let layers =
                     parts.iter().zip(offsets).map(|(part, offset)| Layer { offset, ..Layer::whole(part) }).collect();
                 if !variable.is_coordinate() {

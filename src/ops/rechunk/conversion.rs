@@ -6,7 +6,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::verbatim::{copy_array, copy_object};
-use super::{NewFill, RechunkOptions, RechunkReport};
+use super::{NewFill, RechunkOptions, RechunkReport, attributes};
 use crate::convention::{Variable, ome};
 use crate::element::exact_bits;
 use crate::engine::Skipped;
@@ -59,6 +59,7 @@ impl<'a> Conversion<'a> {
         let mut template = dataset.format.as_zarr()?;
         template.errors.first().cloned().map_or(Ok(()), Err)?;
         template.complete_groups()?;
+        attributes::after_choice(job, &mut template.contents.groups, &dataset.arrays, &options.arrays);
         options.plan.require_match(&dataset.arrays)?;
         Ok(Self {
             job,
@@ -73,7 +74,10 @@ impl<'a> Conversion<'a> {
     }
 
     pub fn node(&self, variable: &Variable) -> Result<Node> {
-        self.template.node(&variable.path)?.ok_or_else(|| error!(NotFound, "there is no such array"))
+        self.template
+            .node(&variable.path)?
+            .map(Arc::unwrap_or_clone)
+            .ok_or_else(|| error!(NotFound, "there is no such array"))
     }
 
     /// The array if its cells are to be decoded and written again, or else why not.
@@ -124,7 +128,7 @@ impl<'a> Conversion<'a> {
     }
 
     fn add_rewrite(&mut self, node: Node, mut layers: Vec<Layer>, whole_coordinates: bool) -> Result<()> {
-        let (options, source) = (self.options, self.template.open(&node)?);
+        let (options, source) = (self.options, self.template.open(Arc::new(node))?);
         let reach = layers.iter().map(|layer| Some(layer.window())).fold(None, hull);
         let shape = reach.iter().flat_map(|reach| reach.ranges()).map(|range| range.end).collect_vec();
         let is_left = options.plan.reason_to_leave(&source.variable).is_some();
@@ -137,7 +141,7 @@ impl<'a> Conversion<'a> {
         if source.is_sharded && !is_left && options.plan.shards.is_none() {
             self.job.meter.warn("the source has shards and the output has none; --shards keep keeps them");
         }
-        let format = self.format_for(&node)?;
+        let format = self.format_for(&source.node)?;
         if options.fill_value.is_some() && format == ZarrFormat::V2 {
             let error =
                 error!(InvalidArgument, "a new fill value needs Zarr v3, since in v2 the fill value is also the mask");
@@ -171,6 +175,9 @@ impl<'a> Conversion<'a> {
 
     fn format_for(&self, node: &Node) -> Result<ZarrFormat> {
         match self.options.zarr_format {
+            Some(ZarrFormat::V2) if !self.dataset.format.is_zarr() => {
+                bail!(InvalidArgument, "a netCDF or HDF5 file becomes Zarr v3, and cannot become v2")
+            }
             Some(ZarrFormat::V2) if node.format == ZarrFormat::V3 => bail!(
                 InvalidArgument,
                 "v3 cannot become v2: there the fill value is also the mask, and shards and some codecs have no form"
@@ -233,7 +240,7 @@ impl<'a> Conversion<'a> {
                 && node.data_type().is_some_and(|kind| kind.unset() == 0)
                 && node.document["fill_value"].is_null()
         };
-        let names = self.template.arrays.iter().filter(becomes_zero).map(name).join(", ");
+        let names = self.template.arrays.iter().map(Arc::as_ref).filter(becomes_zero).map(name).join(", ");
         let has_new_fill = matches!(self.options.fill_value, Some(NewFill::Value(_)));
         if self.options.zarr_format == Some(ZarrFormat::V3) && !names.is_empty() && !has_new_fill {
             self.job
@@ -268,7 +275,7 @@ impl<'a> Conversion<'a> {
         let kept = template.groups.iter().chain(self.copies.iter().map(|(node, ..)| node));
         let mut nodes: Vec<Node> = kept.map(|node| self.in_format(node)).try_collect()?;
         for Rewrite { target, .. } in &self.rewrites {
-            let node = nodes.push_mut(target.node.clone());
+            let node = nodes.push_mut(Node::clone(&target.node));
             if options.zarr_format.is_some() {
                 self.name_axes(node);
             }

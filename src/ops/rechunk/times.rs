@@ -19,8 +19,12 @@ pub(super) struct Restated {
     pub parts: Vec<Arc<dyn Source>>,
 }
 
-/// A time, or the bits that say that there is none.
-type Cell = Result<Instant, Bits>;
+/// The times of one input.
+struct Times {
+    clock: Clock,
+    /// Each as it is stored, and when that is unless it is missing.
+    cells: Vec<(Bits, Option<Instant>)>,
+}
 
 fn clock(variable: &Variable) -> Option<Clock> {
     if variable.packing().is_some() { None } else { Clock::parse(variable.text("units")?, variable.text("calendar")) }
@@ -48,8 +52,8 @@ pub(super) fn restate(inputs: &Inputs<'_>, time: &Variable, bounds: Option<&Vari
     let cells: Vec<_> = members.iter().map(read).try_collect()?;
     let own_units = time.text("units").unwrap_or_default().to_owned();
     for (units, clock) in [(own_units, first_clock)].into_iter().chain(first_clock.finer_units()) {
-        let restated = |(parts, cells): (&Vec<Arc<dyn Source>>, &Vec<Vec<Cell>>)| {
-            let each = |(part, cells): (&Arc<dyn Source>, &Vec<Cell>)| {
+        let restated = |(parts, cells): (&Vec<Arc<dyn Source>>, &Vec<Times>)| {
+            let each = |(part, cells): (&Arc<dyn Source>, &Times)| {
                 Held::like(&parts[0], part.shape(), encode(cells, &clock, part, &parts[0])?).ok()
             };
             let parts: Vec<_> = parts.iter().zip(cells).map(each).collect::<Option<_>>()?;
@@ -72,7 +76,7 @@ fn instants(
     part: &Arc<dyn Source>,
     owner: &Variable,
     (first, first_clock): (&Variable, &Clock),
-) -> Result<Vec<Cell>> {
+) -> Result<Times> {
     let Some(clock) = clock(owner) else {
         bail!(
             Refused,
@@ -86,27 +90,32 @@ fn instants(
     }
     let judge = part.masking().judge(if part.variable.is_coordinate() { EmptyRule::Auto } else { EmptyRule::Cf })?;
     let cell = |bits: Bits| match (judge.is_valid(bits), judge.value(bits)) {
-        (false, _) => Ok(Err(bits)),
-        (true, value) => clock.instant(value).map(Ok).ok_or_else(|| error!(Refused, "{value} is no time in its units")),
+        (false, _) => Ok((bits, None)),
+        (true, value) => {
+            Ok((bits, Some(clock.instant(value).ok_or_else(|| error!(Refused, "{value} is no time in its units"))?)))
+        }
     };
-    coordinates::read(inputs.job, part)?
-        .cells
-        .chunks_exact(part.data_type.size())
-        .map(DataType::bits_in)
-        .map(cell)
-        .collect()
+    let stored = coordinates::read(inputs.job, part)?.cells;
+    let cells = stored.chunks_exact(part.data_type.size()).map(DataType::bits_in).map(cell).collect::<Result<_>>()?;
+    Ok(Times { clock, cells })
 }
 
 /// `None` unless the cells of `first` can say each of them, and say nothing else by it.
-fn encode(cells: &[Cell], clock: &Clock, part: &Arc<dyn Source>, first: &Arc<dyn Source>) -> Option<Vec<u8>> {
-    let judge = first.masking().judge(EmptyRule::Cf).ok()?;
-    let bits = |cell: &Cell| match *cell {
-        Ok(instant) => {
+fn encode(times: &Times, clock: &Clock, part: &Arc<dyn Source>, first: &Arc<dyn Source>) -> Option<Vec<u8>> {
+    let (judge, is_same_type) = (first.masking().judge(EmptyRule::Cf).ok()?, part.data_type == first.data_type);
+    // An instant is a float rounded to microseconds. So what needs no change is left, and no two may become one.
+    let keeps_bits = is_same_type && times.clock.counts_like(clock);
+    if !keeps_bits && times.cells.iter().tuple_windows().any(|(a, b)| a.0 != b.0 && a.1.is_some() && a.1 == b.1) {
+        return None;
+    }
+    let bits = |&(bits, instant): &(Bits, Option<Instant>)| match instant {
+        Some(_) if keeps_bits => Some(bits).filter(|&bits| judge.is_valid(bits)),
+        Some(instant) => {
             clock.exact_value(instant, judge.data_type)?.to_bits(judge.data_type).filter(|&bits| judge.is_valid(bits))
         }
-        Err(bits) if part.data_type == first.data_type && !judge.is_valid(bits) => Some(bits),
-        Err(_) => first.own_marker(),
+        None if is_same_type && !judge.is_valid(bits) => Some(bits),
+        None => first.own_marker(),
     };
-    let all: Vec<Bits> = cells.iter().map(bits).collect::<Option<_>>()?;
+    let all: Vec<Bits> = times.cells.iter().map(bits).collect::<Option<_>>()?;
     Some(all.into_iter().flat_map(|bits| first.data_type.bytes_of(bits)).collect())
 }

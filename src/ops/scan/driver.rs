@@ -26,7 +26,7 @@ pub(super) fn scan_dataset(job: &Job<'_>, dataset: &Dataset, options: &ScanOptio
     if let (Some(dimension), true) = (&options.by, dataset.errors.is_empty()) {
         require_dimension(dimension, &dataset.arrays)?;
     }
-    let surveys = PerArray::open(dataset, |source| {
+    let surveys = PerArray::open(job, dataset, |source| {
         prepare(job, Subject::Stored(source.clone()), &source.variable, regions.of(&source.variable)?, options)
     })?;
     let PerArray { mut arrays, skipped, errors } = surveys.then(|surveys| {

@@ -6,10 +6,16 @@ use zstd::zstd_safe::{self, CCtx, CParameter, ResetDirective, SafeResult, Strate
 
 use crate::error::{Result, error};
 
-/// One table and matches of six bytes or more. On rounded measurements that is both faster and smaller than the
-/// library's default, which spends its time on short matches that do not pay. On other cells it can be 8% larger.
-const SINGLE_TABLE: [CParameter; 3] =
-    [CParameter::Strategy(Strategy::ZSTD_fast), CParameter::MinMatch(6), CParameter::HashLog(17)];
+/// Level 2 as the library sets it for large inputs, spelled out so that a sample is searched alike. On noisy rounded
+/// floats it is both faster and smaller than level 3, whose short matches do not pay there. Elsewhere it can be 10% larger.
+const LEVEL_TWO: [CParameter; 4] = [
+    CParameter::Strategy(Strategy::ZSTD_fast),
+    CParameter::MinMatch(6),
+    CParameter::HashLog(16),
+    CParameter::WindowLog(20),
+];
+/// A sample flatters level 2, whose smaller table only tells on the whole chunk. So it must win by this much.
+const MARGIN: f64 = 1.02;
 const SAMPLE_BYTES: usize = 32 << 10;
 /// Below this, compressing the sample twice would cost too much of what it can save.
 const LEAST_SAMPLED_BYTES: usize = 1 << 20;
@@ -27,11 +33,11 @@ pub(super) fn encode(bytes: &[u8], level: i32, checksum: bool, frame: &mut [u8])
             }
             encoder.compress2(frame, bytes)
         };
-        let single_table_wins = level == 0 && bytes.len() >= LEAST_SAMPLED_BYTES && {
+        let level_two_wins = level == 0 && bytes.len() >= LEAST_SAMPLED_BYTES && {
             let sample = &bytes[bytes.len() / 2..][..SAMPLE_BYTES];
-            compress(sample, &SINGLE_TABLE)? < compress(sample, &[])?
+            compress(sample, &LEVEL_TWO)? as f64 * MARGIN < compress(sample, &[])? as f64
         };
-        compress(bytes, if single_table_wins { &SINGLE_TABLE } else { &[] })
+        compress(bytes, if level_two_wins { &LEVEL_TWO } else { &[] })
     });
     written.map_err(|code| error!(Io, "cannot encode zstd: {}", zstd_safe::get_error_name(code)))
 }

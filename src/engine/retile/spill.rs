@@ -5,6 +5,7 @@ use std::io::{self, IoSlice, Seek, Write};
 use std::path::Path;
 
 use parking_lot::Mutex;
+use rayon::prelude::*;
 
 /// One file per worker, since writes to a file take turns.
 pub(super) struct Spill(Vec<(File, Mutex<()>)>);
@@ -32,5 +33,12 @@ impl Spill {
 
     pub fn file(&self, number: usize) -> &File {
         &self.0[number].0
+    }
+}
+
+impl Drop for Spill {
+    /// Closing a file frees its pages one by one, which takes a core a noticeable time.
+    fn drop(&mut self) {
+        self.0.par_drain(..).for_each(drop);
     }
 }

@@ -207,6 +207,16 @@ def test_many_links_and_attributes(path, libver, track_order):
     assert found == {name: number + 1 for number, name in enumerate(names)} | {"a/b/v": 5}
 
 
+def test_links_and_attributes_in_nested_heap_tables(path):
+    names = [f"{number:0999}" for number in range(5000)]
+    with h5py.File(path, "w", libver="latest") as file:
+        for number, name in enumerate(names):
+            file[name] = [number + 1]
+        file[names[0]].attrs.update(dict.fromkeys(names[:700], 0) | {"_FillValue": 1})
+    found = {array.path: array.max for array in chunkscan.scan(path, stats=True).arrays}
+    assert found == {name: number + 1 if number else None for number, name in enumerate(names)}
+
+
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
 def test_links_are_followed_only_within_the_file(cli, path, libver):
     with h5py.File(path, "w", libver=libver) as file:

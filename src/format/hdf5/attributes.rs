@@ -6,7 +6,8 @@ use hdf5_reader::messages::{MSG_ATTRIBUTE, MSG_ATTRIBUTE_INFO, MSG_DATATYPE, att
 use hdf5_reader::{Datatype, StringSize, VarLenKind};
 use serde_json::{Map, Value};
 
-use super::header::{Header, dense_messages, parse, shared_message};
+use super::header::{Header, parse, shared_message};
+use super::heap::dense_messages;
 use super::image::Reader;
 use super::types::{numbers, padding_byte};
 use crate::convention::MARKER_ATTRIBUTES;

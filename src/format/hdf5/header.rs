@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use hdf5_reader::btree_v2::{BTreeV2Header, BTreeV2Record, collect_btree_v2_records_storage};
-use hdf5_reader::fractal_heap::{FractalHeap, FractalHeapDirectBlockCache};
 use hdf5_reader::io::Cursor;
 use hdf5_reader::messages::shared::{self, SharedMessage};
 use hdf5_reader::messages::{MSG_CONTINUATION, MSG_NIL};
@@ -12,7 +11,7 @@ use super::image::Reader;
 use crate::error::{Error, Result, bail, error};
 
 /// The message is only the place of another.
-const IS_SHARED: u8 = 0x02;
+pub(super) const IS_SHARED: u8 = 0x02;
 const HAS_CREATION_ORDER: u8 = 0x04;
 const HAS_STORAGE_LIMITS: u8 = 0x10;
 const HAS_TIMES: u8 = 0x20;
@@ -121,7 +120,7 @@ fn split_block(block: &[u8], header_flags: Option<u8>) -> Result<Vec<Message>> {
     Ok(messages)
 }
 
-fn shared_table() -> Error {
+pub(super) fn shared_table() -> Error {
     error!(Unsupported, "a table of shared object header messages is not supported; h5repack rewrites the file")
 }
 
@@ -149,29 +148,4 @@ pub(super) fn tree_records(reader: &Reader<'_>, address: u64, edges: &[u32]) -> 
         bail!(Damaged, "the B-tree at byte {address} has {} records of {}", records.len(), tree.total_records);
     }
     Ok(records)
-}
-
-/// The links or attributes that are too many for a header, and lie in a heap with an index of their names.
-pub(super) fn dense_messages(reader: &Reader<'_>, heap: u64, names: u64) -> Result<Vec<Vec<u8>>> {
-    let Some(heap) = reader.image.defined(heap) else { return Ok(Vec::new()) };
-    let (offset_size, length_size) = reader.sizes();
-    let heap = FractalHeap::parse_at_storage(reader, heap, offset_size, length_size)?;
-    // The parser would inflate as much as the file asks for.
-    if heap.io_filters_len > 0 {
-        bail!(Unsupported, "compressed links and attributes are not supported");
-    }
-    let (mut blocks, mut messages) = (FractalHeapDirectBlockCache::default(), Vec::new());
-    for record in tree_records(reader, names, &[])? {
-        let (order, id) = match record {
-            BTreeV2Record::LinkNameHash { heap_id, .. } => (0, heap_id),
-            BTreeV2Record::AttributeNameHash { flags, .. } if flags & IS_SHARED != 0 => return Err(shared_table()),
-            BTreeV2Record::AttributeNameHash { creation_order, heap_id, .. } => (creation_order, heap_id),
-            _ => bail!(Damaged, "the B-tree at byte {names} is no index of names"),
-        };
-        let message = heap.get_object_storage_cached(&id, reader, offset_size, length_size, &mut blocks)?;
-        reader.spend(message.len() as u64)?;
-        messages.push((order, message));
-    }
-    messages.sort_by_key(|(order, _)| *order);
-    Ok(messages.into_iter().map(|(_, message)| message).collect())
 }

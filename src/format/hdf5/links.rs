@@ -9,7 +9,8 @@ use hdf5_reader::messages::link::{self, LinkTarget};
 use hdf5_reader::messages::{MSG_LINK, MSG_LINK_INFO, MSG_SYMBOL_TABLE, link_info, symbol_table_msg};
 use hdf5_reader::symbol_table::SymbolTableNode;
 
-use super::header::{Header, dense_messages, parse};
+use super::header::{Header, parse};
+use super::heap::dense_messages;
 use super::image::Reader;
 use crate::error::{Error, ErrorKind, Result, bail};
 

@@ -9,6 +9,7 @@ mod dataset;
 mod dimensions;
 mod filters;
 mod header;
+mod heap;
 mod image;
 mod index;
 mod links;

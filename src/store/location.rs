@@ -156,6 +156,11 @@ impl Location {
         scheme.chars().all(|letter| letter.is_ascii_alphanumeric()).then(parsed)
     }
 
+    /// Whether it lies in a caller's own store, whose name is not known.
+    pub(super) fn is_given(&self) -> bool {
+        self.client.is_some()
+    }
+
     /// The place exactly as it was written.
     pub(super) fn place(&self) -> Result<Place> {
         if let Some(client) = &self.client {

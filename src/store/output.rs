@@ -34,6 +34,7 @@ impl OutputKind {
     fn warn_about_name(self, output: &Location, meter: &Meter) {
         let (name, extension) = (output.to_string(), self.extension);
         match name.trim_end_matches('/').strip_suffix(extension) {
+            None if output.is_given() => {}
             None => meter.warn(format!("the output {name} lacks the usual extension {extension}")),
             Some(stem) if stem.ends_with(extension) => {
                 meter.warn(format!("the output {name} has the extension {extension} twice"))
@@ -226,7 +227,7 @@ impl OutputStore {
         store.writable()?;
         let found = store.folder("")?;
         if !found.files.is_empty() || !found.folders.is_empty() {
-            bail!(Refused, "the output prefix {output} is not empty");
+            bail!(Refused, "the output is not empty: {output}");
         }
         Ok(Self { store, unpublished: None })
     }

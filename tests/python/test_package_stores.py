@@ -212,3 +212,11 @@ def test_chunk_dataset_for_netcdf4_after_a_cut(tmp_path):
         chunk_dataset(cut, {"time": 2, "y": 4, "x": 100}, "netcdf4").to_netcdf(tmp_path / "b.nc")
         xr.testing.assert_identical(xr.load_dataset(tmp_path / "b.nc"), cut)
     assert chunkscan.scan(tmp_path / "b.nc").arrays["v"].chunk_shape == (2, 4, 5)
+
+
+def test_a_store_can_be_the_output_once(tmp_path):
+    memory = zarr.storage.MemoryStore()
+    assert not chunkscan.rechunk(write(tmp_path, patches()), memory, chunks=(5, 5, 5)).warnings
+    assert_same_bits(zarr.open_array(memory)[...], patches())
+    with pytest.raises(ValueError, match="not empty"):
+        chunkscan.rechunk(tmp_path, memory)

@@ -33,7 +33,7 @@ impl Scale {
             calendar: calendar.map(str::to_owned),
             judge: masking.judge(EmptyRule::Nan)?,
             // A marker of zero is a common default, and zero a common coordinate.
-            markers: variable.cf_markers(masking.data_type).into_iter().filter(|&bits| bits != 0).collect(),
+            markers: masking.masked.iter().copied().filter(|&bits| bits != 0).collect(),
             packing: variable.packing(),
             clock: Clock::of_numpy(numpy_type).or_else(|| Clock::parse(units?, calendar)),
         })
@@ -151,21 +151,38 @@ impl Coordinate {
         (1..self.len()).find(|&index| order(self.key(index), self.key(index - 1)) != Some(Ordering::Greater))
     }
 
+    /// The value of a packed float that a number misses only by rounding, and by far less than it misses any other.
+    fn snap(&self, number: Scalar, present: Range<u64>) -> Scalar {
+        let is_packed_float = !self.scale.is_time() && self.scale.judge.data_type.class() == Class::Float;
+        let Some(packing) = self.scale.packing.filter(|_| is_packed_float) else { return number };
+        let values = present.map(|index| self.value(index).as_f64()).dedup();
+        let distance = |value: f64| (value - number.as_f64()).abs();
+        let mut closest = values.k_smallest_by(2, |&a, &b| distance(a).total_cmp(&distance(b)));
+        let (nearest, next) = (closest.next(), closest.next().map_or(f64::MAX, distance));
+        nearest.filter(|&it| distance(it) <= packing.rounding(number).min(next / 10.0)).map_or(number, Scalar::Float)
+    }
+
     /// The indices of the values from one text to another, both included and in either order. An open end is by value.
     pub fn find(&self, ends: [Option<&str>; 2]) -> Result<Range<u64>> {
-        let (name, length) = (&self.scale.name, self.len());
-        let Some(last) = length.checked_sub(1) else { bail!(InvalidArgument, "{name} has no values") };
-        let extent = format!("{name} runs from {} to {}", self.say(0), self.say(last));
-        let against = order(self.key(0), self.key(last)).unwrap_or(Ordering::Equal).then(Ordering::Less).reverse();
+        let name = &self.scale.name;
+        // An axis that was laid out in advance is missing where nothing has been written yet.
+        let has_value = |&index: &u64| !self.key(index).as_f64().is_nan();
+        let Some((start, last)) = (0..self.len()).find(has_value).zip((0..self.len()).rfind(has_value)) else {
+            bail!(InvalidArgument, "{name} has no values")
+        };
+        let present = || start..last + 1;
+        let extent = format!("{name} runs from {} to {}", self.say(start), self.say(last));
+        let against = order(self.key(start), self.key(last)).unwrap_or(Ordering::Equal).then(Ordering::Less).reverse();
         let is_astray = |&index: &u64| order(self.key(index - 1), self.key(index)).is_none_or(|step| step == against);
-        if let Some(index) = (1..length).find(is_astray) {
+        if let Some(index) = present().skip(1).find(is_astray) {
             let (before, after) = (self.say(index - 1), self.say(index));
             let error =
                 error!(InvalidArgument, "{name} neither rises nor falls: {after} follows {before} at index {index}");
             return Err(error.suggest("isel", Some("..."), "selects by index"));
         }
 
-        let [first, second] = ends.map(|text| text.map(|text| self.scale.covered_by(text)).transpose());
+        let covered = |text| self.scale.covered_by(text).map(|keys| keys.map(|key| self.snap(key, present())));
+        let [first, second] = ends.map(|text| text.map(covered).transpose());
         let unreadable = |error: crate::Error| error!(InvalidArgument, "{}; {extent}", error.cause());
         let (low, high) = match (first.map_err(unreadable)?, second.map_err(unreadable)?) {
             (Some(a), Some(b)) => {
@@ -180,13 +197,13 @@ impl Coordinate {
             };
             is(low, Ordering::is_ge) && is(high, Ordering::is_le)
         };
-        if let (Some(start), Some(end)) = ((0..length).find(is_inside), (0..length).rfind(is_inside)) {
+        if let (Some(start), Some(end)) = (present().find(is_inside), present().rfind(is_inside)) {
             return Ok(start..end + 1);
         }
         let distance = |&index: &u64| {
             low.into_iter().chain(high).map(|it| difference(self.key(index), it).abs()).fold(f64::MAX, f64::min)
         };
-        let nearest = (0..length).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(0);
+        let nearest = present().min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(start);
         let asked = ends.iter().map(|end| end.unwrap_or_default()).dedup().join("..");
         bail!(
             InvalidArgument,

@@ -21,6 +21,9 @@ pub(crate) const MARKER_ATTRIBUTES: [&str; 2] = ["_FillValue", "missing_value"];
 pub(crate) const PACKING_ATTRIBUTES: [&str; 3] = ["scale_factor", "add_offset", "_Unsigned"];
 pub(crate) const DOMAIN_ATTRIBUTE: &str = "non_empty_domain";
 
+/// With a number, netCDF's name for an axis that has none.
+pub(crate) const PHONY_DIMENSION: &str = "phony_dim_";
+
 /// An array as its names and attributes describe it, whether or not its cells can be decoded.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Variable {
@@ -67,6 +70,11 @@ impl Packing {
             _ => value,
         }
     }
+
+    /// How far off an unpacked value may be, given that the cell, the scale and the offset may each be a float32.
+    fn rounding(self, value: Scalar) -> f64 {
+        2.0 * f64::from(f32::EPSILON) * (self.offset.abs() + value.as_f64().abs())
+    }
 }
 
 impl Variable {
@@ -100,8 +108,9 @@ impl Variable {
 
     /// To compare and to show. A scalar has none, whether or not its metadata has an empty list.
     pub fn axis_names(&self) -> String {
-        match self.dimensions().next() {
-            Some(_) => itertools::join((0..self.shape.len()).map(|axis| self.name_of(axis).unwrap_or("null")), ", "),
+        let names = (0..self.shape.len()).map(|axis| self.name_of(axis).filter(|it| !it.starts_with(PHONY_DIMENSION)));
+        match names.clone().flatten().next() {
+            Some(_) => itertools::join(names.map(|name| name.unwrap_or("null")), ", "),
             None => "none".into(),
         }
     }

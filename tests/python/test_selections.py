@@ -249,3 +249,28 @@ def test_an_error_says_what_there_is(cli, tmp_path, flags, words):
 def test_an_unordered_coordinate_points_to_indices(cli, tmp_path, stored):
     axis_store(tmp_path, np.array(stored))
     assert "--isel" in cli("scan", tmp_path, "--sel", "t=1..3", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "offset", "low", "high"),
+    [("f8", 0.1, 0.0, "0.3", "0.7"), ("f4", np.float32(0.01), np.float32(273.15), "273.18", "273.22")],
+)
+def test_packed_floats_are_selected_by_the_numbers_that_they_mean(tmp_path, dtype, scale, offset, low, high):
+    axis_store(tmp_path, np.arange(30, dtype=dtype), scale_factor=float(scale), add_offset=float(offset))
+    assert_selects(tmp_path, f"t={low}..{high}", range(3, 8))
+    assert_selects(tmp_path, f"t={high}", [7])
+    assert_selects(tmp_path, f"t={high}4", [])
+
+
+@pytest.mark.parametrize(("zarr_format", "fill", "attributes"), [(2, -9, {}), (3, 0, {"_FillValue": -9})])
+def test_the_unwritten_ends_of_a_coordinate_are_not_selected(tmp_path, zarr_format, fill, attributes):
+    def store(*times):
+        encoding = {"t": {"_FillValue": fill} | attributes}
+        dataset = xr.Dataset({"step": ("t", np.arange(len(times)))}, {"t": np.array(times, "i4")})
+        dataset.to_zarr(tmp_path / "a", mode="w", zarr_format=zarr_format, encoding=encoding, consolidated=False)
+        return tmp_path / "a"
+
+    assert_selects(store(-9, 10, 20, 30, -9, -9), "t=..25", [1, 2])
+    assert_selects(store(-9, 30, 20, 10, -9, -9), "t=..25", [2, 3])
+    with pytest.raises(ValueError, match="neither rises nor falls"):
+        assert_selects(store(10, -9, 30), "t=..25", [0])

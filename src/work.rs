@@ -93,7 +93,8 @@ impl Meter {
         self.warnings.lock().push(warning.into());
     }
 
+    /// Sorted, since threads give them in any order.
     pub fn warnings(&self) -> Vec<String> {
-        self.warnings.lock().iter().unique().cloned().collect()
+        self.warnings.lock().iter().sorted().dedup().cloned().collect()
     }
 }

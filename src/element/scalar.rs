@@ -154,6 +154,8 @@ impl fmt::Display for Scalar {
             Self::Float(f64::INFINITY) => f.write_str("Infinity"),
             Self::Float(f64::NEG_INFINITY) => f.write_str("-Infinity"),
             Self::Float(value) => write!(f, "{value:?}"),
+            // Rust gives a NaN no sign.
+            Self::Complex(real, imaginary) if imaginary.is_nan() => write!(f, "({real}+NaNj)"),
             Self::Complex(real, imaginary) => write!(f, "({real}{imaginary:+}j)"),
             Self::NaT => f.write_str("NaT"),
         }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use self::file::File;
+pub(crate) use self::file::separate_phony_dimensions;
 use crate::convention::Variable;
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::source::Source;
@@ -47,6 +48,8 @@ pub(crate) struct Dataset {
     pub format: Box<dyn Format>,
     /// The one path that was asked for, or else the root's.
     pub named: String,
+    /// Whether no path leads into it, as none does into a zip file.
+    pub is_one_file: bool,
 }
 
 /// Something that was found at a location, and has yet to be read.
@@ -118,7 +121,7 @@ fn kind_of(object: &Arc<dyn Object>) -> Result<Option<Reader>> {
 
 fn read_zip(file: File, paths: &[String]) -> Result<Dataset> {
     let store = zip::open(file.object, file.access, &file.shown, &zarr::METADATA_FILES)?;
-    Ok(zarr::Hierarchy::read(store, &file.shown, paths, &file.meter)?.into_dataset())
+    Ok(Dataset { is_one_file: true, ..zarr::Hierarchy::read(store, &file.shown, paths, &file.meter)?.into_dataset() })
 }
 
 fn read_file(opened: OpenedFile, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
@@ -154,7 +157,7 @@ impl Dataset {
             (_, Some(error)) if error.array() == Some(&self.named) => Err(named(error.clone())),
             (members, _) => {
                 let paths = members.iter().take(10).map(|array| &array.path).join(", ");
-                let verb = if self.format.is_zarr() { "add the path of" } else { "choose" };
+                let verb = if self.is_one_file { "choose" } else { "add the path of" };
                 bail!(InvalidArgument, "{location} is a group, but one array is needed; {verb} one of [{paths}]")
             }
         }

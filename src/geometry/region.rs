@@ -60,6 +60,24 @@ impl Region {
         (!shared.is_empty()).then_some(shared)
     }
 
+    /// The cells that are not in `other`, as boxes that do not overlap.
+    pub(crate) fn without(mut self, other: &Self) -> Vec<Self> {
+        let mut parts = Vec::new();
+        match self.intersection(other) {
+            None => parts.push(self),
+            Some(shared) => {
+                for (axis, kept) in shared.0.into_iter().enumerate() {
+                    for side in [self.0[axis].start..kept.start, kept.end..self.0[axis].end] {
+                        parts.push_mut(self.clone()).0[axis] = side;
+                    }
+                    self.0[axis] = kept;
+                }
+            }
+        }
+        parts.retain(|part| !part.is_empty());
+        parts
+    }
+
     pub(crate) fn contains(&self, other: &Self) -> bool {
         self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| a.start <= b.start && b.end <= a.end)
     }

@@ -155,8 +155,16 @@ impl Scanner {
                 "{location} is a file, and a fragment is a Zarr array; `chunkscan rechunk` converts it"
             );
         }
-        let arrays: Vec<_> =
-            datasets.iter().zip(fragments).map(|(dataset, it)| dataset.only_array(&it.location)).try_collect()?;
+        let only_array = |(dataset, Fragment { location, .. }): (&Dataset, &Fragment)| {
+            if dataset.is_one_file && dataset.arrays.iter().any(|array| !array.path.is_empty()) {
+                bail!(
+                    InvalidArgument,
+                    "{location} holds a group, and a fragment is one array; unzip it, or zip the array alone"
+                );
+            }
+            dataset.only_array(location)
+        };
+        let arrays: Vec<_> = datasets.iter().zip(fragments).map(only_array).try_collect()?;
         let Some(first) = arrays.first() else { bail!(InvalidArgument, "there is no fragment to consolidate") };
         let mut layers = Vec::new();
         for (fragment, array) in fragments.iter().zip(&arrays) {
@@ -190,6 +198,12 @@ impl Scanner {
         let mut judges = retile.layers.iter().flat_map(|layer| &layer.only_valid);
         retile.keeps_missing = judges.any(|judge| calls_fill_valid(judge) || calls_fill_valid(&automatic));
         retile.check()?;
+        if calls_fill_valid(&automatic) && leave_a_gap(&retile.layers, &shape) {
+            let fill = first.show(first.background());
+            job.meter.warn(format!(
+                "the writes leave a gap, where the fill value {fill} reads as data, since it is no marker"
+            ));
+        }
         let inputs: Vec<_> = fragments.iter().map(|fragment| &fragment.location).collect();
         let output = ZarrOutput::begin(&job, &output, &inputs, options.overwrite)?;
 
@@ -232,6 +246,11 @@ fn layer(job: &Job<'_>, fragment: &Fragment, array: &Arc<dyn Source>, rule: Empt
     let written =
         recorded.map_or_else(|| Region::whole(array.shape()), |domain| domain.unwrap_or_else(|| nothing(array)));
     Ok(Layer { offset: written.shifted(&offset).start(), ..Layer::new(array, written) })
+}
+
+fn leave_a_gap(layers: &[Layer], shape: &[u64]) -> bool {
+    let cover = |gaps: Vec<Region>, window| gaps.into_iter().flat_map(|gap| gap.without(&window)).collect();
+    !layers.iter().map(Layer::window).fold(vec![Region::whole(shape)], cover).is_empty()
 }
 
 fn nothing(array: &Arc<dyn Source>) -> Region {

@@ -110,7 +110,10 @@ impl Scanner {
         let (hierarchy, regions) =
             (dataset.format.as_zarr()?, options.selection.regions(&Coordinates::new(&job, &dataset))?);
         let store = match hierarchy.store.writable() {
-            Err(_) if options.dry_run && hierarchy.store.access().lists => &ReadOnly,
+            Err(refusal) if options.dry_run && hierarchy.store.access().lists => {
+                job.meter.warn(format!("a real prune would be refused: {refusal}"));
+                &ReadOnly
+            }
             store => store?,
         };
         let prunes = PerArray::each(&job, &dataset, |variable| {

@@ -14,9 +14,10 @@ use crate::engine::report::PerArray;
 use crate::engine::share::{Partial, Share};
 use crate::engine::survey::{Finding, Judged, Subject, Survey, survey};
 use crate::error::{Error, Result};
+use crate::format::Dataset;
 use crate::setters::setters;
 use crate::source::Source;
-use crate::store::Location;
+use crate::store::{Location, is_within};
 
 /// What to verify.
 #[derive(Clone, Debug, Default)]
@@ -40,7 +41,7 @@ pub struct VerifyReport {
     pub arrays: Vec<ArrayVerified>,
     /// The arrays whose cells cannot be decoded, such as text.
     pub skipped: Vec<Skipped>,
-    /// One for each array whose metadata or listing failed.
+    /// One for each array whose metadata or listing failed, and for each damaged entry of a zip file that is no chunk.
     pub errors: Vec<Error>,
     /// The backend, the warnings and the cost.
     #[serde(flatten)]
@@ -146,7 +147,7 @@ impl Scanner {
             ))
         })?;
         surveys.skip_undecodable(&dataset);
-        let PerArray { arrays, skipped, errors } = surveys.then(|arrays| {
+        let PerArray { arrays, skipped, mut errors } = surveys.then(|arrays| {
             let (sources, surveys): (Vec<_>, Vec<_>) = arrays.into_iter().unzip();
             let paths: Vec<_> = surveys.iter().map(|survey| survey.subject.path()).collect();
             let checks = job.shared_each(&paths, None, |share| check(&job, &sources, &surveys, share))?;
@@ -163,8 +164,21 @@ impl Scanner {
             };
             Ok(sources.iter().zip(checks).map(report).collect())
         })?;
+        if options.arrays.is_empty() && options.selection.is_all() && dataset.format.is_zarr() && !job.is_worker() {
+            errors.extend(audit(&job, &dataset)?);
+        }
         Ok(VerifyReport { arrays, skipped, errors, run: job.finish() })
     }
+}
+
+fn audit(job: &Job<'_>, dataset: &Dataset) -> Result<Vec<Error>> {
+    let store = dataset.format.as_zarr()?.store;
+    let errors = job.on_workers(job.workers_for([dataset.access], 0), || store.audit(&|| job.proceed()))?;
+    let in_its_array = |error: Error| {
+        let owner = dataset.arrays.iter().find(|array| error.key().is_some_and(|key| is_within(key, &array.path)));
+        error.in_array(owner.map_or("", |array| &array.path))
+    };
+    Ok(errors.into_iter().map(in_its_array).collect())
 }
 
 fn check(

@@ -35,7 +35,7 @@ pub(crate) use path::{groups_above, is_within, join, names, split, tidy};
 pub(crate) use span::{Span, SpanReader, coalesce};
 
 use crate::buffer::zeroed;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::limits;
 use crate::work::{Meter, Stop};
 
@@ -195,6 +195,11 @@ pub(crate) trait Store: Send + Sync {
 
     fn writable(&self) -> Result<&dyn Writable> {
         bail!(Refused, "this store is read-only")
+    }
+
+    /// The damage that a store's own checksums show, in the objects that have not been read whole.
+    fn audit(&self, _proceed: &(dyn Fn() -> Result<()> + Sync)) -> Result<Vec<Error>> {
+        Ok(Vec::new())
     }
 
     /// All of a metadata document.

@@ -64,6 +64,7 @@ KEPT = {
     "nan-beside-marker": ("f4", NAN, {"fill": 0, "attributes": {"missing_value": -9}}, "auto"),
     "number": ("u1", 7, {"fill": 0}, "7"),
     "number-beside-marker": ("f4", -0.1, {"fill": 0, "attributes": {"missing_value": -9}}, "-0.1"),
+    "complex-nan": ("c8", complex(NAN, NAN), {"fill": 0}, "auto"),
     "null-fill": ("f8", NAN, NULL, "auto"),
     "null-fill-and-marker": ("i4", -9, NULL | {"attributes": {"missing_value": -9}}, "auto"),
     "null-fill-and-zeros": ("i4", 0, NULL, "0"),

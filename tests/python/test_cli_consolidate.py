@@ -187,3 +187,12 @@ def test_more_fragments_than_open_files_become_time_series(cli, tmp_path, output
     )
     assert report["work"]["bytes_staged"] > 0
     assert_same_bits(read(output), np.repeat(cells, 80, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("fill", "offsets", "warns"), [(0, "0,0 0,2 2,0", 1), (0, "0,0 0,2 2,0 2,2", 0), (-9, "2,2", 0)]
+)
+def test_a_gap_that_reads_as_data_gets_a_warning(cli, tmp_path, output, fill, offsets, warns):
+    tile = write(tmp_path / "a.zarr", np.ones((2, 2), "i2"), (2, 2), fill, attributes={"_FillValue": -9})
+    fragments = [f"{tile}@{offset}" for offset in ["1,1", *offsets.split()]]
+    assert len(cli.json("consolidate", *fragments, "--output", output)["warnings"]) == warns

@@ -83,9 +83,17 @@ def test_times_that_need_no_restating_keep_their_bits_and_no_two_become_one(tmp_
     paths = save(tmp_path, [seconds("2020-01-01", 0, 2e-7, 1 / 3), seconds("2020-01-01 00:00:00", 5 + 1 / 3)])
     chunkscan.concat(paths, tmp_path / "out.zarr", dim="time")
     assert read(tmp_path / "out.zarr/time").tolist() == [0, 2e-7, 1 / 3, 5 + 1 / 3]
-    paths = save(tmp_path, [seconds("2020-01-01", 0.0), seconds("2020-01-02", 0, 2e-7)])
-    with pytest.raises(ValueError, match="exactly"):
-        chunkscan.concat(paths, tmp_path / "other.zarr", dim="time")
+    for later in [[(0, 2e-7)], [(0.0,), (2e-7,)]]:
+        paths = save(tmp_path, [seconds("2020-01-01", 0.0), *(seconds("2020-01-02", *times) for times in later)])
+        with pytest.raises(ValueError, match="exactly"):
+            chunkscan.concat(paths, tmp_path / "other.zarr", dim="time")
+
+
+def test_bounds_that_meet_but_for_the_last_bit_are_restated(tmp_path):
+    later = days(0, units="days since 2020-01-03")
+    later.time_bounds.values[1, 0] = np.nextafter(1, 2)
+    chunkscan.concat(save(tmp_path, [days(0), later]), tmp_path / "out.zarr", dim="time")
+    assert read(tmp_path / "out.zarr/time_bounds").tolist() == [[0, 1], [1, 2], [2, 3], [3, 4]]
 
 
 @pytest.mark.parametrize("formats", [["NETCDF4", 2, 3], [2, 3, "NETCDF4"], [3, "NETCDF4", 2]], ids=str)

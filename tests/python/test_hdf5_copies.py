@@ -49,9 +49,50 @@ def test_text_keeps_all_its_bytes(tmp_path, texts):
 @pytest.mark.parametrize(("dtype", "marker"), [("i2", np.nan), ("i2", -9.5), ("f4", "none")])
 def test_a_marker_that_the_type_cannot_hold_masks_nothing_in_the_copy_either(tmp_path, dtype, marker):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("v", data=np.array([-9, 1], dtype)).attrs["_FillValue"] = marker
+        file.create_dataset("v", data=np.array([-9, 0], dtype)).attrs["_FillValue"] = marker
     assert "_FillValue" in str(chunkscan.rechunk(tmp_path / "a.h5", tmp_path / "b.zarr").warnings)
-    assert read_dataset(tmp_path / "b.zarr").v.values.tolist() == [-9, 1]
+    assert read_dataset(tmp_path / "b.zarr").v.values.tolist() == [-9, 0]
+    assert [chunkscan.scan(tmp_path / it, stats=True).arrays["v"].valid for it in ("a.h5", "b.zarr")] == [2, 2]
+
+
+def test_a_converted_store_joins_a_file_like_its_source(tmp_path):
+    first, second = (hdf5(tmp_path / f"{number}.h5", {"v": np.full((1, 2), number)}) for number in (1, 2))
+    chunkscan.rechunk(first, tmp_path / "a.zarr")
+    chunkscan.concat([tmp_path / "a.zarr", second], tmp_path / "b.zarr", dim="0")
+    assert read_dataset(tmp_path / "b.zarr").v.values.tolist() == [[1, 1], [2, 2]]
+
+
+def test_axes_that_become_unequal_get_names_of_their_own(tmp_path):
+    path = hdf5(tmp_path / "a.h5", {"a": np.ones((2, 3)), "b": np.ones((3, 3))})
+    chunkscan.rechunk(path, tmp_path / "cut.zarr", isel="0=0:1")
+    chunkscan.concat([path, path], tmp_path / "joined.zarr", dim="0")
+    for name, shapes in {"cut.zarr": [(1, 3), (1, 3)], "joined.zarr": [(4, 3), (6, 3)]}.items():
+        dataset = read_dataset(tmp_path / name)
+        assert [dataset.a.shape, dataset.b.shape] == shapes
+
+
+def test_an_unnamed_axis_takes_no_name_that_is_in_use(tmp_path):
+    with h5py.File(hdf5(tmp_path / "a.h5", {"a": np.ones(2), "phony_dim_0": np.arange(3)}), "a") as file:
+        file["phony_dim_0"].make_scale()
+    chunkscan.rechunk(tmp_path / "a.h5", tmp_path / "b.zarr")
+    assert read_dataset(tmp_path / "b.zarr").sizes == {"phony_dim_0": 3, "phony_dim_1": 2}
+
+
+@pytest.mark.parametrize("dtype", [h5py.string_dtype("ascii"), "S6"], ids=["variable", "fixed"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_latin1_in_one_input_makes_the_joined_text_bytes(tmp_path, dtype, order):
+    texts = [b"Meier", "Müller".encode("latin1")][::order]
+    paths = [hdf5(tmp_path / f"{number}.h5", {"v": np.array([text], dtype)}) for number, text in enumerate(texts)]
+    chunkscan.concat(paths, tmp_path / "b.zarr", dim="0")
+    assert zarr.open_array(tmp_path / "b.zarr/v")[:].tolist() == texts
+
+
+def test_warnings_come_in_one_order(tmp_path):
+    members = {name: np.ones(2, "i2") for name in "ab"}
+    with h5py.File(hdf5(tmp_path / "a.h5", members), "a") as file:
+        file["a"].attrs["_FillValue"], file["b"].attrs["_FillValue"] = 2.5, 1.5
+    warnings = list(chunkscan.rechunk(tmp_path / "a.h5", tmp_path / "b.zarr").warnings)
+    assert len(warnings) == 2 and warnings == sorted(warnings)
 
 
 def test_what_lies_in_another_file_is_neither_checked_nor_the_same(cli, tmp_path):

@@ -109,18 +109,53 @@ def test_an_archive_without_a_store_is_refused(cli, archive):
     assert archive.name in cli("scan", archive, status=1).stderr
 
 
-def test_verify_finds_a_damaged_deflated_entry(cli, folder, archive):
-    write(folder, np.random.default_rng(0).integers(0, 256, 2000, "u1"), (1000,), 0, compressors=None)
-    data = bytearray(pack(folder, archive, zipfile.ZIP_DEFLATED).read_bytes())
-    data[data.index((folder / "c/1").read_bytes()) + 500] ^= 1
+def noise(folder, length=2000, **options):
+    return write(
+        folder, np.random.default_rng(0).integers(0, 256, length, "u1"), (1000,), 0, compressors=None, **options
+    )
+
+
+def flip(archive, pattern, offset, bit=1):
+    """Changes the last place that has the pattern."""
+    data = bytearray(archive.read_bytes())
+    data[data.rindex(pattern) + offset] ^= bit
     archive.write_bytes(data)
-    [damaged] = cli.json("verify", archive, status=1)["arrays"][0]["damaged"]
-    assert "c/1" in str(damaged)
+
+
+def test_a_damaged_entry_is_found_and_not_copied(cli, folder, archive, tmp_path, method):
+    flip(pack(noise(folder), archive, method), (folder / "c/1").read_bytes(), 500)
+    report = cli.json("verify", archive, status=1)
+    assert [it["key"] for it in report["arrays"][0]["damaged"]] == ["c/1"] and not report["errors"]
+    assert "CRC" in cli("rechunk", archive, tmp_path / "out.zarr", status=1).stderr
+
+
+def test_verify_finds_a_damaged_shard_that_is_read_by_ranges(folder, archive):
+    pack(noise(folder, 10_000_000, shards=(5_000_000,)), archive, prefix="in.zarr/")
+    assert not chunkscan.verify(archive).errors
+    flip(archive, (folder / "c/1").read_bytes()[:100], 4_500_000)
+    [error] = chunkscan.verify(archive).to_dict()["errors"]
+    assert error["key"] == "c/1" and "CRC" in error["reason"]
+
+
+@pytest.mark.parametrize("bit", [0x08, 0x80])
+def test_verify_finds_a_damaged_name_in_the_directory(cli, folder, archive, method, bit):
+    flip(pack(noise(folder), archive, method), b"c/1", 2, bit)
+    [error] = cli.json("verify", archive, status=1)["errors"]
+    assert '"c/1"' in error["reason"]
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"), [("consolidate {zip} --output {out}", "unzip"), ("export {zip} {out}.b2nd", "choose")]
+)
+def test_no_advice_is_a_path_into_the_archive(cli, folder, archive, tmp_path, command, advice):
+    names = {"zip": pack(write_ocean(folder, 3), archive), "out": tmp_path / "out"}
+    assert advice in cli(*(word.format(**names) for word in command.split()), status=1).stderr
 
 
 def test_prune_is_refused(cli, folder, archive):
     before = pack(write(folder, patches()), archive).read_bytes()
     assert "rechunk" in cli("prune", archive, status=1).stderr
+    assert "would be refused" in cli.json("prune", archive, "--dry-run")["warnings"][0]
     assert archive.read_bytes() == before
 
 

@@ -90,13 +90,13 @@ fn numeric_node(file: &File, array: &Array, numbers: Numbers) -> Result<Node> {
         *marker = marker_to_json(bits, data_type);
     } else if attributes.contains_key("_FillValue") && variable.markers_in("_FillValue", data_type).is_empty() {
         // It masks nothing in the file, but xarray would round it, or refuse the whole store.
-        let marker =
-            attributes.shift_remove("_FillValue").and_then(|marker| String::from_utf8(json::to_bytes(&marker)).ok());
-        let (path, marker) = (&variable.path, marker.unwrap_or_default());
-        file.warn(format_args!(
-            "the _FillValue {} of /{path} is left out, since {data_type} cannot hold it",
-            marker.trim()
-        ));
+        let marker = attributes.shift_remove("_FillValue").unwrap_or_default();
+        let fate = if attributes.contains_key("missing_value") { "is left out" } else { "becomes its missing_value" };
+        let (path, shown) = (&variable.path, json::to_bytes(&marker));
+        let shown = String::from_utf8_lossy(&shown);
+        file.warn(format_args!("the _FillValue {} of /{path} {fate}, since {data_type} cannot hold it", shown.trim()));
+        // Without any marker, the fill value would count as missing.
+        attributes.entry("missing_value").or_insert(marker);
     }
     let fields = array_fields(
         variable,

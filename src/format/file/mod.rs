@@ -14,6 +14,7 @@ use std::sync::Arc;
 pub(crate) use cells::{Cells, Numbers, one_or_many};
 
 pub(crate) use layout::{Address, Layout, Places};
+pub(crate) use phony::separate_phony_dimensions;
 use serde_json::{Map, Value};
 use source::FileArray;
 pub(crate) use text::unpadded;
@@ -155,6 +156,7 @@ impl Contents {
             access: selection.file.chunk_access(),
             format: Box::new(selection),
             named: String::new(),
+            is_one_file: true,
         }
     }
 }

@@ -88,6 +88,7 @@ impl Hierarchy {
             access: self.store.access(),
             format: Box::new(self),
             named: String::new(),
+            is_one_file: false,
         }
     }
 

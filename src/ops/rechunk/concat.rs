@@ -183,7 +183,11 @@ impl<'a> Inputs<'a> {
     }
 
     fn join_opaque(&self, node: &mut Node, axis: usize) -> Result<Opaque> {
-        let (nodes, cells) = self.opaque(&node.path)?;
+        let (nodes, mut cells) = self.opaque(&node.path)?;
+        // A file's text is bytes only where it is not UTF-8, which may be so in some of the files.
+        if !self.datasets[0].format.is_zarr() && Opaque::make_all_bytes(&mut cells, node) {
+            return Opaque::join(cells, axis);
+        }
         let type_field = node.type_field();
         match (
             widest_type(&nodes.iter().map(Arc::as_ref).collect_vec()),

@@ -14,8 +14,8 @@ use crate::engine::job::Job;
 use crate::engine::retile::{Layer, Retile, ZarrOutput};
 use crate::engine::survey::side_by_side;
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::format::Dataset;
 use crate::format::zarr::{Hierarchy, Node, Opaque, Target, ZarrArray, ZarrFormat, to_v3};
+use crate::format::{Dataset, separate_phony_dimensions};
 use crate::geometry::hull;
 use crate::ops::{ArrayWritten, ChunkSpec, Plan, PlanOptions};
 use crate::source::Source;
@@ -279,6 +279,9 @@ impl<'a> Conversion<'a> {
             if options.zarr_format.is_some() {
                 self.name_axes(node);
             }
+        }
+        if !self.dataset.format.is_zarr() {
+            separate_phony_dimensions(&mut nodes);
         }
         self.warn(&nodes);
         let retiles = self.rewrites.iter().map(|each| {

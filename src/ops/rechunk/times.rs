@@ -22,8 +22,15 @@ pub(super) struct Restated {
 /// The times of one input.
 struct Times {
     clock: Clock,
+    data_type: DataType,
     /// Each as it is stored, and when that is unless it is missing.
     cells: Vec<(Bits, Option<Instant>)>,
+}
+
+impl Times {
+    fn are_stored_as(&self, clock: &Clock, data_type: DataType) -> bool {
+        self.data_type == data_type && self.clock.counts_like(clock)
+    }
 }
 
 fn clock(variable: &Variable) -> Option<Clock> {
@@ -53,8 +60,11 @@ pub(super) fn restate(inputs: &Inputs<'_>, time: &Variable, bounds: Option<&Vari
     let own_units = time.text("units").unwrap_or_default().to_owned();
     for (units, clock) in [(own_units, first_clock)].into_iter().chain(first_clock.finer_units()) {
         let restated = |(parts, cells): (&Vec<Arc<dyn Source>>, &Vec<Times>)| {
+            if parts[0].shape().len() == 1 && merges_neighbours(cells, &clock) {
+                return None;
+            }
             let each = |(part, cells): (&Arc<dyn Source>, &Times)| {
-                Held::like(&parts[0], part.shape(), encode(cells, &clock, part, &parts[0])?).ok()
+                Held::like(&parts[0], part.shape(), encode(cells, &clock, &parts[0])?).ok()
             };
             let parts: Vec<_> = parts.iter().zip(cells).map(each).collect::<Option<_>>()?;
             Some(Restated { path: parts[0].variable.path.clone(), units: units.clone(), parts })
@@ -97,17 +107,23 @@ fn instants(
     };
     let stored = coordinates::read(inputs.job, part)?.cells;
     let cells = stored.chunks_exact(part.data_type.size()).map(DataType::bits_in).map(cell).collect::<Result<_>>()?;
-    Ok(Times { clock, cells })
+    Ok(Times { clock, data_type: part.data_type, cells })
+}
+
+/// Whether two steps that differ would become one, since an instant is a float rounded to microseconds.
+fn merges_neighbours(inputs: &[Times], clock: &Clock) -> bool {
+    let steps = inputs.iter().flat_map(|times| times.cells.iter().map(move |&(bits, instant)| (times, bits, instant)));
+    steps.tuple_windows().any(|((times, bits, instant), (next_times, next_bits, next_instant))| {
+        let differ = bits != next_bits && next_times.are_stored_as(&times.clock, times.data_type);
+        differ && instant.is_some() && instant == next_instant && !times.are_stored_as(clock, inputs[0].data_type)
+    })
 }
 
 /// `None` unless the cells of `first` can say each of them, and say nothing else by it.
-fn encode(times: &Times, clock: &Clock, part: &Arc<dyn Source>, first: &Arc<dyn Source>) -> Option<Vec<u8>> {
-    let (judge, is_same_type) = (first.masking().judge(EmptyRule::Cf).ok()?, part.data_type == first.data_type);
-    // An instant is a float rounded to microseconds. So what needs no change is left, and no two may become one.
-    let keeps_bits = is_same_type && times.clock.counts_like(clock);
-    if !keeps_bits && times.cells.iter().tuple_windows().any(|(a, b)| a.0 != b.0 && a.1.is_some() && a.1 == b.1) {
-        return None;
-    }
+fn encode(times: &Times, clock: &Clock, first: &Arc<dyn Source>) -> Option<Vec<u8>> {
+    let (judge, is_same_type) = (first.masking().judge(EmptyRule::Cf).ok()?, times.data_type == first.data_type);
+    // An instant is rounded, so what needs no change is left.
+    let keeps_bits = times.are_stored_as(clock, first.data_type);
     let bits = |&(bits, instant): &(Bits, Option<Instant>)| match instant {
         Some(_) if keeps_bits => Some(bits).filter(|&bits| judge.is_valid(bits)),
         Some(instant) => {

@@ -26,6 +26,8 @@ pub(super) struct Entry {
     pub zipped_bytes: u64,
     pub size: u64,
     pub crc: u32,
+    /// Of its name, which its own header repeats.
+    pub name_crc: u32,
     pub method: CompressionMethod,
     pub is_encrypted: bool,
 }
@@ -56,8 +58,8 @@ fn failed(cause: rawzip::Error) -> Error {
     }
 }
 
-/// The files by key, in the order in which they are listed.
-pub(super) fn read(file: &dyn Object) -> Result<Vec<(String, Entry)>> {
+/// The entries in the order in which they are listed, each with its key if it has one.
+pub(super) fn read(file: &dyn Object) -> Result<Vec<(Option<String>, Entry)>> {
     let mut buffer: Vec<u8> = zeroed(READ_BYTES as usize)?;
     let locator = ZipLocator::new().max_search_space(TAIL_BYTES);
     let archive = locator.locate_in_reader(Ranges(file), &mut buffer[..TAIL_BYTES as usize], file.stamp().size);
@@ -65,7 +67,7 @@ pub(super) fn read(file: &dyn Object) -> Result<Vec<(String, Entry)>> {
     limits::ZIP_DIRECTORY_BYTES.check(archive.eocd_offset().saturating_sub(archive.directory_offset()))?;
 
     let mut records = archive.entries(&mut buffer);
-    let (mut entries, mut starts) = (Vec::<(String, Entry)>::new(), Vec::<u64>::new());
+    let (mut entries, mut starts) = (Vec::new(), Vec::<u64>::new());
     while let Some(record) = records.next_entry().map_err(failed)? {
         let entry = Entry {
             offset: record.local_header_offset(),
@@ -73,11 +75,12 @@ pub(super) fn read(file: &dyn Object) -> Result<Vec<(String, Entry)>> {
             zipped_bytes: record.compressed_size_hint(),
             size: record.uncompressed_size_hint(),
             crc: record.crc32(),
+            name_crc: crc32c::crc32c(record.file_path().as_bytes()),
             method: record.compression_method(),
             is_encrypted: record.flags().is_encrypted(),
         };
         starts.push(entry.offset);
-        entries.extend(key_of(record.file_path().as_bytes())?.map(|key| (key, entry)));
+        entries.push((key_of(record.file_path().as_bytes())?, entry));
     }
     // A chunk that the directory has lost would read as absent. Writers without zip64 let the count wrap, or stick.
     let (found, promised) = (starts.len() as u64, archive.entries_hint());
@@ -92,7 +95,8 @@ pub(super) fn read(file: &dyn Object) -> Result<Vec<(String, Entry)>> {
         let next = starts.get(starts.partition_point(|&start| start < entry.offset) + 1);
         entry.room = next.map_or(end, |&next| next.min(end)).saturating_sub(entry.offset);
         if entry.zipped_bytes.saturating_add(HEADER_BYTES) > entry.room {
-            bail!(Damaged, "the entry {key} overlaps another, or lies past the end of the zip file");
+            let name = key.clone().unwrap_or_else(|| format!("at byte {}", entry.offset));
+            bail!(Damaged, "the entry {name} overlaps another, or lies past the end of the zip file");
         }
     }
     Ok(entries)

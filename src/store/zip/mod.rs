@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use directory::Entry;
-use member::Member;
+use member::{Archive, Member};
+use rayon::prelude::*;
 
 use super::catalogue::Catalogue;
 use super::{Access, Folder, Object, Span, Stamp, Store, Walk, Writable, split};
-use crate::error::{Result, bail};
+use crate::error::{Error, ErrorKind, Result, bail};
 
 pub(crate) fn recognises(file: &Arc<dyn Object>) -> Result<bool> {
     let whole = Span::whole(file.clone());
@@ -23,6 +24,7 @@ pub(crate) fn recognises(file: &Arc<dyn Object>) -> Result<bool> {
 pub(crate) fn open(object: Arc<dyn Object>, access: Access, name: &str, landmarks: &[&str]) -> Result<Arc<dyn Store>> {
     let entries =
         directory::read(&*object).map_err(|error| if error.ends_job() { error } else { error.during(name) })?;
+    let entries: Vec<_> = entries.into_iter().filter_map(|(key, entry)| Some((key?, entry))).collect();
     let marked = entries.iter().map(|(key, _)| split(key)).filter(|(_, name)| landmarks.contains(name));
     let root = marked.map(|(folder, _)| folder).reduce(common_folder).unwrap_or_default().to_owned();
     let own_name = if root.is_empty() { split(name).1.trim_end_matches(".zip") } else { split(&root).1 }.to_owned();
@@ -34,13 +36,9 @@ pub(crate) fn open(object: Arc<dyn Object>, access: Access, name: &str, landmark
             catalogue.0.insert(key.to_owned(), entry);
         }
     }
-    Ok(Arc::new(Zip {
-        file: object,
-        access: Access { lists: true, ..access },
-        archive: name.into(),
-        name: own_name,
-        catalogue,
-    }))
+    let access = Access { lists: true, ..access };
+    let archive = Arc::new(Archive { file: object, access, shown: name.into(), checked: Default::default() });
+    Ok(Arc::new(Zip { archive, prefix, name: own_name, catalogue }))
 }
 
 fn common_folder<'a>(mut folder: &'a str, other: &'a str) -> &'a str {
@@ -52,9 +50,9 @@ fn common_folder<'a>(mut folder: &'a str, other: &'a str) -> &'a str {
 }
 
 struct Zip {
-    file: Arc<dyn Object>,
-    access: Access,
-    archive: Arc<str>,
+    archive: Arc<Archive>,
+    /// What the names of the store's entries have before their keys.
+    prefix: String,
     name: String,
     catalogue: Catalogue<Entry>,
 }
@@ -65,15 +63,13 @@ impl Store for Zip {
     }
 
     fn access(&self) -> Access {
-        self.access
+        self.archive.access
     }
 
     fn open(&self, key: &str, _listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {
         let Some(&entry) = self.catalogue.get(key) else { return Ok(None) };
-        Ok(Some(Arc::new(
-            Member::new(self.file.clone(), self.access, entry, self.archive.clone())
-                .map_err(|error| error.during(&self.archive))?,
-        )))
+        let member = Member::new(self.archive.clone(), entry).map_err(|error| error.during(&self.archive.shown))?;
+        Ok(Some(Arc::new(member)))
     }
 
     fn stamp(&self, key: &str) -> Option<Stamp> {
@@ -86,6 +82,21 @@ impl Store for Zip {
 
     fn walk(&self, path: &str, walk: &Walk<'_>) -> Result<()> {
         self.catalogue.walk(path, walk, Entry::stamp)
+    }
+
+    /// Entries that are no part of the store count too, since a flipped bit in a name makes a chunk one of those.
+    fn audit(&self, proceed: &(dyn Fn() -> Result<()> + Sync)) -> Result<Vec<Error>> {
+        let (entries, checked) = (directory::read(&*self.archive.file)?, self.archive.checked.lock().clone());
+        let damage = |(key, entry): &(Option<String>, Entry)| {
+            let error = proceed().and_then(|()| Member::new(self.archive.clone(), *entry)?.check(proceed)).err()?;
+            match (error.kind(), key.as_ref().and_then(|key| key.strip_prefix(&self.prefix))) {
+                _ if error.ends_job() => Some(Err(error)),
+                (ErrorKind::Damaged | ErrorKind::Io, Some(key)) => Some(Ok(error.during(&self.archive.shown).at(key))),
+                (ErrorKind::Damaged | ErrorKind::Io, None) => Some(Ok(error.during(&self.archive.shown))),
+                _ => None,
+            }
+        };
+        entries.par_iter().filter(|(_, entry)| !checked.contains(&entry.offset)).filter_map(damage).collect()
     }
 
     fn writable(&self) -> Result<&dyn Writable> {

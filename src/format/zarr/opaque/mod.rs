@@ -72,6 +72,19 @@ impl Opaque {
         Ok(Self { shape, kind: layout.cell.kind, cells: cells_and_bytes.into_inner().0 })
     }
 
+    /// If `parts` mix text with bytes, makes them all bytes, and `node` too, which is v3 and has no shards.
+    pub fn make_all_bytes(parts: &mut [Self], node: &mut Node) -> bool {
+        let count = |kinds: &[Kind]| parts.iter().filter(|part| kinds.contains(&part.kind)).count();
+        let (texts, bytes) = (count(&[Kind::VariableText]), count(&[Kind::VariableBytes, Kind::FixedBytes]));
+        let are_mixed = texts > 0 && bytes > 0 && texts + bytes == parts.len();
+        if are_mixed {
+            parts.iter_mut().for_each(|part| part.kind = Kind::VariableBytes);
+            node.document["data_type"] = "variable_length_bytes".into();
+            node.document["codecs"][0] = serde_json::json!({"name": "vlen-bytes", "configuration": {}});
+        }
+        are_mixed
+    }
+
     /// One after another along `axis`.
     pub fn join(parts: Vec<Self>, axis: usize) -> Result<Self> {
         let Some(first) = parts.first().filter(|first| axis < first.shape.len()) else {

@@ -249,8 +249,16 @@ fn layer(job: &Job<'_>, fragment: &Fragment, array: &Arc<dyn Source>, rule: Empt
 }
 
 fn leave_a_gap(layers: &[Layer], shape: &[u64]) -> bool {
-    let cover = |gaps: Vec<Region>, window| gaps.into_iter().flat_map(|gap| gap.without(&window)).collect();
-    !layers.iter().map(Layer::window).fold(vec![Region::whole(shape)], cover).is_empty()
+    let mut open = vec![(Region::whole(shape), layers.iter().map(Layer::window).collect_vec())];
+    while let Some((part, windows)) = open.pop() {
+        // Cutting at the middle one halves the windows that each side must look at.
+        let Some(middle) = windows.get(windows.len() / 2) else { return true };
+        for side in part.without(middle) {
+            let inside = windows.iter().filter_map(|window| window.intersection(&side)).collect();
+            open.push((side, inside));
+        }
+    }
+    false
 }
 
 fn nothing(array: &Arc<dyn Source>) -> Region {

@@ -43,7 +43,8 @@ def test_a_folder_that_fsspec_cannot_list_is_not_absent(tmp_path):
 
 def test_a_dry_run_needs_no_writable_store():
     write(store := MemoryStore(), [1, NAN], (1,))
-    assert chunkscan.prune(zarr.open_array(store, mode="r"), dry_run=True).arrays[0].removed == 1
+    with pytest.warns(UserWarning, match="a real prune would be refused"):
+        assert chunkscan.prune(zarr.open_array(store, mode="r"), dry_run=True).arrays[0].removed == 1
 
 
 def test_a_chunk_of_another_type_than_dask_declares_is_refused():

@@ -133,7 +133,7 @@ def test_verify_finds_a_damaged_shard_that_is_read_by_ranges(folder, archive):
     pack(noise(folder, 10_000_000, shards=(5_000_000,)), archive, prefix="in.zarr/")
     assert not chunkscan.verify(archive).errors
     flip(archive, (folder / "c/1").read_bytes()[:100], 4_500_000)
-    [error] = chunkscan.verify(archive).to_dict()["errors"]
+    [error] = chunkscan.verify(archive, errors="report").to_dict()["errors"]
     assert error["key"] == "c/1" and "CRC" in error["reason"]
 
 

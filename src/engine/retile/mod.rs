@@ -122,12 +122,19 @@ pub(crate) struct Retile<'a> {
     pub max_mem: u64,
 }
 
+/// The part of the output that a worker makes at once.
+struct Tile<'a> {
+    number: u64,
+    region: &'a Region,
+    writes_everywhere: bool,
+}
+
 impl Retile<'_> {
     fn first(&self) -> &Description {
         &self.layers[0].array
     }
 
-    /// Whether even chunks that no source touches are written.
+    /// Whether even chunks that no source touches are written. It looks at every layer, so a run asks once.
     fn writes_everywhere(&self) -> bool {
         let unwritten = self.fill.unwrap_or(self.first().background());
         self.keep_empty || self.layers.iter().any(|layer| layer.array.background() != unwritten)
@@ -171,7 +178,7 @@ impl Retile<'_> {
         let task_shape: Vec<u64> =
             tile_shape.iter().zip(self.objects.longest_edges()).map(|(&tile, object)| tile.max(object)).collect();
         let tasks = self.chunks.with_edges(&task_shape);
-        let workspace = Lender::default();
+        let (workspace, writes_everywhere) = (Lender::default(), self.writes_everywhere());
 
         job.on_workers(budget.workers, || {
             let (shards, spill) = (
@@ -203,7 +210,7 @@ impl Retile<'_> {
                     readers.extend((readers.last() != Some(&position)).then_some(position));
                 }
             }
-            let (count, numbers): (_, Box<dyn Iterator<Item = u64> + Send>) = if self.writes_everywhere() {
+            let (count, numbers): (_, Box<dyn Iterator<Item = u64> + Send>) = if writes_everywhere {
                 let all = tasks.touching(&own);
                 (all.cells(), Box::new(all.indices().map(|index| tasks.number(&index))))
             } else {
@@ -217,7 +224,7 @@ impl Retile<'_> {
             let first_chunk = |task: u64| self.chunks.number(&self.chunks.touching(&tasks.region_of(task)).start());
             let task = |(number, mut sink): (u64, S)| {
                 let (mut written, touched) = (0, touched.get(&number));
-                let numbers: Vec<u64> = match self.writes_everywhere() {
+                let numbers: Vec<u64> = match writes_everywhere {
                     true => {
                         tiles.touching(&tasks.region_of(number)).indices().map(|tile| tiles.number(&tile)).collect()
                     }
@@ -228,8 +235,8 @@ impl Retile<'_> {
                     let readers = touched.and_then(|touched| touched.get(&tile)).into_iter().flatten().copied();
                     let positions = readers.merge(windows.with(&region).map(|position| dense[position])).dedup();
                     let feeds: Vec<_> = positions.map(|position| &feeds[position]).collect();
-                    written +=
-                        workspace.lend(|workspace| self.tile(job, &feeds, tile, &region, workspace, &mut sink))?;
+                    let tile = Tile { number: tile, region: &region, writes_everywhere };
+                    written += workspace.lend(|workspace| self.tile(job, &feeds, tile, workspace, &mut sink))?;
                 }
                 sink.finish()?;
                 ticker.advance(1).map(|()| written)
@@ -263,8 +270,7 @@ impl Retile<'_> {
         &self,
         job: &Job<'_>,
         feeds: &[&Feed<'_>],
-        number: u64,
-        region: &Region,
+        Tile { number, region, writes_everywhere }: Tile<'_>,
         workspace: &mut Workspace,
         sink: &mut impl Sink,
     ) -> Result<u64> {
@@ -276,7 +282,7 @@ impl Retile<'_> {
             .then(|| feeds.iter().map(|feed| feed.stored(region)).collect::<Result<Vec<_>>>())
             .transpose()?;
         let wanted = stored.as_ref().unwrap_or(&inputs).iter().flatten().map(|input| &input.wanted);
-        let touching: Vec<&Region> = if self.writes_everywhere() { vec![region] } else { wanted.collect() };
+        let touching: Vec<&Region> = if writes_everywhere { vec![region] } else { wanted.collect() };
         let mut chunks: HashMap<u64, Region> = HashMap::new();
         for index in touching.iter().flat_map(|wanted| self.chunks.touching(wanted).indices()) {
             chunks.entry(self.chunks.number(&index)).or_insert_with(|| self.chunks.region(&index));
@@ -285,7 +291,7 @@ impl Retile<'_> {
             .into_iter()
             .sorted_by_cached_key(|(number, region)| (self.objects.touching(region).start(), *number));
         let by_object = by_object.collect_vec();
-        if let Some(unchanged) = self.unchanged(job, feeds, &by_object) {
+        if !writes_everywhere && let Some(unchanged) = self.unchanged(job, feeds, &by_object) {
             return self.pass_on(job, unchanged, workspace, sink);
         }
         let assembly = Assembly {

@@ -22,7 +22,7 @@ impl Retile<'_> {
         chunks: &[(u64, Region)],
     ) -> Option<Vec<Same<'f>>> {
         let is_plain = |feed: &&Feed<'_>| feed.layer.is_encoded_alike && feed.layer.only_valid.is_none();
-        if self.writes_everywhere() || !feeds.iter().all(is_plain) || job.backends().copier().is_some() {
+        if !feeds.iter().all(is_plain) || job.backends().copier().is_some() {
             return None;
         }
         let same = |(number, region): &(u64, Region)| {

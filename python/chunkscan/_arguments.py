@@ -1,6 +1,7 @@
 """Python values in the forms that the library's own types parse."""
 
 import operator
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
@@ -13,6 +14,8 @@ Rule: TypeAlias = Literal["auto", "cf", "nan", "fill"] | Number
 Lengths: TypeAlias = Sequence[int] | int | str
 Spec: TypeAlias = Sequence[int | str] | int | str | Mapping[str, int | str]
 Picks: TypeAlias = Mapping[Any, Any] | str
+
+_TIME_OF_DAY = re.compile(r"(?P<seconds>T\d\d:\d\d:\d\d)(?:\.(?P<decimals>\d+))?")
 
 
 def selection(sel: Picks | None, isel: Picks | None) -> dict[str, object]:
@@ -49,8 +52,19 @@ def _coordinate_text(value: Any) -> str | None:
     if isinstance(value, list | tuple | np.ndarray):
         raise TypeError(f"a selection is one value or a slice, not {value!r}")
     if hasattr(value, "isoformat"):
-        return str(value.isoformat())
-    return str(value) if isinstance(value, np.datetime64) else number_text(value)
+        return _as_instant(value.isoformat())
+    if isinstance(value, np.datetime64):
+        return _as_instant(str(value))
+    return number_text(value)
+
+
+def _as_instant(date: str) -> str:
+    """Writes a time that has seconds down to the nanosecond, since a text covers the whole period of its last digit."""
+    time = _TIME_OF_DAY.search(date)
+    if time is None:
+        return date
+    nanoseconds = (time["decimals"] or "").ljust(9, "0")[:9]
+    return f"{date[: time.start()]}{time['seconds']}.{nanoseconds}{date[time.end() :]}"
 
 
 def array_names(array: str | Iterable[str] | None) -> list[str]:

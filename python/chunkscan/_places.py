@@ -2,13 +2,14 @@
 
 import os
 import re
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 from urllib.parse import quote
 
+from . import _layers
 from ._arguments import spec_text
+from ._layers import BUCKET_SCHEMES, LOCAL_PROTOCOLS
 from ._stores import ZarrStore
 
 
@@ -30,14 +31,13 @@ PathOrUrl: TypeAlias = str | os.PathLike[str]
 Store: TypeAlias = PathOrUrl | ZarrNode | AnyZarrStore
 Fragment: TypeAlias = Store | tuple[Store, Sequence[int]]
 # A path or a URL, or a store that only Python can reach with a path in it.
-Place: TypeAlias = str | tuple[Any, str]
+Place: TypeAlias = str | tuple[ZarrStore, str]
 
 _URL = re.compile("[A-Za-z0-9]*://")
-_BUCKET_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az"}
 
 
 def _is_zarr_store(store: object) -> bool:
-    return "zarr" in sys.modules and isinstance(store, sys.modules["zarr"].abc.store.Store)
+    return _layers.is_a(store, "zarr.abc.store", "Store")
 
 
 def is_store(store: object) -> bool:
@@ -76,6 +76,30 @@ def locate_fragment(fragment: Fragment) -> str | tuple[Place, list[int] | None]:
     return locate(store), positions
 
 
+def keep_apart(inputs: Iterable[Place], output: Place) -> None:
+    """Guards the inputs that only Python can reach against an output. Whatever writes calls this first.
+
+    An output in the same store object is refused here. Local files are compared by the native side, which is told
+    of them here. Finding them can mean reading every reference of a store, so a job without an output does not.
+    """
+    hosted_inputs = [place for place in inputs if not isinstance(place, str)]
+    for source, path in hosted_inputs:
+        source.local_paths = _layers.local_paths(source.store, path)
+    if isinstance(output, str):
+        return
+    target, target_path = output
+    target_files = set(_layers.local_paths(target.store, target_path))
+    for source, path in hosted_inputs:
+        if _layers.overlap(source.store, path, target.store, target_path):
+            raise ValueError(
+                f"the output is, holds or lies inside the input: both are one {type(source.store).__name__}"
+            )
+        # Icechunk only adds files, so one session may be written while another of the same repository is read.
+        if source.is_icechunk and target.is_icechunk:
+            target_files -= set(source.local_paths)
+    target.local_paths = sorted(target_files)
+
+
 def _locate_node(store: Any, path: str) -> Place:
     """What the native side can reach by itself, it reads without Python."""
     from zarr.storage import FsspecStore, LocalStore
@@ -84,13 +108,13 @@ def _locate_node(store: Any, path: str) -> Place:
         return str(Path(store.root, path))
     if isinstance(store, FsspecStore):
         files = getattr(store.fs, "sync_fs", store.fs)
-        protocol = files.protocol if isinstance(files.protocol, str) else files.protocol[0]
-        if protocol in ("file", "local"):
-            return str(Path(store.path, path))
+        protocol = _layers.protocol_of(files)
+        if protocol in LOCAL_PROTOCOLS:
+            return str(Path(files._strip_protocol(store.path), path))
         # Without its endpoint or account, the same URL could name somebody else's bucket.
         is_plain = set(files.storage_options) <= {"asynchronous"}
-        if is_plain and (protocol in _BUCKET_SCHEMES or protocol in ("http", "https")):
-            root = f"{_BUCKET_SCHEMES[protocol]}://{quote(store.path)}" if protocol in _BUCKET_SCHEMES else store.path
+        if is_plain and (protocol in BUCKET_SCHEMES or protocol in ("http", "https")):
+            root = f"{BUCKET_SCHEMES[protocol]}://{quote(store.path)}" if protocol in BUCKET_SCHEMES else store.path
             return f"{root.rstrip('/')}/{quote(path)}".rstrip("/")
         if protocol in ("http", "https"):
             raise ValueError(

@@ -3,16 +3,22 @@
 import itertools
 import json
 import os
+import threading
 from collections.abc import AsyncIterator, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from . import _layers
 from ._arguments import Number, number_text, require_dtype_name
 from ._memory import Grid, listed_edges, plain
 
 _T = TypeVar("_T")
+
+_FORMAT_2_FILES = (".zarray", ".zgroup", ".zattrs", ".zmetadata")
+# Not in each store, since a store is pickled for Dask's workers, and two stores may share a file system.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def _wait(request: Coroutine[Any, Any, _T]) -> _T:
@@ -45,15 +51,28 @@ def _keys_it_may_hide(store: Any, path: str) -> list[str]:
     if isinstance(store, LocalStore):
         folders = os.walk(Path(store.root, path), onerror=fail, followlinks=True)
         return [Path(folder, name).relative_to(store.root).as_posix() for folder, _, names in folders for name in names]
-    if isinstance(store, FsspecStore):
+    if isinstance(store, FsspecStore) and not _is_of_references(store):
         from fsspec.asyn import AbstractFileSystem, AsyncFileSystem  # type: ignore[import-untyped]
 
         files = getattr(store.fs, "sync_fs", store.fs)
         search = type(files)._find if isinstance(files, AsyncFileSystem) else type(files).find
         # Those with a search of their own, as the buckets have, do not walk.
         if search in (AsyncFileSystem._find, AbstractFileSystem.find):
-            _wait(_require_listable(store.fs, f"{store.path}/{path}".rstrip("/")))
+            _wait(_require_listable(store.fs, _layers.joined(store.path, path)))
     return []
+
+
+def _is_of_references(store: Any) -> bool:
+    return any(map(_layers.is_references, _layers.file_systems(store)))
+
+
+def _is_byte_range(store: Any, key: str) -> bool:
+    """Whether the reference for a key is a URL, an offset and a length."""
+    if not _layers.is_a(store, "zarr.storage", "FsspecStore"):
+        return False
+    files, path = _layers.innermost_files(store.fs, _layers.joined(store.path, key))
+    reference = files.references.get(path)
+    return isinstance(reference, list | tuple) and len(reference) == 3
 
 
 class ZarrStore:
@@ -66,15 +85,36 @@ class ZarrStore:
             raise ValueError(f"this {type(store).__name__} cannot list its keys, so an absent chunk cannot be told")
         self.store = store
         self.is_writable = store.supports_writes and store.supports_deletes and not store.read_only
+        self.is_icechunk = any(map(_layers.is_icechunk, _layers.innermost_stores(store)))
+        self.needs_metadata_first = self.is_icechunk
+        # What no output may replace. `keep_apart` fills it in.
+        self.local_paths: list[str] = []
+        self._is_of_references = _is_of_references(store)
+        self._takes_one_request = any(map(_layers.mixes_up_threads, _layers.file_systems(store)))
+
+    def _ask(self, request: Coroutine[Any, Any, _T]) -> _T:
+        if not self._takes_one_request:
+            return _wait(request)
+        with _ONE_AT_A_TIME:
+            return _wait(request)
 
     def open(self, key: str, whole: bool) -> tuple[int, bytes | None] | None:
+        if whole or not self._tells_size(key):
+            found = self._get(key, None)
+            return None if found is None else (len(found), found)
+        return self._ask(self._size(key))
+
+    def _tells_size(self, key: str) -> bool:
+        """Whether asking for the size is both cheaper than getting the object, and right."""
         from zarr.abc.store import Store
 
         # The default way to a size is to get the whole object.
-        if whole or type(self.store).getsize is Store.getsize:
-            found = self._get(key, None)
-            return None if found is None else (len(found), found)
-        return _wait(self._size(key))
+        if type(self.store).getsize is Store.getsize:
+            return False
+        # fsspec measures inline data before it is decoded, and takes a reference to a lost file for an absent key.
+        if self._is_of_references:
+            return _is_byte_range(self.store, key)
+        return True
 
     async def _size(self, key: str) -> tuple[int, None] | None:
         try:
@@ -93,17 +133,17 @@ class ZarrStore:
     def _get(self, key: str, byte_range: Any) -> bytes | None:
         from zarr.core.buffer.cpu import buffer_prototype
 
-        found = _wait(self.store.get(key, buffer_prototype, byte_range))
+        found = self._ask(self.store.get(key, buffer_prototype, byte_range))
         return None if found is None else bytes(found.to_bytes())
 
     def folder(self, path: str) -> tuple[list[str], list[str]]:
-        return _wait(self._folder(path))
+        return self._ask(self._folder(path))
 
     async def _folder(self, path: str) -> tuple[list[str], list[str]]:
         import asyncio
 
         async def is_folder(name: str) -> bool:
-            if name in ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"):
+            if name in ("zarr.json", *_FORMAT_2_FILES):
                 return False
             async for _ in self.store.list_dir(f"{path}/{name}" if path else name):
                 return True
@@ -111,28 +151,40 @@ class ZarrStore:
 
         names = list(dict.fromkeys(name.rstrip("/") for name in await _all(self.store.list_dir(path))))
         kinds = await asyncio.gather(*map(is_folder, names))
-        return [name for name, kind in zip(names, kinds, strict=True) if not kind], list(
-            itertools.compress(names, kinds)
-        )
+        files = [name for name, kind in zip(names, kinds, strict=True) if not kind]
+        folders = [name for name, kind in zip(names, kinds, strict=True) if kind]
+        return files, folders
 
     def keys(self, path: str) -> list[str]:
         prefix = f"{path}/" if path else ""
-        listed = dict.fromkeys([*_wait(_all(self.store.list_prefix(prefix))), *_keys_it_may_hide(self.store, path)])
-        return [key.removeprefix(prefix) for key in listed if key.startswith(prefix)]
+        listed = self._ask(_all(self.store.list_prefix(prefix)))
+        listed += _keys_it_may_hide(self.store, path)
+        return [key.removeprefix(prefix) for key in dict.fromkeys(listed) if key.startswith(prefix)]
 
     def put(self, key: str, value: bytes) -> None:
         from zarr.core.buffer.cpu import Buffer
 
-        _wait(self.store.set(key, Buffer.from_bytes(value)))
+        if self.is_icechunk and key.rpartition("/")[2] in _FORMAT_2_FILES:
+            raise ValueError("Icechunk holds only Zarr format 3: convert the source with rechunk's zarr_format=3")
+        self._ask(self.store.set(key, Buffer.from_bytes(value)))
 
     def delete(self, key: str) -> None:
-        _wait(self.store.delete(key))
+        self._ask(self.store.delete(key))
+
+
+def _file_of_dataset(array: Any) -> list[str]:
+    """That of an h5py dataset, unless it is in memory. Where a Dask array reads from is not known."""
+    if _layers.is_a(array, "h5py", "Dataset") and os.path.isfile(array.file.filename):
+        return [str(Path(array.file.filename).absolute())]
+    return []
 
 
 class LazyArray:
     """An array of h5py or Dask, as an uncompressed Zarr array whose chunks are sliced when they are asked for."""
 
-    waits = is_writable = False
+    waits = False
+    is_writable = False
+    needs_metadata_first = False
 
     @staticmethod
     def takes(array: object) -> bool:
@@ -145,7 +197,9 @@ class LazyArray:
         chunks = array.chunks if chunks is None else chunks
         if chunks is None and shape:
             raise TypeError("this dataset is not chunked, so it needs chunks=, such as chunks=(1, 256, 256)")
-        self.array, self.edges = array, listed_edges(chunks or (), shape)
+        self.array = array
+        self.local_paths = _file_of_dataset(array)
+        self.edges = listed_edges(chunks or (), shape)
         if any(0 in axis and sum(axis) for axis in self.edges):
             raise ValueError("the array has a chunk of no cells: rechunk it, or pass chunks=")
         self.edges = [[edge or 1 for edge in axis] for axis in self.edges]

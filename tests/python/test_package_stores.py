@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 
 import dask.array as da
 import h5py
@@ -11,7 +12,7 @@ import obstore
 import pytest
 import xarray as xr
 import zarr
-from zarr.storage import MemoryStore, ObjectStore, WrapperStore, ZipStore
+from zarr.storage import FsspecStore, MemoryStore, ObjectStore, WrapperStore, ZipStore
 
 import chunkscan
 import servers
@@ -100,6 +101,24 @@ def test_many_requests_are_in_flight_on_one_thread(operation):
 
     operation(Hooked(write(MemoryStore(), patches()), wait_for_others), threads=1)
     assert enough.is_set()
+
+
+@pytest.mark.parametrize("url", ["tar://in::{}/in.tar", "filecache::file://{}/in", "blockcache::file://{}/in"])
+def test_a_file_system_without_a_lock_gets_one_request_at_a_time(tmp_path, url):
+    running, together = [], []
+
+    class Counting(WrapperStore):
+        async def get(self, key, prototype, byte_range=None):
+            running.append(key)
+            together.append(len(running))
+            found = await super().get(key, prototype, byte_range)
+            running.remove(key)
+            return found
+
+    write(tmp_path / "in", patches())
+    shutil.make_archive(tmp_path / "in", "tar", tmp_path, "in")
+    assert_scans_as(Counting(FsspecStore.from_url(url.format(tmp_path))), reference_scan(patches()))
+    assert max(together) == 1
 
 
 @pytest.mark.parametrize("kind", [RuntimeError, FileNotFoundError, KeyError])

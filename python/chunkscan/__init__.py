@@ -7,18 +7,65 @@ from . import _native
 from ._blocks import Blocks, repack, unpack
 from ._native import DamageError
 from ._questions import diff, read, scan, verify
-from ._reports import ArrayReport, Profile, Report, ScanReport
+from ._records import Arrays, Record, Report
+from ._reports import (
+    ArrayDiff,
+    ArrayPlan,
+    ArrayPruned,
+    ArrayReport,
+    ArrayVerified,
+    ArrayWritten,
+    ConsolidateReport,
+    CoordinateRange,
+    DamagedChunk,
+    DiffReport,
+    ExportReport,
+    Failure,
+    Kept,
+    Plan,
+    PlanReport,
+    Profile,
+    PruneReport,
+    RechunkReport,
+    ScanReport,
+    ShapePlanReport,
+    Skipped,
+    VerifyReport,
+    Work,
+)
 from ._writing import concat, consolidate, export, plan, prune, rechunk
 
 __version__: str = _native.VERSION
 
 __all__ = [
+    "ArrayDiff",
+    "ArrayPlan",
+    "ArrayPruned",
     "ArrayReport",
+    "ArrayVerified",
+    "ArrayWritten",
+    "Arrays",
     "Blocks",
+    "ConsolidateReport",
+    "CoordinateRange",
     "DamageError",
+    "DamagedChunk",
+    "DiffReport",
+    "ExportReport",
+    "Failure",
+    "Kept",
+    "Plan",
+    "PlanReport",
     "Profile",
+    "PruneReport",
+    "RechunkReport",
+    "Record",
     "Report",
     "ScanReport",
+    "ShapePlanReport",
+    "Skipped",
+    "VerifyReport",
+    "Work",
     "concat",
     "consolidate",
     "diff",

@@ -1,86 +1,77 @@
-"""The JSON of a command as objects with attributes."""
+"""The report of each operation and its parts, named as in Rust. docs/reports.md says what each field means."""
 
 import base64
 import html
 import json
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import ChunkKind
+from ._records import Arrays, Record, Report, cell
 
 if TYPE_CHECKING:
     import xarray
 
-_T = TypeVar("_T", bound="Record")
-
-# Elsewhere, "NaN" is somebody's name for an array or a dimension.
-_CELL_FIELDS = ("min", "max", "first", "last")
-
-
-class Record:
-    """One JSON object. Its fields are plain attributes, so that they complete in a shell."""
-
-    def __init__(self, fields: Mapping[str, Any]) -> None:
-        self._fields = fields
-        vars(self).update({name: _attribute(name, value) for name, value in fields.items()})
-
-    def to_dict(self) -> dict[str, Any]:
-        """A new dictionary, in exactly the form that the command prints with --json."""
-        fields: dict[str, Any] = json.loads(json.dumps(self._fields))
-        return fields
-
-    def __repr__(self) -> str:
-        fields = (f"{name}={'...' if name == 'listed' else repr(getattr(self, name))}" for name in self._fields)
-        return f"{type(self).__name__}({', '.join(fields)})"
-
-    if TYPE_CHECKING:
-        # The fields depend on the command and its options, and later versions may add more.
-        def __getattr__(self, name: str) -> Any: ...
+Shape: TypeAlias = tuple[int, ...]
+# A half-open (start, stop) for each axis.
+Region: TypeAlias = tuple[tuple[int, int], ...]
+Real: TypeAlias = int | float
 
 
-class Arrays(tuple[_T, ...]):
-    """A tuple that also takes the path of an array."""
-
-    @overload
-    def __getitem__(self, key: SupportsIndex | str) -> _T: ...
-    @overload
-    def __getitem__(self, key: slice) -> tuple[_T, ...]: ...
-    def __getitem__(self, key: SupportsIndex | str | slice) -> _T | tuple[_T, ...]:
-        if not isinstance(key, str):
-            return super().__getitem__(key)
-        for array in self:
-            if array.path == key.strip("/"):
-                return array
-        raise KeyError(f"there is no array {key!r}; the arrays are {[array.path for array in self]}")
-
-    def __contains__(self, key: object) -> bool:
-        return (
-            any(array.path == key.strip("/") for array in self) if isinstance(key, str) else super().__contains__(key)
-        )
+# Shared by several operations
 
 
-def _attribute(name: str, value: Any) -> Any:
-    if name == "arrays":
-        return Arrays(map(Record, value))
-    if name == "missing":
-        return tuple(map(_cell, value))
-    if name == "profile":
-        return value
-    if name in _CELL_FIELDS:
-        return _cell(value)
-    if isinstance(value, dict):
-        return Record(value)
-    return tuple(_attribute("", item) for item in value) if isinstance(value, list) else value
+class Work(Record):
+    """What a job cost."""
+
+    bytes_read: int
+    bytes_decoded: int
+    bytes_written: int
+    bytes_staged: int
+    requests: int
+    chunks_reduced_on_gpu: int
+    chunks_decoded_on_gpu: int
+    chunks_repacked_on_gpu: int
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, list):
-        return complex(*map(float, value))
-    return float(value) if value in ("NaN", "Infinity", "-Infinity") else value
+class Skipped(Record):
+    """An array that was not treated as the others were, and why."""
+
+    path: str
+    reason: str
+
+
+class Failure(Record):
+    """An array that failed. `key` names the object at fault, if there is one."""
+
+    path: str
+    reason: str
+    kind: str
+    key: str | None
+
+
+class _Run(Report):
+    """Of an operation that works on cells."""
+
+    backend: Literal["cpu", "gpu"]
+    adapter: str | None
+    backend_reason: str | None
+    warnings: tuple[str, ...]
+    work: Work
+
+
+class _PerArray(Report):
+    """Of an operation that goes on when an array fails."""
+
+    skipped: tuple[Skipped, ...]
+    errors: tuple[Failure, ...]
+
+
+# scan
 
 
 class _Occupancy:
@@ -101,15 +92,14 @@ class _Occupancy:
         return self.native
 
 
-class Report(Record):
-    """What an operation did. Each field of the command's JSON is an attribute, with tuples for its lists."""
+class CoordinateRange(Record):
+    """The coordinate at both ends of a domain, along one axis."""
 
-    def __init__(self, native: _native.Report) -> None:
-        super().__init__(json.loads(native.json()))
-        self._text = native.text().rstrip("\n")
-
-    def __repr__(self) -> str:
-        return self._text
+    dimension: str
+    first: Real | Literal["NaT"]
+    last: Real | Literal["NaT"]
+    units: str | None
+    calendar: str | None
 
 
 class Profile(Record):
@@ -119,12 +109,20 @@ class Profile(Record):
     axis: int
     gaps: tuple[tuple[int, int], ...]
     jumps: tuple[int, ...]
+    disorder: tuple[int, ...]
+    valid: tuple[int, ...]
+    min: tuple[Real | None, ...]
+    max: tuple[Real | None, ...]
 
     def __init__(self, fields: Mapping[str, Any], occupancy: _Occupancy, position: int) -> None:
-        extremes = {name: tuple(map(_cell, fields[name])) for name in ("min", "max") if name in fields}
-        super().__init__({name: value for name, value in fields.items() if name not in extremes})
-        vars(self).update(extremes)
-        self._fields, self._occupancy, self._position = fields, occupancy, position
+        self._occupancy = occupancy
+        self._position = position
+        super().__init__(fields)
+
+    def _attribute(self, name: str, value: Any) -> Any:
+        if name in ("min", "max"):
+            return tuple(map(cell, value))
+        return super()._attribute(name, value)
 
     def to_xarray(self) -> "xarray.Dataset":
         """`has_data`, and after stats= `valid`, `min` and `max` in physical units, along the decoded coordinate."""
@@ -139,7 +137,8 @@ class Profile(Record):
         if "valid" in self._fields:
             columns["valid"] = np.array(self.valid, np.int64)
             extremes = _numbers([value for both in details["extremes"] for value in both or (None, None)])
-            columns["min"], columns["max"] = extremes[::2], extremes[1::2]
+            columns["min"] = extremes[::2]
+            columns["max"] = extremes[1::2]
         steps = np.arange(first, stop) if details["values"] is None else _numbers(details["values"])
         attributes = {name: details[name] for name in ("units", "calendar") if details[name] is not None}
         variables = {name: (self.dimension, column) for name, column in columns.items()}
@@ -147,34 +146,52 @@ class Profile(Record):
 
 
 def _numbers(values: list[Any]) -> NDArray[Any]:
-    return np.array([np.nan if value in (None, "NaT") else _cell(value) for value in values])
+    return np.array([np.nan if value in (None, "NaT") else cell(value) for value in values])
 
 
 class ArrayReport(Record):
     """What a scan found in one array.
 
-    `listed` is there only after list=, `profile` after by=, `domain` after domain= or stats=,
-    and `valid`, `min` and `max` after stats=.
+    `region` is there only after a selection, `listed` after list=, `profile` after by=, `domain` and
+    `domain_coordinates` after domain= or stats=, and `valid`, `min` and `max` after stats=.
+    A packed array then also has `unpacked_min` and `unpacked_max`.
     """
 
     path: str
-    shape: tuple[int, ...]
-    chunk_shape: tuple[int, ...]
+    shape: Shape
+    data_type: str
+    dimension_names: tuple[str | None, ...] | None
+    chunk_shape: Shape
+    shard_shape: Shape | None
+    missing: tuple[Real | complex | Literal["NaT"], ...]
     chunks: int
     stored: int
     empty: int
     prunable: int
+    objects: int
+    prunable_objects: int
+    stored_bytes: int
     prunable_bytes: int
+    region: Region
     listed: tuple[tuple[int, ...], ...]
-    domain: tuple[tuple[int, int], ...] | None
+    domain: Region | None
+    domain_coordinates: tuple[CoordinateRange, ...]
     valid: int
+    min: Real | None
+    max: Real | None
+    unpacked_min: Real | None
+    unpacked_max: Real | None
     profile: Profile
 
     def __init__(self, fields: Mapping[str, Any], occupancy: _Occupancy, position: int) -> None:
-        super().__init__({name: value for name, value in fields.items() if name != "profile"})
-        self._fields, self._occupancy, self._position = fields, occupancy, position
-        if "profile" in fields:
-            self.profile = Profile(fields["profile"], occupancy, position)
+        self._occupancy = occupancy
+        self._position = position
+        super().__init__(fields)
+
+    def _attribute(self, name: str, value: Any) -> Any:
+        if name == "profile":
+            return Profile(value, self._occupancy, self._position)
+        return super()._attribute(name, value)
 
     def occupancy(self) -> NDArray[np.bool_]:
         """The whole grid of chunks, true where one has data. Chunks outside a selection are false."""
@@ -188,17 +205,19 @@ class ArrayReport(Record):
         return map(tuple, self._occupancy.require().indices(self._position, kind))
 
 
-class ScanReport(Report):
+class ScanReport(_Run, _PerArray):
     """What a scan found. A notebook shows it with its occupancy picture."""
 
     arrays: Arrays[ArrayReport]
 
     def __init__(self, native: _native.Report) -> None:
-        super().__init__(native)
         self._occupancy = _Occupancy(native)
-        self.arrays = Arrays(
-            ArrayReport(fields, self._occupancy, position) for position, fields in enumerate(self._fields["arrays"])
-        )
+        super().__init__(native)
+
+    def _attribute(self, name: str, value: Any) -> Any:
+        if name == "arrays":
+            return Arrays(ArrayReport(fields, self._occupancy, position) for position, fields in enumerate(value))
+        return super()._attribute(name, value)
 
     def map_png(self) -> bytes:
         """A PNG image of which chunks hold data, which are stored but empty, and which are absent."""
@@ -210,3 +229,144 @@ class ScanReport(Report):
             return table
         picture = base64.b64encode(self.map_png()).decode()
         return f'{table}<img alt="Which chunks hold data" src="data:image/png;base64,{picture}">'
+
+
+# verify
+
+
+class DamagedChunk(Record):
+    """A chunk that could not be read or decoded. `index` is None for a whole shard."""
+
+    key: str
+    index: tuple[int, ...] | None
+    reason: str
+
+
+class ArrayVerified(Record):
+    """What `verify` found in one array."""
+
+    path: str
+    checked: int
+    has_checksum: bool
+    damaged: tuple[DamagedChunk, ...]
+
+
+class VerifyReport(_Run, _PerArray):
+    """What `verify` found."""
+
+    arrays: Arrays[ArrayVerified]
+
+
+# diff
+
+
+class ArrayDiff(Record):
+    """How many cells of one array differ, and the box around them."""
+
+    path: str
+    differing: int
+    differing_region: Region | None
+
+
+class DiffReport(_Run, _PerArray):
+    """What `diff` found. `same` is the verdict."""
+
+    same: bool
+    only_in_first: tuple[str, ...]
+    only_in_second: tuple[str, ...]
+    mismatched: tuple[Skipped, ...]
+    arrays: Arrays[ArrayDiff]
+
+
+# prune
+
+
+class Kept(Record):
+    """Empty chunks that a prune kept for one reason."""
+
+    reason: Literal["other_fill", "null_fill", "other_nan", "changed", "linked", "no_gain", "partly_selected"]
+    chunks: int
+    advice: str
+
+
+class ArrayPruned(Record):
+    """What a prune did to one array."""
+
+    path: str
+    removed: int
+    removed_bytes: int
+    removed_objects: int
+    rewritten_shards: int
+    kept_empty: int
+    kept: tuple[Kept, ...]
+
+
+class PruneReport(_Run, _PerArray):
+    """What a prune did, or in a dry run would do."""
+
+    dry_run: bool
+    arrays: Arrays[ArrayPruned]
+
+
+# plan, rechunk, concat, consolidate and export
+
+
+class Plan(Record):
+    """The chunks and shards of an array."""
+
+    shape: Shape
+    chunk_shape: Shape
+    shard_shape: Shape | None
+    chunk_bytes: int
+    chunks: int
+    objects: int
+    adjustments: tuple[str, ...]
+
+
+class ShapePlanReport(Report, Plan):
+    """The plan for a shape and a type."""
+
+
+class ArrayPlan(Plan):
+    """The plan for one array of a store."""
+
+    path: str
+    present_chunk_shape: Shape
+
+
+class PlanReport(_PerArray):
+    """The plans for a store."""
+
+    arrays: Arrays[ArrayPlan]
+    warnings: tuple[str, ...]
+
+
+class ArrayWritten(Plan):
+    """An array that was written. `stored` counts its chunks."""
+
+    path: str
+    stored: int
+
+
+class RechunkReport(_Run):
+    """What `rechunk` or `concat` wrote. The arrays in `copied` were copied as they are."""
+
+    arrays: Arrays[ArrayWritten]
+    copied: tuple[Skipped, ...]
+
+
+class ConsolidateReport(_Run, ArrayWritten):
+    """What `consolidate` wrote."""
+
+    non_empty_domain: Region | None
+
+
+class ExportReport(_Run):
+    """What `export` wrote."""
+
+    shape: Shape
+    chunk_shape: Shape
+    block_shape: Shape
+    chunks: int
+    stored: int
+    file_bytes: int

@@ -3,7 +3,7 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
 from . import _cluster, _native
@@ -100,9 +100,14 @@ def run(call: dict[str, Any], client: "Client | None" = None, errors: OnErrors =
 
 def checked(native: _native.Report, errors: OnErrors = "raise", depth: int = 3) -> _native.Report:
     """`depth` is the number of frames up to the caller's line."""
-    for warning in native.warnings():
-        warnings.warn(warning, stacklevel=depth)
+    warn(native.warnings(), depth + 1)
     if errors == "raise" and (failures := native.exceptions()):
         failures[0].add_note(f"Arrays that failed: {len(failures)}. errors='report' returns the results of the rest.")
         raise failures[0]
     return native
+
+
+def warn(texts: Iterable[str], depth: int = 3) -> None:
+    """`depth` is the number of frames up to the caller's line, this one included."""
+    for text in texts:
+        warnings.warn(text, stacklevel=depth)

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from . import _memory, _native
 from ._arguments import ChunkKind, Number, Picks, Rule, array_names, number_text, selection, size_text
-from ._calls import OnErrors, Remote, Shared, call, check_errors, checked, run, spelled_out, with_scanner
-from ._places import PathOrUrl, Store, is_store, locate
-from ._reports import Report, ScanReport
+from ._calls import OnErrors, Remote, Shared, call, check_errors, checked, run, spelled_out, warn, with_scanner
+from ._places import PathOrUrl, Store, is_store, keep_apart, locate
+from ._reports import DiffReport, ScanReport, VerifyReport
 from ._stores import LazyArray
 
 if TYPE_CHECKING:
@@ -80,6 +80,8 @@ def scan(
     place = locate(store, absolute=client is not None)
     _refuse("a store, which has its own", chunks=chunks, fill_value=fill_value)
     files = {name: locate(path) for name, path in {"map": map, "csv": csv}.items() if path is not None}
+    for file in files.values():
+        keep_apart([place], file)
     asked |= {"store": place, "array": array_names(array), "empty": number_text(empty), **files}
     return ScanReport(run(asked, client, errors))
 
@@ -94,15 +96,14 @@ def verify(
     errors: OnErrors = "raise",
     client: "Client | None" = None,
     **shared: Unpack[Shared],
-) -> Report:
+) -> VerifyReport:
     """Decodes every stored chunk. Damage raises nothing: each of the report's `arrays` lists it in `damaged`.
 
     The keywords are as in `scan`.
     """
     place = locate(store, absolute=client is not None)
-    return Report(
-        run(call("verify", shared, store=place, array=array_names(array), **selection(sel, isel)), client, errors)
-    )
+    asked = call("verify", shared, store=place, array=array_names(array), **selection(sel, isel))
+    return VerifyReport(run(asked, client, errors))
 
 
 @spelled_out
@@ -118,7 +119,7 @@ def diff(
     errors: OnErrors = "raise",
     client: "Client | None" = None,
     **shared: Unpack[Shared],
-) -> Report:
+) -> DiffReport:
     """Compares cells by their bits, whatever the formats, chunks and codecs. The report's `same` is the verdict.
 
     Args:
@@ -127,7 +128,7 @@ def diff(
     """
     places = {name: locate(it, absolute=client is not None) for name, it in {"first": first, "second": second}.items()}
     options = {"array": array_names(array), "any_nan": any_nan, "max_mem": size_text(max_mem), **selection(sel, isel)}
-    return Report(run(call("diff", shared, **places, **options), client, errors))
+    return DiffReport(run(call("diff", shared, **places, **options), client, errors))
 
 
 @spelled_out
@@ -144,9 +145,9 @@ def read(
     Args:
         array: Its path, where `store` is a group or a file. The other keywords are as in `scan`.
     """
-    words, shape, name = _native.read(
-        with_scanner(call("read", shared, store=locate(store), array=array, **selection(sel, isel)))
-    )
+    asked = call("read", shared, store=locate(store), array=array, **selection(sel, isel))
+    words, shape, name, warnings = _native.read(with_scanner(asked))
+    warn(warnings)
     if name == "bfloat16":
         import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
     return np.ndarray(shape, np.dtype(name), words)

@@ -1,8 +1,8 @@
 """The operations that write or remove, and their plans. Their keywords are the options of the commands."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,8 +21,9 @@ from ._arguments import (
     spec_text,
 )
 from ._calls import OnErrors, Remote, Shared, call, run, spelled_out
-from ._places import Fragment, PathOrUrl, Store, locate, locate_fragment
-from ._reports import Report
+from ._layers import copies_write_to_one_place
+from ._places import Fragment, PathOrUrl, Place, Store, keep_apart, locate, locate_fragment
+from ._reports import ConsolidateReport, ExportReport, PlanReport, PruneReport, RechunkReport, ShapePlanReport
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -63,7 +64,7 @@ def prune(
     errors: OnErrors = "raise",
     client: "Client | None" = None,
     **shared: Unpack[Shared],
-) -> Report:
+) -> PruneReport:
     """Removes the chunks that hold nothing but the fill value. Nobody else may write to the store meanwhile.
 
     Every read gives the same bits afterwards. An array that fails does not stop the others from being pruned.
@@ -79,9 +80,35 @@ def prune(
     if client is not None and not isinstance(place, str):
         raise ValueError("client= prunes a path or a URL, since each worker would get its own copy of this store")
     options = {"array": array_names(array), "empty": number_text(empty), "dry_run": dry_run, "any_nan": any_nan}
-    return Report(run(call("prune", shared, store=place, **options, **selection(sel, isel)), client, errors))
+    return PruneReport(run(call("prune", shared, store=place, **options, **selection(sel, isel)), client, errors))
 
 
+@overload
+def plan(
+    store: Store,
+    *,
+    chunks: Spec = "auto",
+    chunk_size: float | str | None = None,
+    shards: Spec | None = None,
+    shard_fit: ShardFit = "inside",
+    fastest_first: bool = False,
+    errors: OnErrors = "raise",
+    **remote: Unpack[Remote],
+) -> PlanReport: ...
+@overload
+def plan(
+    store: None = None,
+    *,
+    shape: Lengths,
+    dtype: DTypeLike,
+    chunks: Spec = "auto",
+    chunk_size: float | str | None = None,
+    shards: Spec | None = None,
+    shard_fit: ShardFit = "inside",
+    fastest_first: bool = False,
+    errors: OnErrors = "raise",
+    **remote: Unpack[Remote],
+) -> ShapePlanReport: ...
 @spelled_out
 def plan(
     store: Store | None = None,
@@ -95,7 +122,7 @@ def plan(
     fastest_first: bool = False,
     errors: OnErrors = "raise",
     **remote: Unpack[Remote],
-) -> Report:
+) -> PlanReport | ShapePlanReport:
     """Suggests chunk and shard shapes, for each array of `store` or for a `shape` and a `dtype`.
 
     `chunks`, `chunk_size`, `shards` and `shard_fit` are as in `rechunk`, and `errors` is as in `scan`.
@@ -113,7 +140,8 @@ def plan(
         "shard_fit": shard_fit,
         "fastest_first": fastest_first,
     }
-    return Report(run(call("plan", remote, **options), errors=errors))
+    native = run(call("plan", remote, **options), errors=errors)
+    return ShapePlanReport(native) if store is None else PlanReport(native)
 
 
 @spelled_out
@@ -126,7 +154,7 @@ def rechunk(
     isel: Picks | None = None,
     client: "Client | None" = None,
     **options: Unpack[Output],
-) -> Report:
+) -> RechunkReport:
     """Writes a store or a file as Zarr in other chunks or codecs, whole or cut, leaving out the empty chunks.
 
     Args:
@@ -139,7 +167,7 @@ def rechunk(
         whole_coordinates: Write each coordinate as one chunk.
         compressor: In place of all codecs: "none", "zstd", "gzip", "blosc-lz4" or "blosc-zstd", or as in "zstd:9".
         checksum: Add a crc32c to each chunk.
-        zarr_format: The format of the output, if not the source's. Only 2 to 3 is possible.
+        zarr_format: The format of the output, if not the source's. Only 2 to 3 is possible. Icechunk gets 3.
         fill_value: A new fill value for v3 output: a number for one array, or "masked" for each array's CF marker.
         keep_empty: Store every chunk, also those of nothing but the fill value.
         verify: Read the output back and compare it with its source, before it appears.
@@ -148,10 +176,10 @@ def rechunk(
         output_endpoint: The URL of the output's service, where it is not that of the input.
         output_profile: The AWS profile whose keys write the output.
     """
-    places = {name: locate(it, absolute=client is not None) for name, it in {"store": store, "output": output}.items()}
-    return Report(
-        run(_conversion("rechunk", options, array=array_names(array), **places, **selection(sel, isel)), client)
-    )
+    source = locate(store, absolute=client is not None)
+    target = _locate_output(output, [source], client)
+    asked = _conversion("rechunk", options, target, store=source, array=array_names(array), **selection(sel, isel))
+    return RechunkReport(run(asked, client))
 
 
 @spelled_out
@@ -163,7 +191,7 @@ def concat(
     array: str | Iterable[str] | None = None,
     client: "Client | None" = None,
     **options: Unpack[Output],
-) -> Report:
+) -> RechunkReport:
     """Joins stores or files along a dimension, straight into the final chunks. The keywords are as in `rechunk`.
 
     Args:
@@ -171,27 +199,41 @@ def concat(
         dim: Arrays without it must be equal in all inputs. Times and their bounds are put in common units.
     """
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    *places, target = (locate(place, absolute=client is not None) for place in [*listed, output])
-    return Report(
-        run(
-            _conversion("concat", options, inputs=places, output=target, dim=str(dim), array=array_names(array)), client
-        )
-    )
+    sources = [locate(store, absolute=client is not None) for store in listed]
+    target = _locate_output(output, sources, client)
+    asked = _conversion("concat", options, target, inputs=sources, dim=str(dim), array=array_names(array))
+    return RechunkReport(run(asked, client))
 
 
-def _conversion(operation: str, given: Mapping[str, Any], **operands: object) -> dict[str, Any]:
+def _locate_output(output: Store, inputs: Sequence[Place], client: "Client | None" = None) -> Place:
+    place = locate(output, absolute=client is not None)
+    if client is not None and not isinstance(place, str):
+        store = place[0].store
+        if not copies_write_to_one_place(store):
+            raise ValueError(
+                f"client= cannot write to this {type(store).__name__}, since each worker would write to its own copy"
+            )
+    keep_apart(inputs, place)
+    return place
+
+
+def _conversion(operation: str, given: Mapping[str, Any], output: Place, **operands: object) -> dict[str, Any]:
     names = Output.__optional_keys__ - Shared.__optional_keys__
     own = {name: given.get(name) for name in names}
+    is_icechunk = not isinstance(output, str) and output[0].is_icechunk
+    if is_icechunk and own["zarr_format"] is None:
+        own["zarr_format"] = 3
     own |= {name: spec_text(own[name]) for name in ("chunks", "shards")}
     own |= {name: size_text(own[name]) for name in ("chunk_size", "max_mem")}
     own |= {name: number_text(own[name]) for name in ("fill_value", "zarr_format")}
-    return call(operation, {name: value for name, value in given.items() if name not in names}, **own, **operands)
+    shared = {name: value for name, value in given.items() if name not in names}
+    return call(operation, shared, output=output, **own, **operands)
 
 
 @spelled_out
 def consolidate(
     fragments: Iterable[Fragment],
-    output: PathOrUrl,
+    output: Store,
     *,
     shape: Lengths | None = None,
     chunks: Spec | None = None,
@@ -201,7 +243,7 @@ def consolidate(
     output_endpoint: str | None = None,
     output_profile: str | None = None,
     **shared: Unpack[Shared],
-) -> Report:
+) -> ConsolidateReport:
     """Merges arrays into one, oldest first. This is not `zarr.consolidate_metadata`.
 
     `max_mem`, `overwrite`, `output_endpoint` and `output_profile` are as in `rechunk`.
@@ -215,9 +257,11 @@ def consolidate(
     """
     if isinstance(fragments, str):
         raise TypeError("fragments is a list of arrays, not one text")
+    located = [locate_fragment(fragment) for fragment in fragments]
+    sources = [fragment if isinstance(fragment, str) else fragment[0] for fragment in located]
     options = {
-        "fragments": [locate_fragment(fragment) for fragment in fragments],
-        "output": locate(output),
+        "fragments": located,
+        "output": _locate_output(output, sources),
         "shape": spec_text(shape),
         "chunks": spec_text(chunks),
         "empty": number_text(empty),
@@ -226,27 +270,69 @@ def consolidate(
         "output_profile": output_profile,
         "overwrite": overwrite,
     }
-    return Report(run(call("consolidate", shared, **options)))
+    return ConsolidateReport(run(call("consolidate", shared, **options)))
 
 
-@spelled_out
+@overload
 def export(
-    array: Store,
+    store: Store,
     output: PathOrUrl,
     *,
+    array: str | None = None,
     path: str | None = None,
     chunks: Lengths | None = None,
     blocks: Lengths | None = None,
     overwrite: bool = False,
     **shared: Unpack[Shared],
-) -> Report:
+) -> ExportReport: ...
+@overload
+def export(
+    *,
+    array: Store,
+    output: PathOrUrl,
+    path: str | None = None,
+    chunks: Lengths | None = None,
+    blocks: Lengths | None = None,
+    overwrite: bool = False,
+    **shared: Unpack[Shared],
+) -> ExportReport: ...
+@spelled_out
+def export(
+    store: Store | None = None,
+    output: PathOrUrl | None = None,
+    *,
+    array: Store | None = None,
+    path: str | None = None,
+    chunks: Lengths | None = None,
+    blocks: Lengths | None = None,
+    overwrite: bool = False,
+    **shared: Unpack[Shared],
+) -> ExportReport:
     """Writes one array as a Blosc2 .b2nd file of padded blocks.
 
     Args:
-        path: The array within a group or a file, which the command calls --array.
+        array: Its path, where `store` is a group or a file. Without `store`, this is the store.
+        path: Another name for that path.
         chunks: The shape of its chunks. The default is the source's.
         blocks: The shape of their blocks. The default fits a processor's cache.
         overwrite: Replace a .b2nd file at the output, once the new one is complete.
     """
-    options = {"array": path, "chunks": spec_text(chunks), "blocks": spec_text(blocks), "overwrite": overwrite}
-    return Report(run(call("export", shared, store=locate(array), output=locate(output), **options)))
+    if store is None:
+        store = array
+        array = None
+    if store is None or output is None:
+        raise TypeError("export() needs a store and an output")
+    if array is not None and path is not None:
+        raise TypeError("array= and path= mean the same, so give only one of them")
+    if array is not None and not isinstance(array, str):
+        raise TypeError(f"array= is the path of one array within the store, not a {type(array).__name__}")
+    source = locate(store)
+    options = {
+        "store": source,
+        "output": _locate_output(output, [source]),
+        "array": path if array is None else array,
+        "chunks": spec_text(chunks),
+        "blocks": spec_text(blocks),
+        "overwrite": overwrite,
+    }
+    return ExportReport(run(call("export", shared, **options)))

@@ -230,6 +230,39 @@ def test_export(store, tmp_path):
     np.testing.assert_array_equal(written[...], field())
 
 
+def test_export_names_the_array_as_the_others_do(store, tmp_path):
+    calls = {
+        "array": lambda output: chunkscan.export(store, output, array="sst"),
+        "keywords": lambda output: chunkscan.export(store=store, output=output, array="sst"),
+        "path": lambda output: chunkscan.export(store, output, path="sst"),
+        "array-as-store": lambda output: chunkscan.export(array=str(store / "sst"), output=output),
+        "array-and-path": lambda output: chunkscan.export(array=zarr.open_group(store), output=output, path="sst"),
+    }
+    for name, export in calls.items():
+        export(tmp_path / f"{name}.b2nd")
+        np.testing.assert_array_equal(blosc2.open(str(tmp_path / f"{name}.b2nd"), mode="r")[...], field())
+
+
+def test_export_refuses_unclear_operands(store, tmp_path):
+    output = tmp_path / "out.b2nd"
+    with pytest.raises(TypeError, match="only one"):
+        chunkscan.export(store, output, array="sst", path="ice")
+    with pytest.raises(TypeError, match="one array"):
+        chunkscan.export(store, output, array=["sst", "ice"])
+    with pytest.raises(TypeError, match="needs a store"):
+        chunkscan.export(output=output)
+    with pytest.raises(TypeError, match="an output"):
+        chunkscan.export(store)
+
+
+def test_read_warns_as_a_scan_does(output):
+    write(output, np.arange(360.0), (360,), name="lon", dimension_names=["lon"], attributes={"units": "degrees_east"})
+    across_the_seam = {"array": "lon", "sel": {"lon": slice(-10, 30)}}
+    with pytest.warns(UserWarning, match="lon") as caught:
+        chunkscan.read(output, **across_the_seam)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 def test_warnings_point_at_the_caller(store, tmp_path):
     with pytest.warns(UserWarning, match="extension") as caught:
         chunkscan.rechunk(store, tmp_path / "out", chunks="auto")
@@ -288,6 +321,32 @@ def test_the_module_is_the_command(cli, store):
     assert json.loads(run("scan", store, "--json").stdout)["arrays"] == cli.json("scan", store)["arrays"]
     assert [run("scan").returncode, run("scan", store / "wind").returncode] == [2, 1]
     assert run("--version").stdout.split() == ["chunkscan", chunkscan.__version__]
+
+
+def test_ctrl_c_stops_a_plan():
+    code = """
+        import signal, threading, chunkscan, zarr
+        objects = {}
+        zarr.open_group(zarr.storage.MemoryStore(objects)).create_array("v", shape=(4,), dtype="u1")
+        objects |= {f"v{number}/zarr.json": objects["v/zarr.json"] for number in range(1000)}
+        asked, handled = [], threading.Event()
+        def handle(*_):
+            handled.set()
+            raise KeyboardInterrupt
+        class Interrupting(zarr.storage.WrapperStore):
+            async def get(self, key, prototype, byte_range=None):
+                asked.append(key)
+                if len(asked) == 1:
+                    signal.raise_signal(signal.SIGINT)
+                    handled.wait()
+                return await super().get(key, prototype, byte_range)
+        signal.signal(signal.SIGINT, handle)
+        try:
+            chunkscan.plan(Interrupting(zarr.storage.MemoryStore(objects)))
+        except KeyboardInterrupt:
+            print(len(asked))
+    """
+    assert int(python(code)) < 500
 
 
 # In the next two, the work would outlast the time limit, and another Python thread has to run in order to interrupt it.

@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import obstore
 import psutil
 import pytest
 import xarray as xr
 import zarr
 from distributed import Client, LocalCluster
+from zarr.storage import FsspecStore, MemoryStore, ObjectStore, WrapperStore
 
 import chunkscan
 import chunkscan.xarray as cx
@@ -237,3 +239,18 @@ def test_rechunk_survives_a_killed_worker(client, store, tmp_path):
     assert spread.to_dict()["arrays"] == alone.to_dict()["arrays"]
     assert_same_store(tmp_path / "out.zarr", tmp_path / "alone.zarr")
     assert {path.name for path in tmp_path.iterdir()} == {"in.zarr", "alone.zarr", "out.zarr", "signals"}
+
+
+def test_workers_never_write_to_their_own_copies_of_a_store(client, store):
+    in_memory = [MemoryStore(), WrapperStore(MemoryStore()), FsspecStore.from_url("memory://workers")]
+    for output in [*in_memory, ObjectStore(obstore.store.MemoryStore())]:
+        with pytest.raises(ValueError, match="its own copy"):
+            chunkscan.rechunk(store, output, client=client)
+        with pytest.raises(ValueError, match="its own copy"):
+            chunkscan.concat([store], output, dim="0", client=client)
+
+
+def test_workers_write_through_copies_that_share_a_folder(client, store, tmp_path):
+    output = ObjectStore(obstore.store.LocalStore(tmp_path / "out.zarr", mkdir=True))
+    chunkscan.rechunk(store, output, chunks=(7, 5), client=client)
+    assert chunkscan.diff(store, tmp_path / "out.zarr").same

@@ -358,6 +358,12 @@ def by_path(report):
     return {array["path"]: array for array in report["arrays"]}
 
 
+def statistics(cli, source, *flags):
+    """Each array's count of valid cells, and their extremes."""
+    arrays = by_path(cli.json("scan", source, "--stats", *flags))
+    return {path: (array["valid"], array["min"], array["max"]) for path, array in arrays.items()}
+
+
 COMMANDS = ["scan", "plan", "rechunk", "consolidate", "export", "prune"]
 
 

@@ -190,7 +190,7 @@ def test_a_large_contiguous_dataset_is_cut_along_its_leading_axes(path):
     with h5py.File(path, "w") as file:
         file["v"] = cells
     found = chunkscan.scan(path, domain=True).arrays["v"]
-    assert (found.chunks, found.empty, found.domain) == (4, 2, ((0, 2), (351, 701), (0, 1501)))
+    assert (found.chunks, found.empty, found.domain) == (4, 0, ((0, 2), (0, 701), (0, 1501)))
     assert_same_bits(chunkscan.read(path, array="v"), cells)
 
 

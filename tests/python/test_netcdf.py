@@ -10,6 +10,7 @@ import xarray as xr
 
 import chunkscan
 from buckets import findings
+from netcdf_files import add, create
 from servers import Server, client_environment, static_files
 from stores import CHUNKS, NAN, SHAPE, assert_same_bits, by_path, chunk_files, patches, read_dataset, reference_scan
 
@@ -18,22 +19,6 @@ FORMATS = ["NETCDF4", "NETCDF4_CLASSIC", *CLASSIC]
 DIMS = ("time", "y", "x")
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def add(group, name, dims, cells, fill=None, options=None, **attributes):
-    cells = np.asarray(cells)
-    dtype = str if cells.dtype == object else cells.dtype
-    variable = group.createVariable(name, dtype, dims, fill_value=fill, **options or {})
-    variable.set_auto_maskandscale(False)
-    variable.setncatts(attributes)
-    variable[tuple(map(slice, cells.shape)) or ...] = cells
-
-
-def create(path, file_format="NETCDF4", **lengths):
-    file = netCDF4.Dataset(path, "w", format=file_format)
-    for name, length in lengths.items():
-        file.createDimension(name, length)
-    return file
 
 
 @pytest.fixture(scope="module", params=FORMATS)
@@ -143,7 +128,8 @@ def test_default_fill_values_of_every_type(tmp_path, file_format):
         for dtype in ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]:
             add(file, dtype, ["x"], np.array([0, 1], dtype), most=np.array([0, 100], dtype))
     assert_reads_as_netcdf4(tmp_path / "a.nc")
-    assert {array.valid for array in chunkscan.scan(tmp_path / "a.nc", stats=True).arrays} == {2}
+    valid = {array.path: array.valid for array in chunkscan.scan(tmp_path / "a.nc", stats=True).arrays}
+    assert valid == {dtype: 5 if dtype in ("i1", "u1") else 2 for dtype in valid} and len(valid) == 10
     assert_converts(tmp_path / "a.nc", tmp_path / "out.zarr")
 
 

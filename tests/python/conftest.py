@@ -20,7 +20,7 @@ class Command:
     def __call__(self, *arguments, status=0, **options):
         options = {"timeout": 300, "capture_output": True, "text": True} | options
         done = subprocess.run([self.path, *map(str, arguments)], check=False, **options)
-        assert done.returncode == status, done.stderr
+        assert done.returncode in (status if isinstance(status, tuple) else [status]), done.stderr
         assert "panicked" not in done.stderr, done.stderr
         return done
 

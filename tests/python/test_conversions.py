@@ -215,11 +215,11 @@ def test_verify_accepts_an_array_that_stores_no_chunk(tmp_path):
 
 
 def test_a_cut_pyramid_stays_in_its_place_and_its_levels_show_one_region(tmp_path):
-    report = chunkscan.rechunk(ome_image(tmp_path / "a"), tmp_path / "b.zarr", isel="z=2:4,x=4:8", zarr_format=3)
+    chunkscan.rechunk(ome_image(tmp_path / "a"), tmp_path / "b.zarr", isel="z=2:4,x=4:8", zarr_format=3)
     [image] = metadata(tmp_path / "b.zarr")["attributes"]["ome"]["multiscales"]
     fine, coarse = (level["coordinateTransformations"][1]["translation"] for level in image["datasets"])
     assert fine == [4, 0, 2]
-    assert coarse == fine or any("level" in warning for warning in report.warnings), coarse
+    assert coarse == fine
 
 
 with warnings.catch_warnings(action="ignore"):

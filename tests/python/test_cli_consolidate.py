@@ -167,7 +167,8 @@ def test_a_fragment_that_does_not_fit_is_refused(cli, tmp_path, output, offset, 
 
 def test_far_apart_writes_cost_only_what_is_stored(cli, tmp_path, output):
     fragment, far = write(tmp_path / "a.zarr", np.ones((2, 2)), (2, 2)), 2**30
-    cli("consolidate", f"{fragment}@0,0", f"{fragment}@{far},{far}", "--output", output, timeout=60)
+    work = cli.json("consolidate", f"{fragment}@0,0", f"{fragment}@{far},{far}", "--output", output)["work"]
+    assert work["bytes_decoded"] <= 2 * 4 * 8
     assert chunk_files(output) == ["c/0/0", f"c/{far // 2}/{far // 2}"]
 
 

@@ -277,7 +277,7 @@ def test_the_least_budget_in_the_refusal_is_enough(cli, store, output, shards, b
 
 def test_a_vast_grid_costs_only_what_is_stored(cli, store, output):
     stores.edit_metadata(write(store, np.ones((4, 4)), (2, 2)), shape=[2**30, 2**30])
-    cli("rechunk", store, output, "--chunks", "3,4", timeout=60)
+    assert cli.json("rechunk", store, output, "--chunks", "3,4")["work"]["bytes_decoded"] <= 2 * 16 * 8
     assert chunk_files(output) == ["c/0/0", "c/1/0"]
 
 

@@ -1,0 +1,117 @@
+"""A process stays under --max-mem plus 64 MiB, whatever is large in its input."""
+
+import json
+import subprocess
+import sys
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+
+from buckets import contents
+from netcdf_files import add, create
+from stores import assert_same_bits, by_path, read, write
+
+MAX_MEM, ALLOWANCE = 8, 64
+# A child's peak starts at its parent's, so a small process stands between the tests and the command.
+LAUNCHER = """
+import os, sys
+_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(usage.ru_maxrss, file=sys.stderr)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the peak is read as Linux counts it"),
+    pytest.mark.filterwarnings("ignore"),
+]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "out.zarr"
+
+
+def measure(cli, *arguments):
+    """The finished process, and its peak in MiB."""
+    command = [sys.executable, "-S", "-c", LAUNCHER, cli.path, *map(str, arguments), "--json", "--backend=cpu"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    return done, int(done.stderr.split()[-1]) / 1024
+
+
+def within_limit(cli, *arguments, may_refuse=False):
+    done, peak = measure(cli, *arguments, f"--max-mem={MAX_MEM}MiB")
+    assert peak < MAX_MEM + ALLOWANCE
+    if may_refuse and done.returncode == 1 and "--max-mem" in done.stderr:
+        return None
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_gridded_time_that_is_restated(cli, tmp_path, output):
+    cells = np.arange(1_200_000, dtype="i4").reshape(4, 500, 600) % 1440
+    for day in range(2):
+        options = {"dimension_names": ["time", "y", "x"], "attributes": {"units": f"minutes since 1990-07-{10 + day}"}}
+        write(tmp_path / f"in-{day}", cells, (1, 250, 300), -1, name="overpass", compressors=None, **options)
+    within_limit(cli, "concat", tmp_path / "in-*", "--dim", "time", "--output", output)
+    assert_same_bits(read(output / "overpass"), np.concatenate([cells, cells + 1440]))
+
+
+def test_a_long_coordinate_that_is_searched(cli, path, output):
+    distances = np.arange(7_000_000)[::-1] / 4
+    write(path, distances, (1 << 16,), name="distance", dimension_names=["distance"], compressors=None)
+    within_limit(cli, "rechunk", path, output, "--sel", "distance=1000..1001")
+    assert read(output / "distance").tolist() == [1001, 1000.75, 1000.5, 1000.25, 1000]
+
+
+@pytest.mark.parametrize("file_format", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_a_variable_of_characters(cli, path, output, file_format):
+    letters = np.resize(np.frombuffer(b"the quick brown fox", "S1"), (220_000, 256))
+    with create(path, file_format, report=len(letters), letter=256) as file:
+        add(file, "remark", ["report", "letter"], letters)
+    within_limit(cli, "rechunk", path, output)
+    assert read(output / "remark").tobytes() == letters.tobytes()
+
+
+def test_a_deflated_entry_of_a_zip_file(cli, path, tmp_path, output):
+    cells = np.zeros((80, 1 << 20), "u1")
+    cells[:, -1] = np.arange(1, 81)
+    store = write(tmp_path / "in.zarr", cells, (1, 1 << 19), 255, shards=cells.shape, compressors=None)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
+        for key, data in contents(store).items():
+            file.writestr(key, data)
+    within_limit(cli, "rechunk", path, output, "--isel", "1=-1")
+    assert_same_bits(read(output), cells[:, -1:])
+
+
+def test_many_records_of_netcdf3(cli, path):
+    with create(path, "NETCDF3_64BIT_OFFSET", record=None) as file:
+        for name in "ab":
+            add(file, name, ["record"], (np.arange(600_000) % 100).astype("i2"))
+    assert within_limit(cli, "diff", path, path, "--array", "b")["same"]
+
+
+def test_many_chunks_of_hdf5_fit_or_are_refused(cli, path):
+    at_once = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    at_once.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    with h5py.File(path, "w", libver="latest") as file:
+        file.create_dataset("v", (500_000,), "u1", chunks=(1,), maxshape=(None,), dcpl=at_once)[-1] = 1
+    report = within_limit(cli, "diff", path, path, "--isel", "0=-5:", may_refuse=True)
+    assert report is None or report["same"]
+
+
+def test_a_profile_with_statistics_takes_little_for_each_step(cli, path):
+    """A count and two extremes are 24 bytes."""
+    steps = 500_000
+    zarr.create_array(path, data=np.arange(steps, dtype="f4"), chunks=(10_000,), fill_value=np.nan, compressors=None)
+    _, plain = measure(cli, "scan", path, "--stats")
+    done, peak = measure(cli, "scan", path, "--stats", "--by", "0")
+    assert by_path(json.loads(done.stdout))[""]["profile"]["max"] == list(range(steps))
+    assert (peak - plain) * 2**20 / steps < 96

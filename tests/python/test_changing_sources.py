@@ -2,12 +2,13 @@
 
 import os
 import signal
+import zipfile
 
 import numpy as np
 import pytest
 
 import stores
-from buckets import reads
+from buckets import contents, reads
 from processes import interrupt
 from servers import beforehand
 from stores import TEMPORARY, request, write
@@ -96,6 +97,49 @@ def test_a_local_source_that_is_replaced(cli, tmp_path, command):
         return any(outputs.glob(TEMPORARY)) and store.rename(tmp_path / "older.zarr") and newer.rename(store)
 
     assert interrupt(cli, request(command, store, outputs), replace_once_under_way, signal.SIGCONT) == 1
+    assert not list(outputs.iterdir())
+
+
+def zip_of(archive, store):
+    with zipfile.ZipFile(archive, "w") as file:
+        for key, data in sorted(contents(store).items()):
+            file.writestr(zipfile.ZipInfo(key), data)
+    return archive
+
+
+@pytest.mark.parametrize("command", ["rechunk", "concat"])
+@pytest.mark.parametrize("change", ["rewritten", "appended to"])
+def test_a_zip_file_that_changes_while_a_bucket_is_written(bucket, tmp_path, command, change):
+    """Its shards are read by ranges, so that no CRC shows the change."""
+    options = {"shards": (4,), "compressors": None, "dimension_names": ["x"]}
+    old, new = (
+        zip_of(tmp_path / f"{name}.zip", write(tmp_path / name, cells, (1,), **options))
+        for name, cells in {"old": CELLS, "new": -CELLS}.items()
+    )
+
+    def append():
+        with zipfile.ZipFile(old, "a") as file, pytest.warns(match="Duplicate"):
+            file.writestr("c/0", (tmp_path / "new/c/0").read_bytes())
+
+    action = append if change == "appended to" else lambda: rewrite(old, new.read_bytes())
+    bucket.proxy.inject(beforehand(action), lambda request: request.method == "PUT", times=1)
+    rest = ["--dim", "x", "--output"] * (command == "concat")
+    done = bucket.run(command, old, *rest, bucket.url("out.zarr"), "--threads=1", "--concurrency=1", status=1)
+    assert "changed" in done.stderr
+    assert not list(bucket.folder.rglob("zarr.json"))
+
+
+@pytest.mark.parametrize("command", ["rechunk", "export"])
+def test_a_local_zip_file_that_is_replaced(cli, tmp_path, command):
+    outputs = tmp_path / "outputs"
+    for name, value in {"old": 1.0, "new": 2.0}.items():
+        stores.repeated(tmp_path / name, np.full(512, value), 300, chunks=(512,))
+        zip_of(tmp_path / f"{name}.zip", tmp_path / name)
+
+    def replace_once_under_way():
+        return any(outputs.glob(TEMPORARY)) and (tmp_path / "new.zip").replace(tmp_path / "old.zip")
+
+    assert interrupt(cli, request(command, tmp_path / "old.zip", outputs), replace_once_under_way, signal.SIGCONT) == 1
     assert not list(outputs.iterdir())
 
 

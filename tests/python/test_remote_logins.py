@@ -137,6 +137,64 @@ class TestProfiles:
         assert not bucket.proxy.log
 
 
+class TestBotocoresOrder:
+    @pytest.mark.parametrize(
+        ("config", "variables", "region"),
+        [
+            ("[default]\nregion = ca-west-1", {}, "ca-west-1"),
+            ("[default]\nregion = ca-west-1\n[profile lab]\nregion = af-south-1", {"AWS_PROFILE": "lab"}, "af-south-1"),
+            ("[profile lab]\nsso_session = work\nregion = af-south-1", {"AWS_PROFILE": "lab"}, "af-south-1"),
+            ("[default]\nregion = ca-west-1", {"AWS_DEFAULT_REGION": "ap-east-1"}, "ap-east-1"),
+        ],
+        ids=["default", "named", "exported from sso", "variable"],
+    )
+    def test_the_region_beside_keys_in_the_environment(self, bucket, store, home, config, variables, region):
+        home.write(config=config)
+        bucket.run("scan", bucket.url(), **home(**variables))
+        assert signers(bucket.proxy) == {(ACCESS_KEY, region)}
+
+    @pytest.mark.parametrize(
+        ("header", "profile"),
+        [
+            ("[profile default]", None),
+            ("[default] ; at home", None),
+            ("[profile  lab]  # at work", "lab"),
+            ('[profile "my lab"]', "my lab"),
+        ],
+    )
+    def test_every_spelling_of_a_section(self, bucket, store, home, header, profile):
+        home.write(config=f"{header}\n{KEYS}region = ca-west-1\ns3 =\n  region = nested\n")
+        bucket.run("scan", bucket.url(), **home(AWS_PROFILE=profile, **NO_KEYS))
+        assert signers(bucket.proxy) == {(ACCESS_KEY, "ca-west-1")}
+
+    def test_the_default_profile_outranks_the_role_of_a_container(self, bucket, store, home):
+        home.write(credentials=f"[default]\n{KEYS}", token="of-the-container")
+        container = {
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI": home.trap.url,
+            "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": str(home.folder / ".aws/token"),
+        }
+        bucket.run("scan", bucket.url(), **home(**container, **NO_KEYS))
+        assert signers(bucket.proxy) == {(ACCESS_KEY, "us-east-1")}
+
+    @pytest.mark.parametrize("winner", range(4), ids=["variable for s3", "variable", "services", "profile"])
+    def test_the_most_specific_endpoint_wins(self, cli, bucket, store, home, winner):
+        for_s3, for_all, of_service, of_profile = [*[None] * winner, bucket.proxy.url, *[home.trap.url] * (3 - winner)]
+        services = f"[services mine]\nsts =\n  endpoint_url = {home.trap.url}\n"
+        services += f"s3 =\n  endpoint_url = {of_service}\n" if of_service else ""
+        home.write(config=f"[profile lab]\n{KEYS}endpoint_url = {of_profile}\nservices = mine\n{services}")
+        variables = home(AWS_PROFILE="lab", AWS_ENDPOINT_URL_S3=for_s3, AWS_ENDPOINT_URL=for_all, **NO_KEYS)
+        cli("scan", bucket.url(), env=servers.client_environment(bucket.proxy.url, **variables))
+        assert signers(bucket.proxy) == {(ACCESS_KEY, "us-east-1")}
+
+    @pytest.mark.parametrize(("section", "profile"), [("default", None), ("profile lab", "lab")])
+    def test_the_endpoint_beside_keys_in_the_environment(self, cli, bucket, store, home, section, profile):
+        """A request for any other host would end at the trap, which is the proxy for them all."""
+        home.write(config=f"[{section}]\nendpoint_url = {bucket.proxy.url}\n{OTHER_KEYS}")
+        variables = home(AWS_PROFILE=profile, AWS_ENDPOINT_URL=None)
+        cli("scan", bucket.url(), env=servers.client_environment(bucket.proxy.url, **variables))
+        assert signers(bucket.proxy) == {(ACCESS_KEY, "us-east-1")}
+
+
 @pytest.mark.parametrize("is_named", [True, False], ids=["variable", "default place"])
 def test_an_external_account_of_gcs_is_refused(site, home, is_named):
     file = home.folder / ("login.json" if is_named else ".config/gcloud/application_default_credentials.json")

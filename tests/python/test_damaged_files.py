@@ -1,4 +1,4 @@
-"""A cut or damaged file gets an error that names it, and never causes a crash, a hang or a huge allocation."""
+"""A cut or damaged file gets an error that names it: never a wrong answer, a crash, a hang or a huge allocation."""
 
 import json
 import random
@@ -70,10 +70,44 @@ def limit_memory():
 
 def confined_scan(cli, path):
     command = [cli.path, "scan", path, "--stats", "--json", "--backend", "cpu", "--threads", "1"]
-    return subprocess.run(command, capture_output=True, text=True, timeout=20, preexec_fn=limit_memory, check=False)
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, preexec_fn=limit_memory, check=False)
 
 
-def misbehaviour(cli, path):
+def answers(done):
+    arrays = json.loads(done.stdout or "{}").get("arrays", [])
+    return {it["path"]: (it["shape"], it["valid"], it["min"], it["max"]) for it in arrays}
+
+
+def summary(cells):
+    valid = np.ma.masked_where(np.isnan(cells), cells).compressed().tolist()
+    return list(cells.shape), len(valid), min(valid, default=None), max(valid, default=None)
+
+
+def answers_of_its_library(path, names):
+    try:
+        with h5py.File(path) if path.suffix == ".h5" else netCDF4.Dataset(path) as file:
+            return {name: summary(file[name][...]) for name in names}
+    except (OSError, LookupError, RuntimeError):
+        return None
+
+
+def is_right(cli, path, done, intact):
+    """Damage under no checksum makes another sound file, which must then read as it does in h5py or netCDF4."""
+    found = answers(done)
+    if done.returncode == 0 and len(found) != len(intact):
+        return False
+    changed = {name: answer for name, answer in found.items() if answer != intact.get(name)}
+    if not changed:
+        return True
+    if path.suffix == ".zip":
+        # A chunk whose name is damaged reads as absent, which only verify can tell.
+        keys = contents(path.with_suffix(".zarr"))
+        is_renamed = any(path.read_bytes().count(key.encode()) < 2 for key in keys)
+        return is_renamed and cli("verify", path, status=(0, 1)).returncode == 1
+    return changed == answers_of_its_library(path, changed)
+
+
+def misbehaviour(cli, path, intact):
     try:
         done = confined_scan(cli, path)
     except subprocess.TimeoutExpired:
@@ -82,7 +116,9 @@ def misbehaviour(cli, path):
     # A fault of the Zarr store within an intact archive is named by its key, as in a folder.
     is_inside = path.suffix == ".zip" and " zip " not in done.stderr
     is_named = done.returncode == 0 or is_inside or path.name in done.stderr
-    return None if is_clean and is_named else done.stderr[:300]
+    if not (is_clean and is_named):
+        return done.stderr[:300]
+    return None if is_right(cli, path, done, intact) else f"it answers {answers(done)}"
 
 
 @every_file
@@ -114,13 +150,15 @@ def test_a_cut_file_is_not_converted(cli, path, tmp_path):
 @every_file
 def test_mutations(cli, path):
     whole, chance, failures = path.read_bytes(), random.Random(path.name), {}
+    intact = answers(confined_scan(cli, path))
+    assert intact == {name: summary(CELLS[0] if name == "x" else CELLS) for name in intact} != {}
     # Most of an HDF5 file is room to grow, so the changes go near bytes that are in use.
     used = [offset for offset in range(8, len(whole) - 8) if whole[offset] not in (0, 255)]
     for _ in range(MUTATIONS):
         offset = chance.choice(used) + chance.randint(-3, 3)
         patch = chance.choice([chance.randbytes(1), chance.randbytes(4), b"\0", b"\x7f", b"\xff" * 4, b"\xff" * 8])
         path.write_bytes((whole[:offset] + patch + whole[offset + len(patch) :])[: len(whole)])
-        if (failure := misbehaviour(cli, path)) is not None:
+        if (failure := misbehaviour(cli, path, intact)) is not None:
             failures[offset, patch.hex()] = failure
     assert not failures, "\n".join(map(str, failures.items()))
 

@@ -19,7 +19,7 @@ struct StreamRow {
 @group(0) @binding(4) var<storage, read> parsed: array<Parsed>;
 @group(0) @binding(5) var<storage, read> records: array<Record>;
 @group(0) @binding(6) var<storage, read> literals: array<u32>;
-@group(0) @binding(7) var<storage, read_write> decoded: array<u32>;
+// Binding 7 is `decoded`, from shared/coherent.wgsl.
 // Zero at first. A row for each stream, and then the reports.
 @group(0) @binding(8) var<storage, read_write> progress: array<Progress>;
 
@@ -111,7 +111,9 @@ fn literal_bytes(block: Block, numbers: vec4<u32>) -> vec4<u32> {
 }
 
 fn decoded_bytes(at: vec4<u32>) -> vec4<u32> {
-    return bytes_in(vec4(decoded[at.x / 4u], decoded[at.y / 4u], decoded[at.z / 4u], decoded[at.w / 4u]), at);
+    let index = at / 4u;
+    let words = vec4(load_decoded(index.x), load_decoded(index.y), load_decoded(index.z), load_decoded(index.w));
+    return bytes_in(words, at);
 }
 
 // The cells of four bytes. Each loads both a literal and an earlier byte, from a harmless address if it needs none:
@@ -159,9 +161,9 @@ fn follow(cell: u32) -> u32 {
 fn write_word(tile: Tile, at: vec4<u32>, bytes: vec4<u32>) {
     let mask = mask_of(within(tile, at));
     if mask == 0xffffffffu {
-        decoded[at.x / 4u] = word_of(bytes);
+        store_decoded(at.x / 4u, word_of(bytes));
     } else if mask != 0u {
-        decoded[at.x / 4u] = (decoded[at.x / 4u] & ~mask) | (word_of(bytes) & mask);
+        store_decoded(at.x / 4u, (load_decoded(at.x / 4u) & ~mask) | (word_of(bytes) & mask));
     }
 }
 

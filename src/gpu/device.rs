@@ -17,9 +17,10 @@ use crate::error::{Result, bail, error};
 pub struct Tuning {
     /// Invocations in a workgroup of the reduce and copy kernels. At least 16.
     pub workgroup_size: u32,
-
     /// Whether to use subgroup operations where the device has them.
     pub subgroups: bool,
+    /// Whether lanes share bytes through a coherent buffer where the device has those, instead of through atomics.
+    pub coherent: bool,
     /// Whether shaders read the buffer that the host wrote, where the device allows it, instead of a copy.
     pub direct_upload: bool,
     /// Whether chunks are decoded on the device, where they can be.
@@ -46,8 +47,8 @@ impl Tuning {
         let software = kind == AdapterKind::Software;
         Self {
             workgroup_size: if software { 64 } else { 256 },
-
             subgroups: true,
+            coherent: true,
             direct_upload: matches!(kind, AdapterKind::Integrated | AdapterKind::Software),
             decodes: true,
             timestamps: false,
@@ -68,6 +69,7 @@ impl Tuning {
         let invocations = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
         self.workgroup_size = self.workgroup_size.min(invocations);
         self.subgroups &= features.contains(Features::SUBGROUP);
+        self.coherent &= features.contains(Features::MEMORY_DECORATION_COHERENT);
         self.direct_upload &= features.contains(Features::MAPPABLE_PRIMARY_BUFFERS);
         self.timestamps &= features.contains(Features::TIMESTAMP_QUERY);
         let binding = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
@@ -117,7 +119,10 @@ impl Gpu {
         if adapter.kind == AdapterKind::Software && !allow_software {
             bail!(Gpu, "{} is a software adapter", adapter.name);
         }
-        let useful = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::MAPPABLE_PRIMARY_BUFFERS;
+        let useful = Features::SUBGROUP
+            | Features::TIMESTAMP_QUERY
+            | Features::MAPPABLE_PRIMARY_BUFFERS
+            | Features::MEMORY_DECORATION_COHERENT;
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("chunkscan"),
             required_features: handle.features() & useful,

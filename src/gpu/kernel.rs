@@ -54,7 +54,8 @@ macro_rules! shader {
 }
 
 impl Kernel {
-    pub fn source(self, subgroups: bool) -> String {
+    pub fn source(self, subgroups: bool, coherent: bool) -> String {
+        let sharing = if coherent { shader!("shared/coherent") } else { shader!("shared/no_coherent") };
         let lanes = if subgroups { shader!("shared/subgroup") } else { shader!("shared/no_subgroup") };
         let parts: &[&str] = match self {
             Self::Reduce { .. } => &[shader!("shared/cells"), lanes, shader!("reduce")],
@@ -62,6 +63,7 @@ impl Kernel {
             Self::ReduceSteps { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("reduce_steps")],
             Self::Compare { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("compare")],
             Self::CopyVectors => &[shader!("copy_vectors")],
+            Self::Decode(Pass::Expand) => return [sharing, Pass::Expand.source()].concat(),
             Self::Decode(pass) => return pass.source().to_owned(),
         };
         shader!("shared/walk").to_owned() + &parts.concat()
@@ -94,7 +96,7 @@ impl Gpu {
             Kernel::Compare { cells } => constants.extend(cells.constants()),
             Kernel::CopyVectors | Kernel::Decode(_) => {}
         }
-        let source = kernel.source(self.tuning.subgroups);
+        let source = kernel.source(self.tuning.subgroups, self.tuning.coherent);
         #[cfg(test)]
         let source = self.tuning.sabotage.map_or(source.clone(), |(right, wrong)| source.replace(right, wrong));
         let label = format!("{kernel:?}");
@@ -113,36 +115,75 @@ impl Gpu {
 
 #[cfg(test)]
 mod tests {
-    use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
+    use wgpu::naga::valid::{Capabilities, GlobalUse, ModuleInfo, ValidationFlags, Validator};
+    use wgpu::naga::{AddressSpace, MemoryDecorations, Module, TypeInner};
 
     use super::*;
 
-    #[test]
-    fn only_the_subgroup_variant_needs_an_optional_capability() {
+    fn every_kernel() -> Vec<Kernel> {
         let cells = CellKind::opaque(4);
-        let reduce = Kernel::Reduce { cells, measure: true };
-        let valid = |kernel: Kernel, subgroups, capabilities| {
-            let source = kernel.source(subgroups);
-            let module =
-                wgpu::naga::front::wgsl::parse_str(&source).unwrap_or_else(|e| panic!("{}", e.emit_to_string(&source)));
-            Validator::new(ValidationFlags::all(), capabilities)
-                .validate(&module)
-                .map(drop)
-                .map_err(|e| e.emit_to_string(&source))
-        };
-        for kernel in [
-            reduce,
+        let mut kernels = vec![
+            Kernel::Reduce { cells, measure: true },
             Kernel::CopyCells { cells, overlay: true },
             Kernel::CopyVectors,
             Kernel::ReduceSteps { cells, low_words: true },
             Kernel::Compare { cells },
-        ]
-        .into_iter()
-        .chain(Pass::ALL.map(Kernel::Decode))
-        {
-            assert_eq!(valid(kernel, false, Capabilities::empty()), Ok(()), "{kernel:?}");
+        ];
+        kernels.extend(Pass::ALL.map(Kernel::Decode));
+        kernels
+    }
+
+    fn validated(source: &str, capabilities: Capabilities) -> Result<(Module, ModuleInfo), String> {
+        let module = wgpu::naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
+        let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
+        Ok((module, info.map_err(|error| error.emit_to_string(source))?))
+    }
+
+    #[test]
+    fn only_the_optional_variants_need_an_optional_capability() {
+        let needs_none = |source: &str| validated(source, Capabilities::empty()).map(drop);
+        for kernel in every_kernel() {
+            assert_eq!(needs_none(&kernel.source(false, false)), Ok(()), "{kernel:?}");
         }
-        assert_eq!(valid(reduce, true, Capabilities::SUBGROUP), Ok(()));
-        assert!(valid(reduce, true, Capabilities::empty()).is_err());
+        let with_subgroups = every_kernel()[0].source(true, false);
+        assert_eq!(validated(&with_subgroups, Capabilities::SUBGROUP).map(drop), Ok(()));
+        assert!(needs_none(&with_subgroups).is_err());
+        assert!(needs_none(&Kernel::Decode(Pass::Expand).source(false, true)).is_err());
+    }
+
+    /// The buffers that a shader both reads and writes, and that are neither coherent nor atomic.
+    fn unshared_buffers(source: &str) -> Vec<String> {
+        let (module, info) = validated(source, Capabilities::all()).unwrap();
+        let mut names = Vec::new();
+        for (handle, global) in module.global_variables.iter() {
+            let TypeInner::Array { base, .. } = module.types[global.ty].inner else { continue };
+            let is_shared = matches!(module.types[base].inner, TypeInner::Atomic(_))
+                || global.memory_decorations.contains(MemoryDecorations::COHERENT);
+            let is_read_and_written = info.get_entry_point(0)[handle].contains(GlobalUse::READ | GlobalUse::WRITE);
+            if matches!(global.space, AddressSpace::Storage { .. }) && is_read_and_written && !is_shared {
+                names.extend(global.name.clone());
+            }
+        }
+        names
+    }
+
+    /// A software adapter cannot show a stale read, so the shaders themselves are held to the rule.
+    #[test]
+    fn no_lane_reads_another_lanes_write_from_an_ordinary_buffer() {
+        for kernel in every_kernel() {
+            // In these, a word is read only by the lane that writes it, or was written by an earlier dispatch.
+            let with_one_owner: &[&str] = match kernel {
+                Kernel::Decode(Pass::Lz4Sequences) => &["parsed"],
+                Kernel::Decode(Pass::Expand) => &["progress"],
+                Kernel::Decode(Pass::Checksum) => &["digests"],
+                Kernel::Decode(Pass::Unshuffle) => &["cells"],
+                _ => &[],
+            };
+            for coherent in [false, true] {
+                assert_eq!(unshared_buffers(&kernel.source(true, coherent)), with_one_owner, "{kernel:?}");
+            }
+        }
+        let undeclared = Kernel::Decode(Pass::Expand).source(true, true).replace("@coherent ", "");
+        assert_eq!(unshared_buffers(&undeclared), ["decoded", "progress"]);
     }
 }

@@ -26,7 +26,9 @@ pub fn cramped_gpu() -> Option<Scanner> {
             (tuning.window_bytes, tuning.batch_bytes) = (2048, 1024);
             (tuning.pieces_per_dispatch, tuning.groups_per_dimension) = (7, 4);
             (tuning.workgroup_size, tuning.decode_steps) = (16, 50);
-            (tuning.subgroups, tuning.direct_upload) = (false, !tuning.direct_upload);
+            tuning.subgroups = false;
+            tuning.coherent = false;
+            tuning.direct_upload = !tuning.direct_upload;
         })
     });
     gpu().map(|_| CRAMPED.clone().unwrap())

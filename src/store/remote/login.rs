@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::env;
-use std::path::PathBuf;
 
 use object_store::aws::AmazonS3ConfigKey as S3;
 use object_store::azure::AzureConfigKey as Azure;
 use object_store::gcp::GoogleConfigKey as Google;
 
+use super::aws_profile::{Profile, variable};
 use crate::error::{Error, Result, bail, error};
 use crate::store::location::Reach;
 
@@ -59,9 +59,13 @@ impl Settings {
     /// Puts `other` above these. If it has any of `login`, none of ours is kept, since half of each is nobody.
     fn outrank_by<K: Key>(&mut self, other: Self, login: &[K]) {
         if other.has_any(login) {
-            self.0.retain(|(name, _)| login.iter().all(|key| key.as_ref() != name));
+            self.remove(login);
         }
         self.0.extend(other.0);
+    }
+
+    fn remove<K: Key>(&mut self, keys: &[K]) {
+        self.0.retain(|(name, _)| keys.iter().all(|key| key.as_ref() != name));
     }
 
     fn set_s3_endpoint(&mut self, url: &str) {
@@ -70,138 +74,99 @@ impl Settings {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
-}
-
 const S3_KEYS: [S3; 3] = [S3::AccessKeyId, S3::SecretAccessKey, S3::Token];
 
+/// In botocore's order: options, the environment, then the profile. A profile that the caller names outranks the environment.
 pub(super) fn for_s3(reach: &Reach) -> Result<Settings> {
-    let (mut given, options) = (Settings::from_environment::<S3>("AWS_"), Settings::from_options::<S3>(reach)?);
-    // The less specific variable must not win by coming later.
-    if let Some(region) = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION")) {
-        given.set(S3::Region, &region);
-    }
-    let has_keys = given.has_any(&S3_KEYS[..2]) || options.has_any(&S3_KEYS[..2]);
-    let mut settings = Settings::default();
-    if let Some(name) = &reach.profile {
-        settings = given;
-        settings.outrank_by(Profile::named(name)?.settings(!reach.anonymous)?, &S3_KEYS);
-    } else {
-        if !has_keys && !reach.anonymous {
-            settings = implicit_login(&given)?;
-        }
+    let mut settings = Settings::from_environment::<S3>("AWS_");
+    let mut options = Settings::from_options::<S3>(reach)?;
+    let named = reach.profile.clone().or(variable("AWS_PROFILE")).or(variable("AWS_DEFAULT_PROFILE"));
+    let profile = Profile::read(named.as_deref().unwrap_or("default"))?;
+    let profile_is_first = reach.profile.is_some();
 
-        if settings.has_any(&S3_KEYS) {
-            given.0.retain(|(name, _)| name != S3::Token.as_ref());
-        }
-        if given.has_any(&[S3::Endpoint, S3::S3Endpoint]) {
-            settings.0.retain(|(name, _)| name != S3::S3Endpoint.as_ref());
-        }
-        settings.0.extend(given.0);
+    let region = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION"));
+    if let Some(region) = preferred(region.as_deref(), profile.get("region"), profile_is_first) {
+        settings.set(S3::Region, region);
     }
-    if let Some(url) = options.get(S3::Endpoint) {
+
+    let endpoint = settings.get(S3::S3Endpoint).or(settings.get(S3::Endpoint)).map(str::to_owned);
+    settings.remove(&[S3::Endpoint, S3::S3Endpoint]);
+    if let Some(url) = reach.endpoint.as_deref().or(options.get(S3::S3Endpoint)).or(options.get(S3::Endpoint)) {
+        settings.set_s3_endpoint(url);
+    } else if !ignores_endpoints(&profile)
+        && let Some(url) = preferred(endpoint.as_deref(), profile.endpoint()?, profile_is_first)
+    {
         settings.set_s3_endpoint(url);
     }
+
+    let has_keys = settings.has_any(&S3_KEYS[..2]) || options.has_any(&S3_KEYS[..2]);
+    let uses_profile = match named {
+        _ if reach.anonymous => false,
+        Some(_) => profile_is_first || !has_keys,
+        None => !has_keys && uses_default_profile(&profile, &settings)?,
+    };
+    if uses_profile {
+        settings.outrank_by(keys_of(&profile)?, &S3_KEYS);
+    }
+    options.remove(&[S3::Endpoint, S3::S3Endpoint]);
     settings.outrank_by(options, &S3_KEYS);
-    if let Some(url) = &reach.endpoint {
-        settings.set_s3_endpoint(url);
-    }
     Ok(settings)
 }
 
-/// The server that a profile names for itself.
+fn preferred<'a>(environment: Option<&'a str>, profile: Option<&'a str>, profile_is_first: bool) -> Option<&'a str> {
+    if profile_is_first { profile.or(environment) } else { environment.or(profile) }
+}
+
+fn ignores_endpoints(profile: &Profile) -> bool {
+    let in_environment = variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS");
+    let switch = in_environment.as_deref().or(profile.get("ignore_configured_endpoint_urls"));
+    switch.is_some_and(|switch| switch.eq_ignore_ascii_case("true"))
+}
+
+/// The server that a profile names for itself. What is wrong with the profile shows when its keys are read.
 pub(in crate::store) fn endpoint_of_profile(name: &str) -> Option<String> {
-    Profile::named(name).ok()?.values.remove("endpoint_url")
+    Profile::read(name).ok()?.endpoint().ok()?.map(str::to_owned)
 }
 
-/// What AWS's own tools would use where there are no keys in the environment. With nothing, it is the machine's role.
-fn implicit_login(environment: &Settings) -> Result<Settings> {
-    if let Some(name) = variable("AWS_PROFILE").or(variable("AWS_DEFAULT_PROFILE")) {
-        return Profile::named(&name)?.settings(true);
+/// Without keys or a named profile, the order is a web identity, the default profile, a container, and the machine's role.
+fn uses_default_profile(profile: &Profile, environment: &Settings) -> Result<bool> {
+    let has_both = |pair: [S3; 2], names: &str| match pair.map(|key| environment.get(key).is_some()) {
+        [true, true] => Ok(true),
+        [false, false] => Ok(false),
+        _ => Err(error!(Unsupported, "a login by only one of {names} is not supported: set both, or set keys")),
+    };
+    if has_both([S3::RoleArn, S3::WebIdentityTokenFile], "AWS_ROLE_ARN and AWS_WEB_IDENTITY_TOKEN_FILE")? {
+        return Ok(false);
     }
-    for (pair, names) in [
-        ([S3::RoleArn, S3::WebIdentityTokenFile], "AWS_ROLE_ARN and AWS_WEB_IDENTITY_TOKEN_FILE"),
-        (
-            [S3::ContainerCredentialsFullUri, S3::ContainerAuthorizationTokenFile],
-            "AWS_CONTAINER_CREDENTIALS_FULL_URI and AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-        ),
-    ] {
-        match pair.map(|key| environment.get(key).is_some()) {
-            [true, true] => return Ok(Settings::default()),
-            [false, false] => {}
-            _ => bail!(Unsupported, "a login by only one of {names} is not supported: set both, or set keys"),
-        }
+    if profile.has_keys() || profile.other_login().is_some() {
+        return Ok(true);
     }
-    let profile = Profile::read("default")?;
-    profile.settings(profile.values.contains_key("aws_access_key_id") || profile.other_login().is_some())
+    has_both(
+        [S3::ContainerCredentialsFullUri, S3::ContainerAuthorizationTokenFile],
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI and AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    )?;
+    Ok(false)
 }
 
-/// A section of AWS's two files.
-struct Profile {
-    name: String,
-    values: HashMap<String, String>,
-}
-
-impl Profile {
-    fn read(name: &str) -> Result<Self> {
-        let file = |variable_name, default| {
-            variable(variable_name).map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".aws").join(default)))
-        };
-        let in_config = if name == "default" { name.to_owned() } else { format!("profile {name}") };
-        let mut values = HashMap::new();
-        for (path, section) in [
-            (file("AWS_CONFIG_FILE", "config"), &*in_config),
-            (file("AWS_SHARED_CREDENTIALS_FILE", "credentials"), name),
-        ] {
-            let Some(path) = path.filter(|path| path.exists()) else { continue };
-            let text = std::fs::read_to_string(&path).map_err(|cause| Error::from(cause).during(path.display()))?;
-            // The parser's own message may quote a secret.
-            let sections = ini::Ini::load_from_str_noescape(text.trim_start_matches('\u{feff}'))
-                .map_err(|cause| error!(InvalidArgument, "{} is malformed at line {}", path.display(), cause.line))?;
-            let entries = sections.section_all(Some(section)).flat_map(ini::Properties::iter);
-            values.extend(entries.map(|(key, value)| (key.to_ascii_lowercase(), value.to_owned())));
-        }
-        Ok(Self { name: name.to_owned(), values })
+fn keys_of(profile: &Profile) -> Result<Settings> {
+    let name = &profile.name;
+    if let Some(key) = profile.other_login() {
+        bail!(
+            Unsupported,
+            "the AWS profile {name:?} logs in by {key}, which is not supported: put its keys in the environment, \
+             as `aws configure export-credentials --format env` prints them"
+        );
     }
-
-    fn named(name: &str) -> Result<Self> {
-        let profile = Self::read(name)?;
-        if profile.values.is_empty() {
-            bail!(InvalidArgument, "there is no AWS profile {name:?} in the credentials file or the config file");
-        }
-        Ok(profile)
+    let (Some(id), Some(secret)) = (profile.get("aws_access_key_id"), profile.get("aws_secret_access_key")) else {
+        bail!(InvalidArgument, "the AWS profile {name:?} lacks aws_access_key_id or aws_secret_access_key");
+    };
+    let mut keys = Settings::default();
+    keys.set(S3::AccessKeyId, id);
+    keys.set(S3::SecretAccessKey, secret);
+    if let Some(token) = profile.get("aws_session_token").or(profile.get("aws_security_token")) {
+        keys.set(S3::Token, token);
     }
-
-    /// The setting by which it logs in, if that is not by static keys.
-    fn other_login(&self) -> Option<&str> {
-        let is_login = |key: &&str| {
-            ["role_arn", "credential_process", "sso_", "login_"].iter().any(|start| key.starts_with(start))
-        };
-        self.values.keys().map(String::as_str).filter(is_login).min()
-    }
-
-    fn settings(&self, logs_in: bool) -> Result<Settings> {
-        let (name, mut settings) = (&self.name, Settings::default());
-        if logs_in {
-            if let Some(key) = self.other_login() {
-                bail!(
-                    Unsupported,
-                    "the AWS profile {name:?} logs in by {key}, which is not supported: put its keys in the environment, \
-                     as `aws configure export-credentials --format env` prints them"
-                );
-            }
-            for key in S3_KEYS {
-                self.values.get(key.as_ref()).inspect(|value| settings.set(key, value));
-            }
-            if !S3_KEYS[..2].iter().all(|key| settings.get(key).is_some()) {
-                bail!(InvalidArgument, "the AWS profile {name:?} lacks aws_access_key_id or aws_secret_access_key");
-            }
-        }
-        self.values.get("region").inspect(|region| settings.set(S3::Region, region));
-        self.values.get("endpoint_url").inspect(|url| settings.set_s3_endpoint(url));
-        Ok(settings)
-    }
+    Ok(keys)
 }
 
 pub(super) fn for_azure(reach: &Reach) -> Result<Settings> {

@@ -1,5 +1,6 @@
 //! A store in a bucket or on a web server. Each calling thread waits for its own request.
 
+mod aws_profile;
 mod client;
 mod document;
 mod login;

@@ -162,6 +162,11 @@ impl Error {
         self
     }
 
+    /// Names the store or file before the cause, unless the failure is the whole job's.
+    pub(crate) fn within(self, input: impl fmt::Display) -> Self {
+        if self.ends_job() { self } else { self.during(input) }
+    }
+
     /// Whether the whole job ends, where other errors end only one array.
     pub(crate) fn ends_job(&self) -> bool {
         matches!(self.kind, ErrorKind::Cancelled | ErrorKind::Gpu)

@@ -17,8 +17,8 @@ pub use crate::ops::bench::{BenchReport, Measurement, median_seconds, ocean};
 pub use crate::present::{Outcome, printable};
 pub use crate::store::{Hosted, HostedError, HostedObject};
 use crate::{
-    ArrayReport, BlockLayout, DataType, Depth, Element, Error, Grid, Location, PlanOptions, ReadOptions, RepackOptions,
-    Result, Scalar, ScanOptions, ScanReport, Scanner,
+    ArrayReport, BlockLayout, DataType, Depth, Element, Error, Grid, Hooks, Location, PlanOptions, PlanReport,
+    ReadOptions, RepackOptions, Result, Scalar, ScanOptions, ScanReport, Scanner,
 };
 
 /// A scanner whose one operation is done by the workers that `dispatch` starts.
@@ -72,16 +72,30 @@ pub fn scan_to_files(
     scanner.scan_to_files(store, options, picture, table)
 }
 
-/// The cells of [`Scanner::read`], with their shape and their type as NumPy writes it. They are aligned for any type.
-pub fn read(scanner: &Scanner, store: &Location, options: &ReadOptions) -> Result<(Vec<u64>, Vec<u64>, String)> {
+/// A plan that can be stopped.
+pub fn plan(scanner: &Scanner, store: &Location, options: &PlanOptions, hooks: &Hooks) -> Result<PlanReport> {
+    scanner.plan_with_hooks(store, options, hooks)
+}
+
+/// What [`Scanner::read`] gives, whatever the type.
+pub struct CellsRead {
+    /// Aligned for any type.
+    pub words: Vec<u64>,
+    pub shape: Vec<u64>,
+    pub numpy_type: String,
+    pub warnings: Vec<String>,
+}
+
+pub fn read(scanner: &Scanner, store: &Location, options: &ReadOptions) -> Result<CellsRead> {
     let wanted = scanner.want(store, options)?;
-    let (data_type, shape) = (wanted.source.data_type, wanted.region.shape());
+    let data_type = wanted.source.data_type;
     let bytes = wanted.region.cells() as usize * data_type.size();
     let mut words = crate::buffer::zeroed::<u64>(bytes.div_ceil(8))?;
     wanted.read_into(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
     let numpy_type =
         if data_type == DataType::BFloat16 { data_type.to_string() } else { wanted.source.numpy_type.clone() };
-    Ok((words, shape, numpy_type))
+    let warnings = wanted.job.meter.warnings().iter().map(|warning| printable(warning)).collect();
+    Ok(CellsRead { words, shape: wanted.region.shape(), numpy_type, warnings })
 }
 
 /// The chunks along each axis.

@@ -1,6 +1,6 @@
 //! Every limit on input. Each is checked before anything of that size is allocated.
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 
 /// The most of something that chunkscan accepts.
 pub(crate) struct Limit {
@@ -40,6 +40,20 @@ pub(crate) const B2ND_CHUNK_BYTES: Limit =
     Limit { max: i32::MAX as u64 - 32, unit: "bytes (2 GiB) in an extended chunk of a .b2nd file" };
 pub(crate) const B2ND_BLOCK_BYTES: Limit = Limit { max: 536_866_816, unit: "bytes in a block of a .b2nd file" };
 pub(crate) const B2ND_CHUNKS: Limit = Limit { max: 1 << 24, unit: "chunks in a .b2nd file" };
+
+/// Refuses a job that cannot fit, and says what would do.
+pub(crate) fn require_memory(max_mem: u64, least: u64) -> Result<()> {
+    if max_mem >= least {
+        return Ok(());
+    }
+    let rounded = if least < 4 << 20 {
+        format!("{}KiB", least.div_ceil(1 << 10))
+    } else {
+        format!("{}MiB", least.div_ceil(1 << 20))
+    };
+    let error = error!(Limit, "the memory limit of {max_mem} bytes is too small for one chunk");
+    Err(error.suggest("max_mem", Some(&rounded), format_args!("({least} bytes) is the least that would do")))
+}
 
 impl Limit {
     pub fn check(&self, amount: u64) -> Result<u64> {

@@ -1,13 +1,13 @@
 //! The account that every layer keeps of a job.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 
 /// Says whether the caller wants a job to end.
 #[derive(Clone, Default)]
@@ -37,6 +37,44 @@ impl Counter {
     }
 }
 
+/// The memory that the chunk indexes of files take, which a job holds to its end.
+#[derive(Debug, Default)]
+pub(crate) struct IndexMemory {
+    held: Counter,
+    max_mem: OnceLock<u64>,
+}
+
+impl IndexMemory {
+    /// This much counts toward the fixed amount beside `max_mem`, so that a tiny budget still works.
+    const ALLOWANCE: u64 = 16 << 20;
+
+    pub fn limit_to(&self, max_mem: u64) {
+        _ = self.max_mem.set(max_mem);
+    }
+
+    /// What they leave of `max_mem` for buffers.
+    pub fn rest_of(&self, max_mem: u64) -> u64 {
+        max_mem.saturating_sub(self.held.get().saturating_sub(Self::ALLOWANCE))
+    }
+
+    /// Fails if so many more bytes would not fit.
+    pub fn require_room(&self, bytes: u64) -> Result<()> {
+        match self.max_mem.get() {
+            Some(&max_mem) if self.held.get().saturating_add(bytes) > max_mem.saturating_add(Self::ALLOWANCE) => {
+                let error = error!(Limit, "the memory limit of {max_mem} bytes is too small for so many chunks");
+                Err(error.suggest("max_mem", Some("..."), "raises it"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn hold(&self, bytes: u64) -> Result<()> {
+        self.require_room(bytes)?;
+        self.held.add(bytes);
+        Ok(())
+    }
+}
+
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// What a job cost.
@@ -54,6 +92,7 @@ macro_rules! counters {
             warnings: Mutex<Vec<String>>,
             /// Why `auto` chose as it did.
             pub choice: Mutex<Option<String>>,
+            pub indexes: IndexMemory,
         }
 
         impl Meter {

@@ -164,7 +164,9 @@ impl<'py> Call<'py> {
         Ok(match (self.get("store")?, shape, self.parsed("dtype")?) {
             (Some(place), None, None) => {
                 let store = self.locate(place)?;
-                Box::new(move |scanner, _| scanner.plan(store, &options).map(Outcome::PlanStore))
+                Box::new(move |scanner, hooks| {
+                    internal::plan(scanner, &store, &options, &hooks).map(Outcome::PlanStore)
+                })
             }
             (None, Some(shape), Some(data_type)) => {
                 Box::new(move |_, _| Plan::new(&shape, data_type, &options).map(Outcome::PlanShape))

@@ -167,15 +167,17 @@ fn run_part(py: Python<'_>, call: Call<'_>, unpublished: Option<PathBuf>, index:
     })
 }
 
-/// The cells of a selection in 64-bit words, their shape, and their type.
+/// Cells in 64-bit words, their shape, their type, and warnings.
+type CellsRead<'py> = (Bound<'py, PyArray1<u64>>, Vec<u64>, String, Vec<String>);
+
 #[pyfunction]
-fn read<'py>(py: Python<'py>, call: Call<'py>) -> PyResult<(Bound<'py, PyArray1<u64>>, Vec<u64>, String)> {
-    let (scanner, store, mut options) =
-        (scanner_of(&call)?, call.location("store")?, ReadOptions::default().selection(call.selection()?));
+fn read<'py>(py: Python<'py>, call: Call<'py>) -> PyResult<CellsRead<'py>> {
+    let scanner = scanner_of(&call)?;
+    let store = call.location("store")?;
+    let mut options = ReadOptions::default().selection(call.selection()?);
     options.array = call.get("array")?;
-    let (words, shape, numpy_type) =
-        interruptible(py, None, |hooks, _| internal::read(&scanner, &store, &options.hooks(hooks)))?;
-    Ok((words.into_pyarray(py), shape, numpy_type))
+    let read = interruptible(py, None, |hooks, _| internal::read(&scanner, &store, &options.hooks(hooks)))?;
+    Ok((read.words.into_pyarray(py), read.shape, read.numpy_type, read.warnings))
 }
 
 /// The command line, program name first. Returns the exit code.

@@ -1,6 +1,7 @@
 //! The stores of `_stores.py`. The interpreter lock is held only for a call, which gives it up while it waits.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 use chunkscan::internal::{Hosted, HostedError, HostedObject};
 use pyo3::call::PyCallArgs;
@@ -11,12 +12,19 @@ pub struct PythonStore {
     store: Py<PyAny>,
     waits: bool,
     is_writable: bool,
+    needs_metadata_first: bool,
+    local_paths: Vec<PathBuf>,
 }
 
 impl PythonStore {
     pub fn new(store: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let (waits, is_writable) = (store.getattr("waits")?.is_truthy()?, store.getattr("is_writable")?.is_truthy()?);
-        Ok(Self { store: store.clone().unbind(), waits, is_writable })
+        Ok(Self {
+            store: store.clone().unbind(),
+            waits: store.getattr("waits")?.is_truthy()?,
+            is_writable: store.getattr("is_writable")?.is_truthy()?,
+            needs_metadata_first: store.getattr("needs_metadata_first")?.is_truthy()?,
+            local_paths: store.getattr("local_paths")?.extract()?,
+        })
     }
 
     fn call<T: for<'py> FromPyObjectOwned<'py>>(
@@ -37,6 +45,14 @@ impl Hosted for PythonStore {
 
     fn is_writable(&self) -> bool {
         self.is_writable
+    }
+
+    fn needs_metadata_first(&self) -> bool {
+        self.needs_metadata_first
+    }
+
+    fn local_paths(&self) -> &[PathBuf] {
+        &self.local_paths
     }
 
     fn open(&self, key: &str, whole: bool) -> Result<Option<HostedObject>, HostedError> {

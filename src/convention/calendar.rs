@@ -10,6 +10,8 @@ pub(super) enum Calendar {
     /// Julian up to 1582-10-04, and Gregorian from the next day, 1582-10-15.
     Standard,
     ProlepticGregorian,
+    /// Gregorian dates of atomic time, which has no leap seconds. Those of `utc` are not known here.
+    Tai,
     Julian,
     NoLeap,
     AllLeap,
@@ -40,6 +42,7 @@ impl Calendar {
         Some(match name.trim().to_ascii_lowercase().as_str() {
             "" | "standard" | "gregorian" => Self::Standard,
             "proleptic_gregorian" => Self::ProlepticGregorian,
+            "tai" => Self::Tai,
             "julian" => Self::Julian,
             "noleap" | "no_leap" | "365_day" => Self::NoLeap,
             "all_leap" | "366_day" => Self::AllLeap,
@@ -61,7 +64,7 @@ impl Calendar {
         let year = year + i128::from(year < 0 && !self.has_year_zero());
         let number = match self {
             Self::Standard if date >= FIRST_GREGORIAN_DATE => gregorian_day(year, month, day)?,
-            Self::ProlepticGregorian => gregorian_day(year, month, day)?,
+            Self::ProlepticGregorian | Self::Tai => gregorian_day(year, month, day)?,
             Self::Standard | Self::Julian => {
                 let leap_days = (year + 3).div_euclid(4);
                 365 * year + leap_days + day_in_year(month, day, year % 4 == 0)? - JULIAN_ORIGIN
@@ -79,7 +82,7 @@ impl Calendar {
         let in_years_of = |days: i128| (1970 + number.div_euclid(days), number.rem_euclid(days));
         let date = match self {
             Self::Standard if number >= FIRST_GREGORIAN_DAY => gregorian_date(number),
-            Self::ProlepticGregorian => gregorian_date(number),
+            Self::ProlepticGregorian | Self::Tai => gregorian_date(number),
             Self::Standard | Self::Julian => {
                 let days = number + JULIAN_ORIGIN;
                 // Four Julian years run as the Gregorian years 0 to 3 do.
@@ -139,6 +142,7 @@ impl fmt::Display for Calendar {
         f.write_str(match self {
             Self::Standard => "standard",
             Self::ProlepticGregorian => "proleptic_gregorian",
+            Self::Tai => "tai",
             Self::Julian => "julian",
             Self::NoLeap => "noleap",
             Self::AllLeap => "all_leap",

@@ -1,5 +1,7 @@
 //! Which cells the CF attributes call missing.
 
+use std::cmp::Ordering;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
@@ -7,6 +9,30 @@ use serde_json::Value;
 use super::{MARKER_ATTRIBUTES, Variable};
 use crate::element::{Bits, Class, DataType, Masking, Scalar};
 use crate::json;
+
+/// They mask nothing, as in xarray.
+pub(crate) const VALID_ATTRIBUTES: [&str; 3] = ["valid_range", "valid_min", "valid_max"];
+
+/// What an array's fill value says of its cells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum FillRole {
+    /// It is taken as a marker unless something speaks against that, as in Zarr v3.
+    #[default]
+    Usual,
+    /// It is xarray's mask, as in Zarr v2.
+    Mask,
+    /// It is a value like any other, as for netCDF's bytes.
+    NoMarker,
+    /// Nobody set it, so what absent chunks read as says nothing. In netCDF another value stands in.
+    Unset { stand_in: Option<Bits> },
+}
+
+/// A limit of the valid cells that the extremes pass.
+pub(crate) struct Excess {
+    pub attribute: &'static str,
+    pub limit: Scalar,
+    pub found: Scalar,
+}
 
 fn parse_marker(value: &Value) -> Option<Scalar> {
     let decode =
@@ -66,18 +92,59 @@ impl Variable {
         let names_one = |name: &&str| {
             self.attributes.get(*name).is_some_and(|value| !value.is_null() && *value != Value::Array(Vec::new()))
         };
-        let (unmasked, is_numpy_time) = (self.unmasked(stored, fill), stored.class() == Class::Time);
+        let unmasked = self.unmasked(stored, fill);
+        let is_numpy_time = stored.class() == Class::Time;
+        let named_fill = match self.fill_role {
+            FillRole::Unset { stand_in } => stand_in,
+            _ => fill,
+        };
         let mut masked = self.cf_markers(stored);
-        if self.fill_masks {
+        if self.fill_role == FillRole::Mask {
             masked.extend(fill);
         }
+
+        // The fill value of a coordinate or of CF times is mostly a zero that nobody chose, and a real value.
+        let zero_is_real = self.is_coordinate() || unmasked.has_nat && !is_numpy_time;
+        let fill_is_marker = self.fill_role != FillRole::NoMarker
+            && !MARKER_ATTRIBUTES.iter().any(names_one)
+            && (!zero_is_real || named_fill == stored.netcdf_marker());
         let mut automatic = masked.clone();
-        // The fill value of CF times is their reference date.
-        let is_cf_time = unmasked.has_nat && !is_numpy_time;
-        if !(MARKER_ATTRIBUTES.iter().any(names_one) || self.is_coordinate() || is_cf_time) {
-            automatic.extend(fill);
+        if fill_is_marker {
+            automatic.extend(named_fill);
         }
         // xarray masks nothing in an array of NumPy's times.
-        Masking { masked: if is_numpy_time { Vec::new() } else { masked }, automatic, ..unmasked }
+        Masking { masked: if is_numpy_time { Vec::new() } else { masked }, automatic, named_fill, ..unmasked }
+    }
+
+    /// The attribute and the value that give the least valid cell, and those that give the greatest.
+    pub fn valid_limits(&self) -> [Option<(&'static str, Scalar)>; 2] {
+        let [range, least, greatest] = VALID_ATTRIBUTES;
+        let limit = |end: usize, own: &'static str| {
+            let in_range = self.attributes.get(range).and_then(|both| json::number(&both[end]));
+            let alone = self.attributes.get(own).and_then(json::number);
+            in_range.map(|limit| (range, limit)).or(alone.map(|limit| (own, limit)))
+        };
+        [limit(0, least), limit(1, greatest)]
+    }
+
+    /// Where the least or the greatest stored cell lies outside the valid range.
+    pub fn excesses(&self, masking: &Masking, extremes: (Scalar, Scalar)) -> Vec<Excess> {
+        let mut excesses = Vec::new();
+        for (limit, beyond) in self.valid_limits().into_iter().zip([Ordering::Less, Ordering::Greater]) {
+            let Some((attribute, limit)) = limit else { continue };
+            // netCDF's rule: a limit in the type of the unpacked values is in their units.
+            let is_physical = matches!((limit, extremes.0), (Scalar::Float(_), Scalar::Int(_)));
+            let (own_limit, (least, greatest)) = match self.packing() {
+                Some(packing) if is_physical => {
+                    (packing.snap(limit, masking.data_type), packing.unpack_extremes(extremes.0, extremes.1))
+                }
+                _ => (masking.bits(limit).map_or(limit, |bits| Scalar::from_bits(bits, masking.data_type)), extremes),
+            };
+            let found = if beyond == Ordering::Less { least } else { greatest };
+            if found.compare(own_limit) == Some(beyond) {
+                excesses.push(Excess { attribute, limit: own_limit, found });
+            }
+        }
+        excesses
     }
 }

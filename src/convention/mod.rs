@@ -4,11 +4,18 @@ mod calendar;
 mod coordinate;
 mod masking;
 pub(crate) mod ome;
+mod scale;
+mod search;
 mod time;
 mod timestamp;
 
-pub(crate) use coordinate::{Coordinate, Scale};
+pub(crate) use coordinate::Coordinate;
+pub(crate) use masking::{FillRole, VALID_ATTRIBUTES};
+pub(crate) use scale::Scale;
+pub(crate) use search::Search;
 pub(crate) use time::{Clock, Instant};
+
+use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
@@ -34,9 +41,12 @@ pub(crate) struct Variable {
     pub shape: Vec<u64>,
     /// One entry per axis, if it names its dimensions.
     pub dimension_names: Option<Vec<Option<String>>>,
+    /// For each axis, the path at which its dimension is defined. It is empty in a format that has only names.
+    pub dimension_paths: Vec<Option<String>>,
     pub attributes: Map<String, Value>,
-    /// Whether xarray takes the fill value as the mask, as it does in Zarr v2.
-    pub fill_masks: bool,
+    pub fill_role: FillRole,
+    /// The names of an enum's values.
+    pub labels: BTreeMap<i128, String>,
     /// Why it is left out, if its type is a real one that chunkscan does not read.
     pub reason_to_skip: Option<String>,
 }
@@ -85,7 +95,7 @@ impl Variable {
 
     /// Whether xarray, which opens only arrays with names, takes its fill value as the mask.
     pub fn masks_by_fill(&self) -> bool {
-        self.fill_masks && self.dimension_names.is_some()
+        self.fill_role == FillRole::Mask && self.dimension_names.is_some()
     }
 
     /// The names that its axes have.
@@ -104,6 +114,15 @@ impl Variable {
 
     pub fn name_of(&self, axis: usize) -> Option<&str> {
         self.dimension_names.as_ref()?.get(axis)?.as_deref()
+    }
+
+    pub fn dimension_path(&self, axis: usize) -> Option<&str> {
+        self.dimension_paths.get(axis)?.as_deref()
+    }
+
+    /// Its path, for a message.
+    pub fn shown(&self) -> &str {
+        if self.path.is_empty() { "the array" } else { &self.path }
     }
 
     /// To compare and to show. A scalar has none, whether or not its metadata has an empty list.

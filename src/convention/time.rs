@@ -100,6 +100,26 @@ impl Clock {
         self.reference.checked_add(elapsed).filter(|instant| instant.unsigned_abs() < FARTHEST)
     }
 
+    /// Like [`Self::instant`], but a float is rounded to the coarsest of seconds and milliseconds that its type cannot tell from it.
+    pub fn likely_instant(&self, value: Scalar, data_type: DataType) -> Option<Instant> {
+        let finest = self.instant(value)?;
+        let (Tick::Nanoseconds(length), Scalar::Float(count)) = (self.tick, value) else { return Some(finest) };
+        let whole = self.reference + count as i128 * length;
+        let fraction = count.fract() * length as f64;
+        // A little over half the step to the next float, since the writer's arithmetic may have rounded twice.
+        let reach = 0.51 * float_step(count, data_type) * length as f64;
+        let rounded = [SECOND, MILLISECOND].map(|unit| (finest + unit / 2).div_euclid(unit) * unit);
+        let is_alike = |instant: &Instant| ((instant - whole) as f64 - fraction).abs() <= reach;
+        rounded.into_iter().find(is_alike).or(Some(finest))
+    }
+
+    /// The number of ticks at an instant, as nearly as a float64 holds it.
+    pub fn count_at(&self, instant: Instant) -> Option<f64> {
+        let Tick::Nanoseconds(length) = self.tick else { return None };
+        let elapsed = instant.checked_sub(self.reference)?;
+        Some((elapsed / length) as f64 + (elapsed % length) as f64 / length as f64)
+    }
+
     /// As in ISO 8601, without the time at midnight, and with as many decimals as it takes.
     pub fn format(&self, instant: Instant) -> String {
         let (date, time) = (self.calendar.date_of(instant.div_euclid(DAY)), instant.rem_euclid(DAY));
@@ -149,9 +169,7 @@ impl Clock {
     pub fn exact_value(&self, instant: Instant, data_type: DataType) -> Option<Scalar> {
         let elapsed = instant.checked_sub(self.reference)?;
         let value = match self.tick {
-            Tick::Nanoseconds(length) if data_type.class() == Class::Float => {
-                Scalar::Float((elapsed / length) as f64 + (elapsed % length) as f64 / length as f64)
-            }
+            Tick::Nanoseconds(_) if data_type.class() == Class::Float => Scalar::Float(self.count_at(instant)?),
             Tick::Nanoseconds(length) => Scalar::Int(elapsed / length),
             Tick::Months(length) => {
                 let date = self.calendar.date_of(instant.div_euclid(DAY));
@@ -174,6 +192,12 @@ impl Clock {
             (format!("{name} since {reference}"), Self { tick: Tick::Nanoseconds(length), ..clock })
         })
     }
+}
+
+/// How far a float of this type lies from the next one away from zero.
+fn float_step(value: f64, data_type: DataType) -> f64 {
+    let bits = Scalar::Float(value.abs()).to_bits(data_type);
+    bits.map_or(0.0, |bits| Scalar::from_bits(bits + 1, data_type).as_f64() - value.abs())
 }
 
 /// As cftime rounds: to microseconds, and to the whole second from under one microsecond away.

@@ -134,6 +134,24 @@ impl DataType {
         if self.class() == Class::Time { self.sign_bit() } else { 0 }
     }
 
+    /// What netCDF reads where nothing was written and no fill value was given. Other types are not netCDF's.
+    pub(crate) fn netcdf_fill(self) -> Option<Bits> {
+        match (self, self.class()) {
+            (Self::Float32, _) => Some(0x7cf0_0000),
+            (Self::Float64, _) => Some(0x479e << 48),
+            (Self::Int64, _) => Some(self.sign_bit() + 2),
+            (Self::UInt64, _) => Some(self.all_bits() - 1),
+            (_, Class::Signed) => Some(self.sign_bit() + 1),
+            (_, Class::Unsigned) if self != Self::Bool => Some(self.all_bits()),
+            _ => None,
+        }
+    }
+
+    /// The same, where it also marks a cell as missing. A byte has too few values to spare one.
+    pub(crate) fn netcdf_marker(self) -> Option<Bits> {
+        self.netcdf_fill().filter(|_| self.size() > 1)
+    }
+
     pub(crate) fn sign_bit(self) -> Bits {
         1 << (8 * self.size() - 1)
     }

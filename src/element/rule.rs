@@ -12,8 +12,8 @@ use crate::limits;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum EmptyRule {
-    /// The CF attributes `_FillValue` and `missing_value`. Also the Zarr fill value, except in a v3 array
-    /// that has one of those attributes, is a coordinate or holds CF times.
+    /// The CF attributes `_FillValue` and `missing_value`. Also the fill value, if somebody set it or it is netCDF's default.
+    /// Outside Zarr v2 that does not hold beside those attributes, and for coordinates and CF times only the default counts.
     #[default]
     Auto,
     /// Nothing else.
@@ -52,7 +52,10 @@ pub(crate) struct Masking {
     pub takes_either_sign: bool,
     /// Whether they are times, though the type may be `int64`.
     pub has_nat: bool,
+    /// What an absent chunk reads as, where that is defined.
     pub fill: Option<Bits>,
+    /// What [`EmptyRule::Fill`] takes as missing. It differs in a file whose fill value nobody set.
+    pub named_fill: Option<Bits>,
     /// What xarray masks.
     pub masked: Vec<Bits>,
     /// What [`EmptyRule::Auto`] takes as missing.
@@ -62,8 +65,15 @@ pub(crate) struct Masking {
 impl Masking {
     /// Of cells with no metadata but a fill value.
     pub fn plain(data_type: DataType, fill: Option<Bits>) -> Self {
-        let (masked, automatic) = (Vec::new(), Vec::from_iter(fill));
-        Self { data_type, takes_either_sign: false, has_nat: data_type.class() == Class::Time, fill, masked, automatic }
+        Self {
+            data_type,
+            takes_either_sign: false,
+            has_nat: data_type.class() == Class::Time,
+            fill,
+            named_fill: fill,
+            masked: Vec::new(),
+            automatic: Vec::from_iter(fill),
+        }
     }
 
     /// The cell that a number stands for, if there is one.
@@ -80,7 +90,7 @@ impl Masking {
             EmptyRule::Auto => self.automatic.clone(),
             EmptyRule::Cf => self.masked.clone(),
             EmptyRule::Nan => Vec::new(),
-            EmptyRule::Fill => Vec::from_iter(self.fill),
+            EmptyRule::Fill => Vec::from_iter(self.named_fill),
             // No cell can equal a number that the type cannot hold. The report shows that it was left out.
             EmptyRule::Value(value) => Vec::from_iter(self.bits(value)),
         };

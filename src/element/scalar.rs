@@ -33,6 +33,22 @@ impl Scalar {
         }
     }
 
+    /// Exact for integers, which may be too large for a float to tell apart.
+    pub(crate) fn compare(self, other: Self) -> Option<std::cmp::Ordering> {
+        match (self, other) {
+            (Self::Int(a), Self::Int(b)) => Some(a.cmp(&b)),
+            _ => self.as_f64().partial_cmp(&other.as_f64()),
+        }
+    }
+
+    /// Integers are subtracted before they are rounded.
+    pub(crate) fn minus(self, other: Self) -> f64 {
+        match (self, other) {
+            (Self::Int(a), Self::Int(b)) => (a - b) as f64,
+            _ => self.as_f64() - other.as_f64(),
+        }
+    }
+
     /// With no more digits than a cell of this type has.
     pub(crate) fn text_as(self, data_type: DataType) -> String {
         match self {

@@ -52,7 +52,9 @@ impl Steps {
     /// Grows to cover both.
     pub fn merge(&mut self, other: Self) {
         let lead = self.first.saturating_sub(other.first) as usize;
-        self.each.splice(..0, std::iter::repeat_n(Step::NOTHING, lead));
+        if lead > 0 {
+            self.each.splice(..0, std::iter::repeat_n(Step::NOTHING, lead));
+        }
         self.first -= lead as u64;
         let start = (other.first - self.first) as usize;
         self.each.resize(self.each.len().max(start + other.each.len()), Step::NOTHING);

@@ -11,6 +11,7 @@ use crate::cache::Cache;
 use crate::element::{EmptyRule, Judge, Masking};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Dataset, Found, zarr};
+use crate::limits;
 use crate::store::{Access, Location, Opener};
 use crate::work::{Counter, Meter, Stop};
 
@@ -72,6 +73,7 @@ pub(crate) struct Job<'a> {
     pub meter: Arc<Meter>,
     pub opener: Opener,
     hooks: Hooks,
+    max_mem: Option<u64>,
     /// Those of other sizes than the scanner's, kept since a job may need one for each of thousands of arrays.
     pools: Cache<usize, Arc<ThreadPool>>,
 }
@@ -87,7 +89,22 @@ pub(crate) struct Ticker<'a> {
 impl<'a> Job<'a> {
     pub fn new(scanner: &'a Scanner, hooks: &Hooks) -> Self {
         let opener = Opener::new(hooks.stop.clone(), &zarr::METADATA_FILES);
-        Self { scanner, meter: opener.meter.clone(), opener, hooks: hooks.clone(), pools: Cache::new(2) }
+        Self { scanner, meter: opener.meter.clone(), opener, hooks: hooks.clone(), max_mem: None, pools: Cache::new(2) }
+    }
+
+    /// For an operation that promises to stay within some memory.
+    pub fn within(self, max_mem: u64) -> Self {
+        self.meter.indexes.limit_to(max_mem);
+        Self { max_mem: Some(max_mem), ..self }
+    }
+
+    /// Refuses a step beside the main work that cannot fit. A small one counts toward the fixed amount beside `max_mem`.
+    pub fn require_room(&self, bytes: u64) -> Result<()> {
+        const SMALL_BYTES: u64 = 24 << 20;
+        match self.max_mem {
+            Some(max_mem) if bytes > SMALL_BYTES => limits::require_memory(max_mem, bytes),
+            _ => Ok(()),
+        }
     }
 
     pub fn backends(&self) -> &'a Arc<Backends> {

@@ -1,18 +1,16 @@
 //! A part of each array, by index or by coordinate value.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::{Bound, Range, RangeBounds};
 
-use itertools::Itertools;
-
-use super::coordinates::Coordinates;
+use super::coordinates::{Along, Coordinates, require_dimension};
 use crate::convention::Variable;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::geometry::Region;
 
 /// Ranges along some dimensions. An array that has none of them is taken whole, and so is every array by default.
 ///
-/// A dimension is a name, or the number of an axis.
+/// A dimension is a name, the number of an axis, or a 1-D variable that a `coordinates` attribute lists.
 ///
 /// ```
 /// use chunkscan::Selection;
@@ -117,58 +115,68 @@ impl Selection {
 
     /// The region of an array that stands alone, with no coordinates.
     pub(crate) fn region_alone(&self, variable: &Variable) -> Result<Region> {
-        self.0.iter().try_for_each(|(name, _)| require_dimension(name, std::slice::from_ref(variable)))?;
-        self.region(variable, None)
+        for (name, _) in &self.0 {
+            require_dimension(name, std::slice::from_ref(variable))?;
+        }
+        Ok(self.region(variable, None)?.unwrap_or_else(|| Region::whole(&variable.shape)))
     }
 
     /// The region of each array of a dataset. It fails as a whole if it selects nothing in any array that it applies to.
     pub(crate) fn regions(&self, coordinates: &Coordinates<'_>) -> Result<Regions> {
         let dataset = coordinates.dataset;
-        // An unreadable array might have the dimension, but a typing error must never select everything.
-        let with_unreadable = |error: crate::Error| {
-            dataset.errors.iter().take(1).fold(error, |error, first| error.during(format_args!("{first}; and besides")))
-        };
-        self.0.iter().try_for_each(|(name, _)| require_dimension(name, &dataset.arrays)).map_err(with_unreadable)?;
-        let applies = |array: &&Variable| self.0.iter().any(|(name, _)| !array.axes_of(name).is_empty());
-        let regions = dataset
-            .arrays
-            .iter()
-            .filter(applies)
-            .map(|array| (array.path.clone(), self.region(array, Some(coordinates))))
-            .collect_vec();
-        match regions.first() {
-            Some((_, Err(error))) if regions.iter().all(|(_, region)| region.is_err()) => Err(error.clone()),
-            _ => Ok(Regions(regions.into_iter().collect())),
+        for (name, _) in &self.0 {
+            // An unreadable array might have the dimension, but a typing error must never select everything.
+            coordinates.require_axis(name).map_err(|error| match dataset.errors.first() {
+                Some(unreadable) => error.during(format_args!("{unreadable}; and besides")),
+                None => error,
+            })?;
+        }
+        let mut regions = BTreeMap::new();
+        for array in &dataset.arrays {
+            if let Some(region) = self.region(array, Some(coordinates)).transpose() {
+                regions.insert(array.path.clone(), region);
+            }
+        }
+        match regions.values().next() {
+            Some(Err(error)) if regions.values().all(Result::is_err) => Err(error.clone()),
+            _ => Ok(Regions(regions)),
         }
     }
 
-    fn region(&self, variable: &Variable, coordinates: Option<&Coordinates<'_>>) -> Result<Region> {
+    /// `None` if the array has none of the dimensions.
+    pub(crate) fn region(&self, variable: &Variable, coordinates: Option<&Coordinates<'_>>) -> Result<Option<Region>> {
         let mut picked: Vec<Option<Range<u64>>> = vec![None; variable.shape.len()];
         for (name, pick) in &self.0 {
-            for axis in variable.axes_of(name) {
-                let range = match pick {
-                    &Pick::Indices(start, stop) => index_range(name, variable.shape[axis], start, stop)?,
-                    Pick::Values(ends) => match coordinates.map(|all| all.along(variable, axis)).transpose()?.flatten()
-                    {
-                        Some(coordinate) => coordinate.find(ends.each_ref().map(Option::as_deref))?,
-                        None => {
-                            let hint = if variable.path.is_empty() {
-                                ", and only a group has coordinates beside its arrays"
-                            } else {
-                                ""
-                            };
-                            let error = error!(InvalidArgument, "the dimension {name} has no numeric coordinate{hint}");
-                            return Err(error.suggest("isel", Some("..."), "selects by index"));
-                        }
-                    },
+            let axes = match coordinates {
+                Some(coordinates) => coordinates.axes(variable, name)?,
+                None => Along::all_named(variable, name),
+            };
+            for along in axes {
+                let range = match (pick, coordinates) {
+                    (&Pick::Indices(start, stop), _) => {
+                        Some(index_range(name, variable.shape[along.axis], start, stop)?)
+                    }
+                    (Pick::Values(ends), Some(coordinates)) => coordinates.find(variable, &along, ends)?,
+                    (Pick::Values(_), None) => None,
                 };
-                if picked[axis].replace(range).is_some() {
+                let range = range.ok_or_else(|| no_coordinate(variable, name))?;
+                if picked[along.axis].replace(range).is_some() {
                     bail!(InvalidArgument, "the dimension {name} is selected twice");
                 }
             }
         }
-        Ok(Region::new(picked.into_iter().zip(&variable.shape).map(|(range, &length)| range.unwrap_or(0..length))))
+        if picked.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let ranges = picked.into_iter().zip(&variable.shape).map(|(range, &length)| range.unwrap_or(0..length));
+        Ok(Some(Region::new(ranges)))
     }
+}
+
+fn no_coordinate(variable: &Variable, dimension: &str) -> Error {
+    let hint = if variable.path.is_empty() { ", and only a group has coordinates beside its arrays" } else { "" };
+    let error = error!(InvalidArgument, "the dimension {dimension} has no numeric coordinate{hint}");
+    error.suggest("isel", Some("..."), "selects by index")
 }
 
 fn index_range(name: &str, length: u64, start: Option<i64>, stop: Option<i64>) -> Result<Range<u64>> {
@@ -183,24 +191,8 @@ fn index_range(name: &str, length: u64, start: Option<i64>, stop: Option<i64>) -
     Ok(range)
 }
 
-/// Fails, and says which there are, unless one of `arrays` has the dimension.
-pub(crate) fn require_dimension(name: &str, arrays: &[Variable]) -> Result<()> {
-    if arrays.iter().any(|array| !array.axes_of(name).is_empty()) {
-        return Ok(());
-    }
-    let rank = arrays.iter().map(|array| array.shape.len()).max().unwrap_or(0);
-    let numbers = (0..rank).join(", ");
-    match arrays.iter().flat_map(Variable::dimensions).unique().join(", ") {
-        none if none.is_empty() => bail!(
-            InvalidArgument,
-            "there is no dimension {name:?}; the axes have no names, only the numbers [{numbers}]"
-        ),
-        names => bail!(InvalidArgument, "there is no dimension {name:?}; the dimensions are [{names}]"),
-    }
-}
-
 /// By the path of each array that a selection applies to.
-pub(crate) struct Regions(HashMap<String, Result<Region>>);
+pub(crate) struct Regions(BTreeMap<String, Result<Region>>);
 
 impl Regions {
     pub fn of(&self, variable: &Variable) -> Result<Region> {

@@ -4,11 +4,14 @@ pub(crate) mod b2nd;
 mod file;
 mod hdf5;
 mod netcdf3;
+mod references;
 pub(crate) mod zarr;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use self::file::File;
 pub(crate) use self::file::separate_phony_dimensions;
@@ -50,6 +53,8 @@ pub(crate) struct Dataset {
     pub named: String,
     /// Whether no path leads into it, as none does into a zip file.
     pub is_one_file: bool,
+    /// What was looked up beside `arrays`, since that may take a request.
+    looked_up: Mutex<HashMap<String, Option<Variable>>>,
 }
 
 /// Something that was found at a location, and has yet to be read.
@@ -120,7 +125,7 @@ fn kind_of(object: &Arc<dyn Object>) -> Result<Option<Reader>> {
 }
 
 fn read_zip(file: File, paths: &[String]) -> Result<Dataset> {
-    let store = zip::open(file.object, file.access, &file.shown, &zarr::METADATA_FILES)?;
+    let store = zip::open(file.opened, &file.shown, &zarr::METADATA_FILES)?;
     Ok(Dataset { is_one_file: true, ..zarr::Hierarchy::read(store, &file.shown, paths, &file.meter)?.into_dataset() })
 }
 
@@ -128,9 +133,7 @@ fn read_file(opened: OpenedFile, location: &Location, paths: &[String], opener: 
     let Some(read) = kind_of(&opened.object).map_err(|error| error.during(location))? else {
         bail!(NotFound, "{location} is a file, but neither netCDF, HDF5 nor zip, and a Zarr store is a folder")
     };
-    let OpenedFile { object, access, reopen } = opened;
-    let dataset =
-        read(File { object, shown: location.to_string(), access, meter: opener.meter.clone(), reopen }, paths)?;
+    let dataset = read(File { opened, shown: location.to_string(), meter: opener.meter.clone() }, paths)?;
     Ok(dataset.asked_for(paths))
 }
 
@@ -142,10 +145,15 @@ impl Dataset {
     }
     /// The array at a path, whether or not it was asked for.
     pub fn find(&self, path: &str) -> Result<Option<Variable>> {
-        match self.arrays.binary_search_by(|array| array.path.as_str().cmp(path)) {
-            Ok(position) => Ok(Some(self.arrays[position].clone())),
-            Err(_) => self.format.look_up(path),
+        if let Ok(position) = self.arrays.binary_search_by(|array| array.path.as_str().cmp(path)) {
+            return Ok(Some(self.arrays[position].clone()));
         }
+        if let Some(known) = self.looked_up.lock().get(path) {
+            return Ok(known.clone());
+        }
+        let found = self.format.look_up(path)?;
+        self.looked_up.lock().insert(path.to_owned(), found.clone());
+        Ok(found)
     }
 
     /// The array that it is, if it is no group.

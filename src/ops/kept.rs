@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::buffer::Buffer;
 use crate::codec::Scratch;
+use crate::convention::FillRole;
 use crate::cpu;
 use crate::element::{Class, DataType, Judge, Measures, Scalar, Summary};
 use crate::engine::job::Job;
@@ -114,7 +115,7 @@ fn remedy(job: &Job<'_>, array: &Arc<dyn Source>, example: u64) -> String {
         cpu::reduce(chunk.bytes, &chunk.cells, &judge, Measures::FLAGS).all_fill.then_some(first)
     });
     let (variable, masking) = (&array.variable, array.masking());
-    let convert = if variable.fill_masks { "--zarr-format 3 " } else { "" };
+    let convert = if variable.fill_role == FillRole::Mask { "--zarr-format 3 " } else { "" };
     let has_marker = !variable.cf_markers(data_type).is_empty() && !variable.is_coordinate();
     match uniform.map(|bits| (bits, Scalar::from_bits(bits, masking.data_type))) {
         Some((bits, _)) if has_marker && array.own_marker() == Some(bits) => {

@@ -368,8 +368,12 @@ impl Scanner {
     /// # Errors
     /// If there is no such store, or the request has a dimension or a rank that no array has.
     pub fn plan(&self, store: impl Into<Location>, options: &PlanOptions) -> Result<PlanReport> {
-        let job = Job::new(self, &Hooks::default());
-        let mut dataset = job.open(&store.into(), &[])?;
+        self.plan_with_hooks(&store.into(), options, &Hooks::default())
+    }
+
+    pub(crate) fn plan_with_hooks(&self, store: &Location, options: &PlanOptions, hooks: &Hooks) -> Result<PlanReport> {
+        let job = Job::new(self, hooks);
+        let mut dataset = job.open(store, &[])?;
         if dataset.errors.is_empty() {
             options.require_match(&dataset.arrays)?;
         }

@@ -33,7 +33,7 @@ setters!(ReadOptions { array: some(impl Into<String>), selection: (Selection), h
 
 /// A region of an array that is open and has yet to be read.
 pub(crate) struct Wanted<'a> {
-    job: Job<'a>,
+    pub job: Job<'a>,
     pub source: Arc<dyn Source>,
     pub region: Region,
 }

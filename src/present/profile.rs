@@ -27,9 +27,9 @@ fn coverage(profile: &Profile) -> String {
 }
 
 pub(super) fn write(f: &mut Formatter<'_>, name: &str, profile: &Profile) -> fmt::Result {
-    let Profile { dimension, steps, gaps, jumps, .. } = profile;
-    let (label, length) =
-        (|step: u64| profile.label(step).unwrap_or_else(|| step.to_string()), |run: &Range<u64>| run.end - run.start);
+    let Profile { dimension, steps, gaps, jumps, disorder, .. } = profile;
+    let label = |step: u64| profile.label(step).unwrap_or_else(|| step.to_string());
+    let length = |run: &Range<u64>| run.end - run.start;
     let covered = length(steps) - gaps.iter().map(length).sum::<u64>();
     writeln!(
         f,
@@ -50,10 +50,19 @@ pub(super) fn write(f: &mut Formatter<'_>, name: &str, profile: &Profile) -> fmt
     for &step in jumps.iter().take(MOST_LINES) {
         writeln!(f, "  jump     from {} to {}", label(step - 1), label(step))?;
     }
-    match [gaps.len(), jumps.len()].map(|all| all.saturating_sub(MOST_LINES) as u64) {
-        [0, 0] => Ok(()),
-        [gaps, jumps] => {
-            writeln!(f, "  and {} and {} more, which the JSON has", counted(gaps, "gap"), counted(jumps, "jump"))
+    for &step in disorder.iter().take(MOST_LINES) {
+        match [label(step - 1), label(step)] {
+            [before, own] if before == own => writeln!(f, "  disorder {own} repeats at index {step}")?,
+            [before, own] => writeln!(f, "  disorder {own} follows {before} at index {step}")?,
         }
     }
+    let [gaps, jumps, disorder] =
+        [gaps.len(), jumps.len(), disorder.len()].map(|all| all.saturating_sub(MOST_LINES) as u64);
+    if gaps + jumps > 0 {
+        writeln!(f, "  and {} and {} more, which the JSON has", counted(gaps, "gap"), counted(jumps, "jump"))?;
+    }
+    if disorder > 0 {
+        writeln!(f, "  and {} more in disorder, which the JSON has", counted(disorder, "step"))?;
+    }
+    Ok(())
 }

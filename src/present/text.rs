@@ -95,6 +95,13 @@ fn scan(f: &mut Formatter<'_>, report: &ScanReport) -> fmt::Result {
         write!(f, "\n{}", Table::new(["array", ">valid", ">min", ">max", "domain", "coordinates"], found))?;
     }
 
+    let without_zeros = arrays.clone().filter(|array| array.depth == Depth::Stats && array.leaves_out_zeros);
+    let without_zeros = without_zeros.map(|array| name(&array.path)).join(", ");
+    if !without_zeros.is_empty() {
+        let names = printable(&without_zeros);
+        writeln!(f, "\nZeros are left out of {names} only because 0 is the fill value; --empty cf counts them.")?;
+    }
+
     let profiles = arrays.clone().filter_map(|array| Some((array, array.profile.as_ref()?))).collect_vec();
     // A coordinate's own profile would only repeat the jumps of the others.
     for (array, profile) in

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -22,6 +23,10 @@ pub trait Hosted: Send + Sync {
     fn waits(&self) -> bool;
     /// Whether it takes [`Self::put`] and [`Self::delete`].
     fn is_writable(&self) -> bool;
+    /// Whether it takes a chunk only for an array whose metadata it has.
+    fn needs_metadata_first(&self) -> bool;
+    /// The local files and folders that its bytes are known to lie in, so that no output replaces them.
+    fn local_paths(&self) -> &[PathBuf];
     /// `None` only if there is no such key. With `whole`, all of its bytes will be wanted.
     fn open(&self, key: &str, whole: bool) -> Result<Option<HostedObject>, HostedError>;
     /// `None` only if there is no such key.
@@ -137,6 +142,10 @@ impl Object for Value {
 }
 
 impl Writable for HostedStore {
+    fn needs_metadata_first(&self) -> bool {
+        self.host.needs_metadata_first()
+    }
+
     fn draft(&self, key: &str, replaces: Option<&Stamp>) -> Result<Box<dyn Draft>> {
         Ok(Box::new(Pending {
             store: self.clone(),

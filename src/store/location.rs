@@ -195,6 +195,15 @@ impl Location {
         Ok(place)
     }
 
+    /// The local files and folders that it is known to lie in.
+    pub(super) fn local_paths(&self, opener: &Opener) -> Result<Vec<PathBuf>> {
+        Ok(match self.root(opener)? {
+            Place::Local(path) => vec![path],
+            Place::Given(Given::Hosted(host), _) => host.local_paths().to_vec(),
+            _ => Vec::new(),
+        })
+    }
+
     pub(crate) fn open(&self, opener: &Opener) -> Result<Opened> {
         let store: Arc<dyn Store> = match self.root(opener)? {
             Place::Local(path) => return open_local(&path, opener),

@@ -105,6 +105,16 @@ pub(crate) struct OpenedFile {
     pub reopen: Box<dyn Fn() -> Result<Stamp> + Send + Sync>,
 }
 
+impl OpenedFile {
+    /// Fails if the file has been written or replaced since it was opened.
+    pub fn require_unchanged(&self, shown: &str) -> Result<()> {
+        if !(self.reopen)()?.agrees_with(self.object.stamp()) {
+            bail!(Refused, "{shown} changed while it was read; nobody may write meanwhile");
+        }
+        Ok(())
+    }
+}
+
 /// An object that is open for reading.
 pub(crate) trait Object: Send + Sync {
     fn stamp(&self) -> &Stamp;
@@ -197,6 +207,11 @@ pub(crate) trait Store: Send + Sync {
         bail!(Refused, "this store is read-only")
     }
 
+    /// Fails if the store is one file, and that has changed since it was opened.
+    fn require_unchanged(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The damage that a store's own checksums show, in the objects that have not been read whole.
     fn audit(&self, _proceed: &(dyn Fn() -> Result<()> + Sync)) -> Result<Vec<Error>> {
         Ok(Vec::new())
@@ -226,6 +241,11 @@ pub(crate) trait Writable: Send + Sync {
     /// Clears temporary files, and the folders below `path` that `enters` names and that are then empty.
     fn tidy(&self, _path: &str, _enters: &dyn Fn(&str) -> bool) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether it takes a chunk only for an array whose metadata it has, as Icechunk does.
+    fn needs_metadata_first(&self) -> bool {
+        false
     }
 
     fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {

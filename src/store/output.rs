@@ -56,22 +56,9 @@ struct Unpublished {
 impl Unpublished {
     fn begin(target: &Path, kind: OutputKind, inputs: &[&Location], overwrite: bool, opener: &Opener) -> Result<Self> {
         let shown = target.display();
-        let (given, target) = (std::path::absolute(target)?, resolve(target)?);
+        require_apart(target, inputs, opener)?;
+        let target = resolve(target)?;
         let replaces = target.symlink_metadata().is_ok();
-        for input in inputs {
-            let Place::Local(root) = input.root(opener)? else { continue };
-            // Replacing a store deletes all that is in it, and an input may reach into it through any link.
-            let links = (replaces && target.is_dir()).then(|| links_below(&root)).into_iter().flatten();
-            let overlaps = |part: PathBuf| {
-                part.canonicalize().is_ok_and(|real| target.starts_with(&real) || real.starts_with(&target))
-                    || passes_through(&part, &target)
-            };
-            if passes_through(&given, &resolve(&root)?)
-                || [std::path::absolute(&root)?].into_iter().chain(links).any(overlaps)
-            {
-                bail!(Refused, "the output {shown} is, holds or lies inside the input {input}");
-            }
-        }
         let (Some(parent), Some(name)) = (target.parent(), target.file_name()) else {
             bail!(Refused, "{shown} cannot be an output")
         };
@@ -134,6 +121,29 @@ impl Drop for Unpublished {
         _ = fs::rename(self.path(), self.folder.join("dropped"));
         _ = fs::remove_dir_all(&self.folder);
     }
+}
+
+/// Refuses a local output that is, holds or lies inside an input, by any links.
+fn require_apart(output: &Path, inputs: &[&Location], opener: &Opener) -> Result<()> {
+    let given = std::path::absolute(output)?;
+    let target = resolve(output)?;
+    let overlaps = |part: &PathBuf| {
+        part.canonicalize().is_ok_and(|real| target.starts_with(&real) || real.starts_with(&target))
+            || passes_through(part, &target)
+    };
+    for input in inputs {
+        for root in input.local_paths(opener)? {
+            let mut parts = vec![std::path::absolute(&root)?];
+            // Replacing a store deletes all that is in it, and an input may reach into it through any link.
+            if target.is_dir() {
+                parts.extend(links_below(&root));
+            }
+            if passes_through(&given, &resolve(&root)?) || parts.iter().any(overlaps) {
+                bail!(Refused, "the output {} is, holds or lies inside the input {input}", output.display());
+            }
+        }
+    }
+    Ok(())
 }
 
 fn sync(path: &Path) -> io::Result<()> {
@@ -214,6 +224,9 @@ impl OutputStore {
             let error =
                 error!(Refused, "a bucket cannot swap in a finished store, so {output} must be an empty prefix");
             return Err(error.suggest("overwrite", None, "is refused"));
+        }
+        for path in output.local_paths(opener)? {
+            require_apart(&path, inputs, opener)?;
         }
         let own = prefix_of(&place);
         for input in inputs.iter().filter(|input| input.reach.endpoint == output.reach.endpoint) {

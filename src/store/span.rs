@@ -80,6 +80,12 @@ impl Span {
         Ok(Self { object: self.object.clone(), range: self.range.start + range.start..self.range.start + range.end })
     }
 
+    /// Fills `bytes` from `offset` on, which counts from the start of this span.
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        let part = self.part(offset..offset + bytes.len() as u64)?;
+        self.object.read(part.range.start, bytes)
+    }
+
     pub fn to_vec(&self) -> Result<Vec<u8>> {
         let mut bytes = zeroed(self.len() as usize)?;
         self.object.read(self.range.start, &mut bytes)?;

@@ -24,7 +24,6 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use stage::Staging;
 use tiling::Budget;
-pub(crate) use tiling::require_memory;
 
 pub(crate) use to_zarr::{Written, ZarrOutput};
 

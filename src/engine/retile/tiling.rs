@@ -3,7 +3,8 @@
 use num_integer::gcd;
 
 use super::{Layer, Retile};
-use crate::error::{Result, error};
+use crate::error::Result;
+use crate::limits::require_memory;
 use crate::source::OpenShards;
 
 /// Decoding each source chunk this many times on average is as good as once.
@@ -30,20 +31,6 @@ const ALLOWANCE: u64 = 24 << 20;
 
 /// The shapes of a layer's staging passes. With none, it is read directly.
 pub(super) type Route = Vec<Vec<u64>>;
-
-/// Refuses a job that cannot fit, and says what would do.
-pub(crate) fn require_memory(max_mem: u64, least: u64) -> Result<()> {
-    if max_mem >= least {
-        return Ok(());
-    }
-    let rounded = if least < 4 << 20 {
-        format!("{}KiB", least.div_ceil(1 << 10))
-    } else {
-        format!("{}MiB", least.div_ceil(1 << 20))
-    };
-    let error = error!(Limit, "the memory limit of {max_mem} bytes is too small for one chunk");
-    Err(error.suggest("max_mem", Some(&rounded), format_args!("({least} bytes) is the least that would do")))
-}
 
 pub(super) struct Budget {
     pub workers: usize,

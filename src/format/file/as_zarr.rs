@@ -82,7 +82,8 @@ fn array_fields(variable: &Variable, data_type: Value, chunk_shape: &[u64], fill
 fn numeric_node(file: &File, array: &Array, numbers: Numbers) -> Result<Node> {
     let (variable, layout, data_type) = (&array.variable, array.layout.clone()?, numbers.data_type);
     let own_fill = layout.fill.as_deref().map_or(0, |fill| numbers.bits(fill));
-    let fill = variable.cf_markers(data_type).first().copied().unwrap_or(own_fill);
+    let named_fill = variable.masking(data_type, Some(own_fill)).named_fill;
+    let fill = variable.cf_markers(data_type).first().copied().or(named_fill).unwrap_or(own_fill);
     let mut attributes = variable.attributes.clone();
     if let Some(marker) = attributes.get_mut("_FillValue")
         && let Some(bits) = json::number(marker).and_then(|number| number.to_bits(data_type))

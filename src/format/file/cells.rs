@@ -3,8 +3,10 @@
 use serde_json::Value;
 
 use crate::codec::swap_bytes;
-use crate::element::{Bits, Class, DataType};
+use crate::element::{Bits, DataType, Scalar};
 use crate::error::Result;
+use crate::format::zarr::{fill_to_json, marker_to_json};
+use crate::json;
 
 /// Visits the string that each of some stored cells points at.
 type Follow = dyn Fn(&[u8], &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> + Send + Sync;
@@ -57,17 +59,14 @@ impl Numbers {
         cell
     }
 
-    /// What netCDF reads where nothing was written and no fill value was given.
-    pub fn netcdf_fill(self) -> Bits {
-        let data_type = self.data_type;
-        match (data_type, data_type.class()) {
-            (DataType::Float32, _) => 0x7cf0_0000,
-            (DataType::Float64, _) => 0x479e << 48,
-            (DataType::Int64, _) => data_type.sign_bit() + 2,
-            (DataType::UInt64, _) => data_type.all_bits() - 1,
-            (_, Class::Signed) => data_type.sign_bit() + 1,
-            (_, Class::Unsigned) if data_type != DataType::Bool => data_type.all_bits(),
-            _ => 0,
+    /// A cell of an attribute.
+    pub fn to_json(self, stored: &[u8], is_marker: bool) -> Value {
+        let bits = self.bits(stored);
+        match Scalar::from_bits(bits, self.data_type) {
+            Scalar::Float(value) => json::float(value),
+            // A pair of plain numbers would be two markers.
+            Scalar::Complex(..) if is_marker => marker_to_json(bits, self.data_type),
+            _ => fill_to_json(bits, self.data_type),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::interleaved;
 use crate::buffer::zeroed;
 use crate::codec::{Scratch, Stage, Stages};
 use crate::error::{Result, bail};
@@ -11,6 +12,11 @@ use crate::store::Span;
 
 /// The most in one chunk of an array that is stored in one piece.
 const SLAB_BYTES: u64 = 4 << 20;
+
+/// Past this many records, small ones share a chunk.
+const MANY_RECORDS: u64 = 1 << 16;
+/// The most of the file that the records of such a chunk lie in.
+const RECORDS_BYTES: u64 = 1 << 20;
 
 /// An entry of a chunk index.
 pub(crate) struct Address {
@@ -69,6 +75,8 @@ pub(crate) struct Layout {
     pub cell_bytes: usize,
     /// The stored bytes of one cell. `None` is zeros.
     pub fill: Option<Vec<u8>>,
+    /// Whether `fill` holds only past the extent, and a chunk within it that was never written reads as zeros.
+    pub holes_are_zeros: bool,
     /// In the order of encoding, at most 32.
     pub filters: Vec<Stage>,
     pub places: Places,
@@ -87,11 +95,17 @@ impl Layout {
     ) -> Result<Self> {
         limits::CHUNK_BYTES.check(cell_bytes as u64)?;
         limits::CELLS.check_product(shape.iter().map(|&length| length.max(1)).chain([cell_bytes as u64]))?;
-        let (mut runs, mut strides, mut stride) =
-            (vec![Vec::new(); shape.len()], vec![0; shape.len()], cell_bytes as u64);
+        let mut runs = vec![Vec::new(); shape.len()];
+        let mut strides = vec![0; shape.len()];
+        let mut stride = cell_bytes as u64;
         for (axis, &length) in shape.iter().enumerate().rev() {
-            let (length, record_stride) = (length.max(1), if axis == 0 { record_stride } else { None });
-            let longest = if record_stride.is_some() { 1 } else { (SLAB_BYTES / stride).max(1) };
+            let length = length.max(1);
+            let record_stride = record_stride.filter(|_| axis == 0);
+            let longest = match record_stride {
+                Some(record_stride) if length > MANY_RECORDS => (RECORDS_BYTES / record_stride.max(1)).max(1),
+                Some(_) => 1,
+                None => (SLAB_BYTES / stride).max(1),
+            };
             let edge = length.div_ceil(length.div_ceil(longest));
             // The file has no bytes for an overhang, so the last chunk is shorter.
             runs[axis] = vec![(edge, length / edge), ((length % edge).max(1), 1)];
@@ -111,7 +125,7 @@ impl Layout {
                 Places::Slabs { bytes, strides }
             }
         };
-        Ok(Self { grid, extent: shape.to_vec(), cell_bytes, fill, filters: Vec::new(), places })
+        Ok(Self { grid, extent: shape.to_vec(), cell_bytes, fill, holes_are_zeros: false, filters: Vec::new(), places })
     }
 
     fn slab_bytes(&self, index: &[u64]) -> u64 {
@@ -120,6 +134,9 @@ impl Layout {
 
     /// The index and the stored size of each chunk whose index lies in `within`.
     pub(super) fn stored<'a>(&'a self, within: &'a Region) -> Result<Sizes<'a>> {
+        if self.holes_are_zeros {
+            return self.all_within_extent(within);
+        }
         match &self.places {
             Places::Slabs { .. } => Ok(Box::new(within.indices().map(move |index| {
                 let size = self.slab_bytes(&index);
@@ -139,14 +156,44 @@ impl Layout {
         }
     }
 
+    /// A hole counts as stored in no bytes, since it does not read as the fill value.
+    fn all_within_extent<'a>(&'a self, within: &Region) -> Result<Sizes<'a>> {
+        let Some(wanted) = self.grid.touching(&Region::whole(&self.extent)).intersection(within) else {
+            return Ok(Box::new(std::iter::empty()));
+        };
+        limits::LISTED_CHUNKS.check(wanted.cells())?;
+        // An unreadable index fails here.
+        self.find(&wanted.start())?;
+        Ok(Box::new(wanted.indices().map(move |index| {
+            let size = self.find(&index).ok().flatten().map_or(0, |(span, _)| span.len());
+            (index, size)
+        })))
+    }
+
+    /// The cells of an absent chunk, if they are not all the fill value.
+    pub(super) fn hole(&self, index: &[u64]) -> Result<Option<Vec<u8>>> {
+        if !self.holes_are_zeros || !Region::whole(&self.extent).holds(&self.grid.region(index).start()) {
+            return Ok(None);
+        }
+        let mut cells = zeroed(self.grid.stored_shape(index).iter().product::<u64>() as usize * self.cell_bytes)?;
+        self.clear_past_extent(index, &mut cells);
+        Ok(Some(cells))
+    }
+
     /// A chunk's bytes and the filters that it skipped, or `None` if it is absent.
     pub(super) fn find(&self, index: &[u64]) -> Result<Option<(Span, u32)>> {
         match &self.places {
             Places::Nowhere => Ok(None),
             Places::Slabs { bytes, strides } => {
-                let start: u64 =
-                    self.grid.region(index).start().iter().zip(strides).map(|(cell, step)| cell * step).sum();
-                Ok(Some((bytes.part(start..start + self.slab_bytes(index))?, 0)))
+                let region = self.grid.region(index);
+                let start: u64 = region.start().iter().zip(strides).map(|(cell, step)| cell * step).sum();
+                let length = self.slab_bytes(index);
+                let records = region.shape().first().copied().unwrap_or(1);
+                if records > 1 && strides[0] != length / records {
+                    let rest = bytes.part(start..bytes.len())?;
+                    return Ok(Some((interleaved::records(rest, length / records, strides[0], length), 0)));
+                }
+                Ok(Some((bytes.part(start..start + length)?, 0)))
             }
             Places::Indexed { file, addresses } => {
                 let addresses = LazyLock::force(addresses).as_ref().map_err(Clone::clone)?;
@@ -179,8 +226,7 @@ impl Layout {
 
     /// A chunk's cells in their stored byte order, with the fill value past the extent.
     pub(super) fn unfiltered(&self, index: &[u64], span: &Span, skipped: u32) -> Result<Vec<u8>> {
-        let (edges, origin) = (self.grid.stored_shape(index), self.grid.region(index).start());
-        let expected = edges.iter().product::<u64>() as usize * self.cell_bytes;
+        let expected = self.grid.stored_shape(index).iter().product::<u64>() as usize * self.cell_bytes;
         let stages = self.stages(skipped);
         if span.len() > stages.most_encoded(expected) as u64 {
             bail!(Damaged, "a chunk has {} bytes, more than its cells could need", span.len());
@@ -190,13 +236,21 @@ impl Layout {
         if cells.len() != expected {
             bail!(Damaged, "decoded {} bytes, expected {expected}", cells.len());
         }
-        let mut block_bytes = expected;
-        for ((&edge, &start), &end) in edges.iter().zip(&origin).zip(&self.extent) {
-            let (step_bytes, written) = (block_bytes / edge as usize, end.saturating_sub(start).min(edge) as usize);
-            cells.chunks_exact_mut(block_bytes).for_each(|block| self.clear(&mut block[written * step_bytes..]));
+        self.clear_past_extent(index, &mut cells);
+        Ok(cells)
+    }
+
+    fn clear_past_extent(&self, index: &[u64], cells: &mut [u8]) {
+        let origin = self.grid.region(index).start();
+        let mut block_bytes = cells.len();
+        for (edge, start, &end) in itertools::izip!(self.grid.stored_shape(index), origin, &self.extent) {
+            let step_bytes = block_bytes / edge as usize;
+            let written = end.saturating_sub(start).min(edge) as usize;
+            for block in cells.chunks_exact_mut(block_bytes) {
+                self.clear(&mut block[written * step_bytes..]);
+            }
             block_bytes = step_bytes;
         }
-        Ok(cells)
     }
 
     /// Every cell of a text variable, in C order.

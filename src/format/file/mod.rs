@@ -2,6 +2,7 @@
 
 mod as_zarr;
 mod cells;
+mod interleaved;
 mod layout;
 mod phony;
 mod source;
@@ -23,28 +24,29 @@ use super::{Dataset, Format, zarr};
 use crate::convention::Variable;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::source::Source;
-use crate::store::{Access, Object, Stamp, is_within, tidy};
+use crate::store::{Access, OpenedFile, Span, is_within, tidy};
 use crate::work::Meter;
 
 /// A file that is open for reading.
 pub(crate) struct File {
-    pub object: Arc<dyn Object>,
+    pub opened: OpenedFile,
     /// Its name in messages.
     pub shown: String,
-    pub access: Access,
     pub meter: Arc<Meter>,
-    /// Gives the file's stamp as it is now.
-    pub reopen: Box<dyn Fn() -> Result<Stamp> + Send + Sync>,
 }
 
 impl File {
+    pub fn bytes(&self) -> Span {
+        Span::whole(self.opened.object.clone())
+    }
+
     pub fn size(&self) -> u64 {
-        self.object.stamp().size
+        self.opened.object.stamp().size
     }
 
     /// Names the file in an error.
     pub fn blame(&self, error: Error) -> Error {
-        if error.ends_job() { error } else { error.during(&self.shown) }
+        error.within(&self.shown)
     }
 
     pub fn warn(&self, warning: impl std::fmt::Display) {
@@ -53,14 +55,11 @@ impl File {
 
     /// A file's index lists its chunks, even on a server that lists nothing.
     fn chunk_access(&self) -> Access {
-        Access { lists: true, ..self.access }
+        Access { lists: true, ..self.opened.access }
     }
 
     fn require_unchanged(&self) -> Result<()> {
-        if !(self.reopen)()?.agrees_with(self.object.stamp()) {
-            bail!(Refused, "{} changed while it was read; nobody may write meanwhile", self.shown);
-        }
-        Ok(())
+        self.opened.require_unchanged(&self.shown)
     }
 }
 
@@ -157,6 +156,7 @@ impl Contents {
             format: Box::new(selection),
             named: String::new(),
             is_one_file: true,
+            looked_up: Default::default(),
         }
     }
 }

@@ -60,10 +60,14 @@ impl Source for FileArray {
 
     fn open(&self, Listed { index, .. }: &Listed) -> Result<Option<OpenObject>> {
         let layout = &self.layout;
+        let number = layout.grid.number(index);
         let Some((span, skipped)) = layout.find(index).map_err(|error| self.blame_index(error))? else {
-            return Ok(None);
+            let Some(cells) = layout.hole(index)? else { return Ok(None) };
+            let own_chain = Some(self.chain_with(Stages::default()));
+            let chunks = vec![StoredChunk { number, span: Span::in_memory(cells), own_chain }];
+            return Ok(Some(OpenObject { stamp: Stamp::new(0, None), chunks }));
         };
-        let (number, stamp) = (layout.grid.number(index), Stamp::new(span.len(), None));
+        let stamp = Stamp::new(span.len(), None);
         let (span, own_chain) = if layout.passes_extent(index) {
             let cells = layout.unfiltered(index, &span, skipped).map_err(|error| error.at(self.key(index)))?;
             (Span::in_memory(cells), Some(self.chain_with(Stages::default())))
@@ -79,6 +83,6 @@ impl Source for FileArray {
 
     fn require_same_encoding(&self) -> Result<()> {
         // Each read of a remote file has checked its version already.
-        if self.file.access.is_local { self.file.require_unchanged() } else { Ok(()) }
+        if self.file.opened.access.is_local { self.file.require_unchanged() } else { Ok(()) }
     }
 }

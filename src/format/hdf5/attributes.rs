@@ -3,19 +3,17 @@
 use hdf5_reader::io::Cursor;
 use hdf5_reader::messages::attribute::{self, AttributeMessage};
 use hdf5_reader::messages::{MSG_ATTRIBUTE, MSG_ATTRIBUTE_INFO, MSG_DATATYPE, attribute_info};
-use hdf5_reader::{Datatype, StringSize, VarLenKind};
+use hdf5_reader::{Datatype, StringPadding, StringSize, VarLenKind};
 use serde_json::{Map, Value};
 
 use super::header::{Header, parse, shared_message};
 use super::heap::dense_messages;
 use super::image::Reader;
-use super::types::{numbers, padding_byte};
+use super::types::{described_numbers, padding_byte};
 use crate::convention::MARKER_ATTRIBUTES;
-use crate::element::{Bits, DataType, Scalar};
-use crate::error::{ErrorKind, Result, bail};
+use crate::error::{ErrorKind, Result, error};
 use crate::format::file::{one_or_many, unpadded};
-use crate::format::zarr::{fill_to_json, marker_to_json};
-use crate::{json, limits};
+use crate::limits;
 
 const BARE_DIMENSION: &str = "This is a netCDF dimension but not a netCDF variable";
 
@@ -31,8 +29,18 @@ pub(super) struct Attributes {
     pub is_bare_dimension: bool,
     /// netCDF's number for the dimension, if this is a scale.
     pub dimension_id: Option<u64>,
-    /// Those numbers for each axis. A scale with several axes has no other way to name them.
+    /// Those numbers for each axis.
     pub axis_ids: Vec<Option<u64>>,
+    /// Whether one of them is of netCDF's bookkeeping.
+    pub show_netcdf: bool,
+    /// The texts that netCDF reads differently from HDF5, since they go on after a zero byte.
+    pub netcdf_texts: Map<String, Value>,
+}
+
+struct Attribute {
+    parsed: AttributeMessage,
+    /// The bytes of its type, which say more than the parser keeps.
+    description: Vec<u8>,
 }
 
 impl Attributes {
@@ -60,43 +68,78 @@ impl Attributes {
             let name = attributes.visible.shift_remove("NAME").unwrap_or_default();
             attributes.is_scale = true;
             attributes.is_bare_dimension = name.as_str().is_some_and(|name| name.starts_with(BARE_DIMENSION));
+            attributes.show_netcdf |= attributes.is_bare_dimension;
         }
         Ok(attributes)
     }
 
-    fn add(&mut self, reader: &Reader<'_>, attribute: &AttributeMessage) -> Result<()> {
+    fn add(&mut self, reader: &Reader<'_>, attribute: &Attribute) -> Result<()> {
         let ids = || -> Result<Vec<Option<u64>>> {
             Ok(values(reader, attribute)?.unwrap_or_default().iter().map(Value::as_u64).collect())
         };
-        match attribute.name.as_str() {
-            "DIMENSION_LIST" => self.scales = scales(reader, attribute)?,
+        let name = attribute.parsed.name.as_str();
+        let is_netcdfs = name.starts_with("_Netcdf4") || ["_NCProperties", "_nc3_strict"].contains(&name);
+        self.show_netcdf |= is_netcdfs;
+        match name {
+            "DIMENSION_LIST" => self.scales = scales(reader, &attribute.parsed)?,
             "_Netcdf4Dimid" => self.dimension_id = ids()?.first().copied().flatten(),
             "_Netcdf4Coordinates" => self.axis_ids = ids()?,
-            "REFERENCE_LIST" | "_NCProperties" | "_nc3_strict" => {}
-            name if name.starts_with("_Netcdf4") => {}
-            name => match values(reader, attribute)? {
-                Some(values) => _ = self.visible.insert(name.to_owned(), shaped(values, attribute)),
+            _ if is_netcdfs || name == "REFERENCE_LIST" => {}
+            _ => match values(reader, attribute)? {
+                Some(values) => self.add_visible(&attribute.parsed, values),
                 None => self.lost.push(name.to_owned()),
             },
         }
         Ok(())
     }
+
+    fn add_visible(&mut self, attribute: &AttributeMessage, values: Vec<Value>) {
+        if let (Datatype::String { padding: StringPadding::NullTerminate, .. }, [Value::String(text)]) =
+            (&attribute.datatype, &values[..])
+            && !["NAME", "CLASS"].contains(&attribute.name.as_str())
+        {
+            let whole = without_zeros(&attribute.raw_data);
+            if whole != *text {
+                self.netcdf_texts.insert(attribute.name.clone(), whole.into());
+            }
+        }
+        self.visible.insert(attribute.name.clone(), shaped(values, attribute));
+    }
+
+    /// Those that users see, as netCDF or as plain HDF5 reads them.
+    pub fn into_visible(mut self, is_netcdf: bool) -> Map<String, Value> {
+        if is_netcdf {
+            self.visible.extend(self.netcdf_texts);
+        }
+        self.visible
+    }
 }
 
-/// The parser refuses an attribute of a named type, so the type is first written in its place.
-fn parse_attribute(reader: &Reader<'_>, message: &[u8]) -> Result<AttributeMessage> {
+fn without_zeros(text: &[u8]) -> String {
+    String::from_utf8_lossy(text).replace('\0', "")
+}
+
+fn parse_attribute(reader: &Reader<'_>, message: &[u8]) -> Result<Attribute> {
     const HAS_NAMED_TYPE: u8 = 1;
-    let &[version @ (2 | 3), HAS_NAMED_TYPE, name_low, name_high, type_low, type_high, ..] = message else {
-        return parse(reader, message, attribute::parse);
+    let cut_short = || error!(Damaged, "an attribute ends within its type");
+    let &[version, flags, name_low, name_high, type_low, type_high, ..] = message else { return Err(cut_short()) };
+    let name_bytes = usize::from(u16::from_le_bytes([name_low, name_high]));
+    let start = match version {
+        1 => 8 + name_bytes.next_multiple_of(8),
+        2 => 8 + name_bytes,
+        _ => 9 + name_bytes,
     };
-    let start = if version == 2 { 8 } else { 9 } + usize::from(u16::from_le_bytes([name_low, name_high]));
     let end = start + usize::from(u16::from_le_bytes([type_low, type_high]));
-    let Some(place) = message.get(start..end) else { bail!(Damaged, "an attribute ends within its type") };
-    let datatype = shared_message(reader, MSG_DATATYPE, place)?;
-    let mut whole = [&message[..start], &datatype[..], &message[end..]].concat();
+    let stored_type = message.get(start..end).ok_or_else(cut_short)?;
+    if version == 1 || flags != HAS_NAMED_TYPE {
+        return Ok(Attribute { parsed: parse(reader, message, attribute::parse)?, description: stored_type.to_vec() });
+    }
+    // The parser refuses an attribute of a named type, so the type is first written in its place.
+    let description = shared_message(reader, MSG_DATATYPE, stored_type)?;
+    let mut whole = [&message[..start], &description[..], &message[end..]].concat();
     whole[1] = 0;
-    whole[4..6].copy_from_slice(&(datatype.len() as u16).to_le_bytes());
-    parse(reader, &whole, attribute::parse)
+    whole[4..6].copy_from_slice(&(description.len() as u16).to_le_bytes());
+    Ok(Attribute { parsed: parse(reader, &whole, attribute::parse)?, description })
 }
 
 /// The stored bytes of a value of variable length: a count, an address and an index.
@@ -120,19 +163,23 @@ fn scales(reader: &Reader<'_>, list: &AttributeMessage) -> Result<Vec<Option<u64
 }
 
 /// In C order. `None` for a type that JSON cannot hold.
-fn values(reader: &Reader<'_>, attribute: &AttributeMessage) -> Result<Option<Vec<Value>>> {
+fn values(reader: &Reader<'_>, Attribute { parsed: attribute, description }: &Attribute) -> Result<Option<Vec<Value>>> {
     let text = |bytes: &[u8], padding: u8| Value::from(String::from_utf8_lossy(unpadded(bytes, padding)).into_owned());
     let (stored, space) = (&attribute.raw_data, &attribute.dataspace);
     // A value in JSON takes far more memory than in the file, and each axis wraps it once more.
     limits::ATTRIBUTE_VALUES.check_product([space.num_elements().unwrap_or(u64::MAX), space.dims.len() as u64])?;
-    let values: Vec<Value> = match (numbers(&attribute.datatype), &attribute.datatype) {
+    let values: Vec<Value> = match (described_numbers(&attribute.datatype, description), &attribute.datatype) {
         (Some(numbers), _) => {
             let is_marker = MARKER_ATTRIBUTES.contains(&attribute.name.as_str());
             let cells = stored.chunks_exact(numbers.data_type.size());
-            cells.map(|cell| number(numbers.bits(cell), numbers.data_type, is_marker)).collect()
+            cells.map(|cell| numbers.to_json(cell, is_marker)).collect()
         }
         // netCDF writes an empty string as no value at all.
         (_, Datatype::String { .. }) if stored.is_empty() => vec![text(&[], 0)],
+        // Here a zero byte ends nothing.
+        (_, &Datatype::String { size: StringSize::Fixed(size), padding: StringPadding::NullPad, .. }) => {
+            stored.chunks(size as usize).map(|cell| without_zeros(cell).into()).collect()
+        }
         (_, &Datatype::String { size: StringSize::Fixed(size), padding, .. }) => {
             stored.chunks(size as usize).map(|cell| text(cell, padding_byte(padding))).collect()
         }
@@ -147,15 +194,6 @@ fn values(reader: &Reader<'_>, attribute: &AttributeMessage) -> Result<Option<Ve
         _ => return Ok(None),
     };
     Ok(Some(values))
-}
-
-fn number(bits: Bits, data_type: DataType, is_marker: bool) -> Value {
-    match Scalar::from_bits(bits, data_type) {
-        Scalar::Float(value) => json::float(value),
-        // A pair of plain numbers would be two markers.
-        Scalar::Complex(..) if is_marker => marker_to_json(bits, data_type),
-        _ => fill_to_json(bits, data_type),
-    }
 }
 
 /// Lists within lists, where the attribute has several axes.

@@ -15,9 +15,9 @@ use super::header::{Header, parse};
 use super::image::Reader;
 use super::index::Index;
 use super::{filters, types};
-use crate::convention::Variable;
+use crate::convention::{FillRole, Variable};
 use crate::error::{Result, bail};
-use crate::format::file::{Array, Cells, Layout, Places};
+use crate::format::file::{Array, Cells, Layout, Numbers, Places};
 use crate::geometry::ChunkGrid;
 use crate::limits;
 use crate::store::{Span, join, split};
@@ -67,19 +67,25 @@ impl Member {
         self.most.get(axis) == Some(&UNLIMITED)
     }
 
-    pub fn into_array(self, reader: &Reader<'_>, Axes { names, shape }: Axes) -> Result<Array> {
-        let (cells, cell_bytes) = types::cells(reader, self.header.required(MSG_DATATYPE, "type")?)?;
+    pub fn into_array(self, reader: &Reader<'_>, axes: Axes, is_netcdf: bool) -> Result<Array> {
+        let cell_type = self.header.required(MSG_DATATYPE, "type")?;
+        let (cells, cell_bytes) = types::cells(reader, cell_type)?;
         let cells = if self.is_null { Cells::Other("of a dataset without a shape") } else { cells };
-        let layout = self.layout(reader, &shape, &cells, cell_bytes).map(Arc::new);
-        let variable = Variable {
+        let mut layout = self.layout(reader, &axes.shape, &cells, cell_bytes);
+        let mut variable = Variable {
             name: split(&self.path).1.to_owned(),
             path: self.path,
-            shape,
-            dimension_names: names,
-            attributes: self.attributes.visible,
+            shape: axes.shape,
+            dimension_names: axes.names,
+            dimension_paths: axes.paths,
+            attributes: self.attributes.into_visible(is_netcdf),
+            labels: types::labels(cell_type),
             ..Variable::default()
         };
-        Ok(Array { variable, cells, layout })
+        if let (Cells::Numbers(numbers), Ok(layout)) = (&cells, &mut layout) {
+            settle_fill(&mut variable, layout, *numbers, is_netcdf);
+        }
+        Ok(Array { variable, cells, layout: layout.map(Arc::new) })
     }
 
     fn fill(&self, reader: &Reader<'_>, cell_bytes: usize) -> Result<Option<Vec<u8>>> {
@@ -102,10 +108,7 @@ impl Member {
             bail!(Unsupported, "an external dataset, whose cells lie in other files, is not supported");
         }
         let (image, message) = (reader.image, self.header.required(MSG_DATA_LAYOUT, "layout")?);
-        let fill = match (self.fill(reader, cell_bytes)?, cells) {
-            (None, Cells::Numbers(numbers)) if shape != self.extent => Some(numbers.stored(numbers.netcdf_fill())),
-            (fill, _) => fill,
-        };
+        let fill = self.fill(reader, cell_bytes)?;
         let all_bytes = self.extent.iter().fold(cell_bytes as u64, |bytes, &length| bytes.saturating_mul(length));
         let bytes = match parse_layout(reader, message, all_bytes)? {
             DataLayout::Compact { data } => Some(Span::in_memory(data)),
@@ -140,13 +143,37 @@ impl Member {
                 } else {
                     Places::Nowhere
                 };
-                return Ok(Layout { grid, extent: self.extent.clone(), cell_bytes, fill, filters, places });
+                let extent = self.extent.clone();
+                return Ok(Layout { grid, extent, cell_bytes, fill, holes_are_zeros: false, filters, places });
             }
         };
         if let Some(bytes) = bytes.as_ref().filter(|bytes| bytes.len() != all_bytes) {
             bail!(Damaged, "the cells have {} bytes, expected {all_bytes}", bytes.len());
         }
         Layout::slabs(shape, cell_bytes, bytes, None, fill)
+    }
+}
+
+/// Says what the fill value means, and what lies past the end of a variable that is shorter than its dimension.
+fn settle_fill(variable: &mut Variable, layout: &mut Layout, numbers: Numbers, is_netcdf: bool) {
+    let data_type = numbers.data_type;
+    let stored = layout.fill.as_deref().map(|fill| numbers.bits(fill));
+    let named = variable.markers_in("_FillValue", data_type).first().copied();
+    let is_short = layout.extent != variable.shape;
+    // The oldest netCDF-4 files keep no books of their own, but only netCDF does these things.
+    let has_netcdfs_fill = variable.dimension_names.is_some() && stored.is_some() && stored == data_type.netcdf_fill();
+    let is_netcdf = is_netcdf || is_short || has_netcdfs_fill;
+
+    let is_chosen = named.is_some() || stored.is_some() && stored != data_type.netcdf_fill();
+    variable.fill_role = match stored {
+        _ if is_netcdf && !is_chosen && data_type.netcdf_marker().is_none() => FillRole::NoMarker,
+        Some(_) => FillRole::Usual,
+        None if is_netcdf => FillRole::Unset { stand_in: named.or(data_type.netcdf_marker()) },
+        None => FillRole::Unset { stand_in: None },
+    };
+    if let (None, true, Some(past_the_end)) = (stored, is_short, named.or(data_type.netcdf_fill())) {
+        layout.fill = Some(numbers.stored(past_the_end));
+        layout.holes_are_zeros = true;
     }
 }
 

@@ -16,6 +16,9 @@ const HAS_CREATION_ORDER: u8 = 0x04;
 const HAS_STORAGE_LIMITS: u8 = 0x10;
 const HAS_TIMES: u8 = 0x20;
 
+/// A record of a B-tree as the parser holds it, and what is then made of it.
+const BYTES_PER_RECORD: u64 = 160;
+
 /// The signature of the parser's functions for each kind of message.
 type Parse<T> = fn(&mut Cursor<'_>, u8, u8, usize) -> hdf5_reader::error::Result<T>;
 
@@ -143,6 +146,8 @@ pub(super) fn tree_records(reader: &Reader<'_>, address: u64, edges: &[u32]) -> 
     if tree.record_size < 8 {
         bail!(Damaged, "the B-tree at byte {address} has records of {} bytes", tree.record_size);
     }
+    // The parser gives all the records at once.
+    reader.image.file.meter.indexes.require_room(tree.total_records.saturating_mul(BYTES_PER_RECORD))?;
     let records = collect_btree_v2_records_storage(reader, &tree, offset_size, length_size, None, edges, None)?;
     if records.len() as u64 != tree.total_records {
         bail!(Damaged, "the B-tree at byte {address} has {} records of {}", records.len(), tree.total_records);

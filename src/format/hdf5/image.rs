@@ -9,7 +9,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hdf5_reader::checksum::jenkins_lookup3;
 use hdf5_reader::error::Error as ParseError;
-use hdf5_reader::global_heap::GlobalHeapCollection;
 use hdf5_reader::io::Cursor;
 use hdf5_reader::superblock::{HDF5_MAGIC, Superblock};
 use hdf5_reader::{Storage, StorageBuffer};
@@ -56,6 +55,15 @@ pub(super) fn find_signature(file: &dyn Object) -> Result<Option<u64>> {
     Ok(None)
 }
 
+/// The parser takes the length before the root's address in an old superblock for an address.
+fn root_address(superblock: &Superblock, bytes: &[u8]) -> Result<u64> {
+    let Superblock { version: version @ (0 | 1), offset_size, length_size, .. } = *superblock else {
+        return Ok(superblock.root_object_header_address()?);
+    };
+    let position = 24 + 4 * version + 4 * offset_size + length_size;
+    Ok(Cursor::new(bytes).at_offset(position.into())?.read_offset(offset_size)?)
+}
+
 /// A file from its superblock on, which is where its addresses count from.
 pub(super) struct Image {
     pub file: Arc<File>,
@@ -69,8 +77,8 @@ pub(super) struct Image {
 
 impl Image {
     pub fn open(file: &Arc<File>) -> Result<Arc<Self>> {
-        let Some(base) = find_signature(&*file.object)? else { bail!(Damaged, "the HDF5 signature is missing") };
-        let bytes = Span::whole(file.object.clone()).part(base..file.size())?;
+        let Some(base) = find_signature(&*file.opened.object)? else { bail!(Damaged, "the HDF5 signature is missing") };
+        let bytes = file.bytes().part(base..file.size())?;
         let start = bytes.part(0..bytes.len().min(256))?.to_vec()?;
         let superblock = Superblock::parse(&mut Cursor::new(&start))?;
         // Unlike all other addresses, this one counts the user block.
@@ -80,13 +88,13 @@ impl Image {
         if ![2, 4, 8].contains(&superblock.length_size) {
             bail!(Unsupported, "lengths of {} bytes are not supported", superblock.length_size);
         }
-        let block_bytes = file.access.granule.clamp(4 << 10, 256 << 10);
+        let block_bytes = file.opened.access.granule.clamp(4 << 10, 256 << 10);
         Ok(Arc::new(Self {
             file: file.clone(),
             bytes,
             offset_size: superblock.offset_size,
             length_size: superblock.length_size,
-            root: superblock.root_object_header_address()?,
+            root: root_address(&superblock, &start)?,
             block_bytes,
             blocks: Cache::new((CACHE_BYTES / block_bytes) as usize),
         }))
@@ -117,7 +125,8 @@ pub(super) struct Reader<'a> {
     pub image: &'a Arc<Image>,
     budget: u64,
     spent: AtomicU64,
-    collections: Mutex<HashMap<u64, GlobalHeapCollection>>,
+    /// The objects of the global heap that were read lately, by their collection's address and their index.
+    collections: Mutex<HashMap<u64, HashMap<u32, Vec<u8>>>>,
 }
 
 impl Reader<'_> {
@@ -164,23 +173,45 @@ impl Reader<'_> {
 
     /// The items, of `item_bytes` each, that a cell of a variable-length type points at.
     pub fn follow(&self, cell: &[u8], item_bytes: usize) -> Result<Vec<u8>> {
-        let (mut cell, (offset_size, length_size)) = (Cursor::new(cell), self.sizes());
-        let (count, address, index) = (cell.read_u32_le()?, cell.read_offset(offset_size)?, cell.read_u32_le()?);
+        let mut cell = Cursor::new(cell);
+        let count = cell.read_u32_le()?;
+        let address = cell.read_offset(self.image.offset_size)?;
+        let index = cell.read_u32_le()?;
         if count == 0 || address == 0 {
             return Ok(Vec::new());
         }
         let mut collections = self.collections.lock();
         let collection = match collections.entry(address) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                new.insert(GlobalHeapCollection::parse_at_storage(self, address, offset_size, length_size)?)
-            }
+            Entry::Vacant(new) => new.insert(self.collection(address)?),
         };
-        let object = u16::try_from(index).ok().and_then(|index| collection.get_object(index));
-        match object.and_then(|object| object.data.get(..(count as usize).saturating_mul(item_bytes))) {
+        match collection.get(&index).and_then(|object| object.get(..(count as usize).saturating_mul(item_bytes))) {
             Some(items) => Ok(items.to_vec()),
             None => bail!(Damaged, "the heap at byte {address} has no object {index} of {count} items"),
         }
+    }
+
+    /// The parser misses that each head here is padded to 16 bytes, whatever the size of a length.
+    fn collection(&self, address: u64) -> Result<HashMap<u32, Vec<u8>>> {
+        const HEAD_BYTES: usize = 16;
+        let length_in = |head: &[u8]| Cursor::new(&head[8..]).read_length(self.image.length_size);
+        let head = self.bytes(address, HEAD_BYTES as u64)?;
+        if !head.starts_with(b"GCOL\x01") {
+            bail!(Damaged, "there is no heap at byte {address}");
+        }
+        let bytes = self.bytes(address, length_in(&head)?)?;
+        let mut rest = bytes.get(HEAD_BYTES..).unwrap_or_default();
+        let mut objects = HashMap::new();
+        while let Some((head, after)) = rest.split_at_checked(HEAD_BYTES) {
+            // The index 0 stands for the free space at the end.
+            let index @ 1.. = u16::from_le_bytes([head[0], head[1]]) else { break };
+            let Some(object) = after.get(..length_in(head)? as usize) else {
+                bail!(Damaged, "object {index} reaches past the end of the heap at byte {address}")
+            };
+            objects.entry(index.into()).or_insert_with(|| object.to_vec());
+            rest = after.get(object.len().next_multiple_of(8)..).unwrap_or_default();
+        }
+        Ok(objects)
     }
 }
 

@@ -1,19 +1,24 @@
 //! The addresses of a dataset's chunks, from each of the six kinds of index.
 
-use hdf5_reader::btree_v1::{BTreeV1Key, collect_btree_v1_leaves_storage};
 use hdf5_reader::btree_v2::BTreeV2Record;
-use hdf5_reader::chunk_index::{ChunkEntry, collect_implicit_chunk_entries, single_chunk_entry};
-use hdf5_reader::extensible_array::collect_extensible_array_chunk_entries_storage;
-use hdf5_reader::fixed_array::collect_fixed_array_chunk_entries_storage;
+use hdf5_reader::io::Cursor;
+use hdf5_reader::messages::dataspace::UNLIMITED;
 use hdf5_reader::messages::layout::ChunkIndexing;
 
-use super::checksums;
+use super::arrays::{self, Entry};
 use super::header::tree_records;
 use super::image::Reader;
+use super::old_tree::{Kind, OldTree};
 use crate::error::{Result, bail};
 use crate::format::file::Address;
-use crate::geometry::ChunkGrid;
+use crate::geometry::{ChunkGrid, Region};
 use crate::limits;
+
+/// What a job holds of each chunk: its address, and its place in a listing.
+const BYTES_PER_CHUNK: u64 = 64;
+
+/// Takes the first cell of a chunk, and where the chunk lies.
+type Visit<'a> = &'a mut dyn FnMut(&[u64], Entry) -> Result<()>;
 
 /// The index of a dataset that has cells. No edge is zero.
 pub(super) struct Index {
@@ -33,14 +38,19 @@ pub(super) struct Index {
 
 impl Index {
     pub fn collect(&self, reader: &Reader<'_>) -> Result<Vec<Address>> {
-        let entries = self.entries(reader).map_err(|error| error.during("the chunk index"))?;
-        limits::LISTED_CHUNKS.check(entries.len() as u64)?;
-        entries.iter().filter_map(|entry| self.place(entry).transpose()).collect()
+        let mut addresses = Vec::new();
+        let walked = self.walk(reader, &mut |starts, entry| {
+            addresses.extend(self.place(starts, &entry)?);
+            limits::LISTED_CHUNKS.check(addresses.len() as u64)?;
+            reader.image.file.meter.indexes.hold(BYTES_PER_CHUNK)
+        });
+        walked.map_err(|error| error.during("the chunk index"))?;
+        addresses.shrink_to_fit();
+        Ok(addresses)
     }
 
     /// `None` for a chunk that was left behind when the dataset shrank.
-    fn place(&self, entry: &ChunkEntry) -> Result<Option<Address>> {
-        let starts = &entry.offsets;
+    fn place(&self, starts: &[u64], entry: &Entry) -> Result<Option<Address>> {
         let axes = || starts.iter().zip(&self.edges).map(|(&start, &edge)| (start, u64::from(edge)));
         let fits = axes().zip(&self.most).all(|((start, edge), &most)| start.is_multiple_of(edge) && start < most);
         if !fits || starts.len() != self.edges.len() {
@@ -61,84 +71,84 @@ impl Index {
         Ok(Some(Address { number: self.grid.number(&index), offset: entry.address, length, skipped }))
     }
 
-    fn entries(&self, reader: &Reader<'_>) -> Result<Vec<ChunkEntry>> {
-        let (address, edges, (offset_size, length_size)) = (self.address, &self.edges[..], reader.sizes());
-        Ok(match self.kind {
-            None => self.old_tree(reader)?,
-            Some(ChunkIndexing::BTreeV2) => self.new_tree(reader)?,
+    fn walk(&self, reader: &Reader<'_>, visit: Visit<'_>) -> Result<()> {
+        let address = self.address;
+        match self.kind {
+            None => self.old_tree(reader, visit),
+            Some(ChunkIndexing::BTreeV2) => self.new_tree(reader, visit),
             Some(ChunkIndexing::SingleChunk { filtered_size, filters }) => {
-                vec![single_chunk_entry(address, filtered_size, filters, edges.len())]
+                visit(&vec![0; self.edges.len()], Entry { address, size: filtered_size, filter_mask: filters })
             }
-            Some(ChunkIndexing::Implicit) => {
-                let first = vec![0; edges.len()];
-                let last: Vec<u64> =
-                    self.extent.iter().zip(edges).map(|(end, &edge)| (end - 1) / u64::from(edge)).collect();
-                limits::LISTED_CHUNKS.check_product(last.iter().map(|position| position + 1))?;
-                let cell_bytes = self.chunk_bytes / edges.iter().map(|&edge| u64::from(edge)).product::<u64>();
-                let (bounds, file_bytes) = (Some((&first[..], &last[..])), reader.image.bytes.len());
-                collect_implicit_chunk_entries(address, &self.most, edges, cell_bytes as usize, bounds, file_bytes)?
-            }
+            Some(ChunkIndexing::Implicit) => self.implicit(reader, visit),
             Some(ChunkIndexing::FixedArray { .. }) => {
-                checksums::verify_fixed_array(reader, address)?;
-                collect_fixed_array_chunk_entries_storage(
-                    reader,
-                    address,
-                    offset_size,
-                    length_size,
-                    &self.most,
-                    edges,
-                    None,
-                )?
+                arrays::walk_fixed(reader, address, &mut |position, entry| visit(&self.starts_at(position), entry))
             }
             Some(ChunkIndexing::ExtensibleArray { .. }) => {
-                checksums::verify_extensible_array(reader, address)?;
-                let (extent, most) = (&self.extent[..], Some(&self.most[..]));
-                collect_extensible_array_chunk_entries_storage(
-                    reader,
-                    address,
-                    offset_size,
-                    length_size,
-                    extent,
-                    most,
-                    edges,
-                    None,
-                )?
+                arrays::walk_extensible(reader, address, &mut |position, entry| visit(&self.starts_at(position), entry))
             }
+        }
+    }
+
+    /// The chunks along an axis of the largest shape.
+    fn most_chunks(&self, axis: usize) -> u64 {
+        self.most[axis].div_ceil(self.edges[axis].into())
+    }
+
+    /// Arrays number the chunks of the largest shape in C order, but with an unlimited axis slowest.
+    fn starts_at(&self, mut position: u64) -> Vec<u64> {
+        let slowest = self.most.iter().position(|&most| most == UNLIMITED).unwrap_or(0);
+        let mut starts = vec![0; self.edges.len()];
+        for axis in (0..starts.len()).rev().filter(|&axis| axis != slowest) {
+            starts[axis] = position % self.most_chunks(axis) * u64::from(self.edges[axis]);
+            position /= self.most_chunks(axis);
+        }
+        if let Some(start) = starts.get_mut(slowest) {
+            *start = position.saturating_mul(self.edges[slowest].into());
+        }
+        starts
+    }
+
+    /// Every chunk of the largest shape is stored, one after another.
+    fn implicit(&self, reader: &Reader<'_>, visit: Visit<'_>) -> Result<()> {
+        let written = self.grid.touching(&Region::whole(&self.extent));
+        if written.cells().saturating_mul(self.chunk_bytes) > reader.image.bytes.len() {
+            bail!(Damaged, "the chunks take more bytes than the file has");
+        }
+        for index in written.indices() {
+            let mut position = 0_u64;
+            for (axis, &chunk) in index.iter().enumerate() {
+                position = position.saturating_mul(self.most_chunks(axis)).saturating_add(chunk);
+            }
+            let address = self.address.saturating_add(position.saturating_mul(self.chunk_bytes));
+            visit(&self.grid.region(&index).start(), Entry { address, size: 0, filter_mask: 0 })?;
+        }
+        Ok(())
+    }
+
+    fn old_tree(&self, reader: &Reader<'_>, visit: Visit<'_>) -> Result<()> {
+        let rank = self.edges.len();
+        // A key has a size, a mask, the first cell's index, and a last offset within that cell.
+        let tree = OldTree { reader, kind: Kind::Chunks, key_bytes: 8 + 8 * (rank + 1) };
+        tree.walk(self.address, &mut |key, address| {
+            let mut key = Cursor::new(key);
+            let entry = Entry { address, size: key.read_u32_le()?.into(), filter_mask: key.read_u32_le()? };
+            let starts: Vec<u64> = (0..rank).map(|_| key.read_u64_le()).collect::<Result<_, _>>()?;
+            visit(&starts, entry)
         })
     }
 
-    fn old_tree(&self, reader: &Reader<'_>) -> Result<Vec<ChunkEntry>> {
-        let (rank, (offset_size, length_size)) = (Some(self.edges.len() as u32), reader.sizes());
-        // This kind has no checksum, and a root that was zeroed would pass for one without chunks.
-        let root = reader.bytes(self.address, 8 + 2 * u64::from(offset_size))?;
-        if root[8..].iter().any(|&byte| byte != 0xff) || root[5] > 0 && root[6..8] == [0, 0] {
-            bail!(Damaged, "the root of the B-tree has siblings, or no children");
-        }
-        let leaves =
-            collect_btree_v1_leaves_storage(reader, self.address, offset_size, length_size, rank, &self.edges, None)?;
-        let entry = |(key, address): (BTreeV1Key, u64)| -> Result<ChunkEntry> {
-            let BTreeV1Key::RawData { chunk_size, filter_mask, mut offsets } = key else {
-                bail!(Damaged, "the B-tree is that of a group")
-            };
-            // The last offset is within a cell.
-            offsets.pop();
-            Ok(ChunkEntry { address, size: chunk_size.into(), filter_mask, offsets })
-        };
-        leaves.into_iter().map(entry).collect()
-    }
-
-    fn new_tree(&self, reader: &Reader<'_>) -> Result<Vec<ChunkEntry>> {
-        let entry = |record: BTreeV2Record| -> Result<ChunkEntry> {
+    fn new_tree(&self, reader: &Reader<'_>, visit: Visit<'_>) -> Result<()> {
+        for record in tree_records(reader, self.address, &self.edges)? {
             match record {
                 BTreeV2Record::ChunkedNonFiltered { address, offsets } => {
-                    Ok(ChunkEntry { address, size: 0, filter_mask: 0, offsets })
+                    visit(&offsets, Entry { address, size: 0, filter_mask: 0 })?;
                 }
                 BTreeV2Record::ChunkedFiltered { address, chunk_size, filter_mask, offsets } => {
-                    Ok(ChunkEntry { address, size: chunk_size, filter_mask, offsets })
+                    visit(&offsets, Entry { address, size: chunk_size, filter_mask })?;
                 }
                 _ => bail!(Damaged, "the B-tree is no index of chunks"),
             }
-        };
-        tree_records(reader, self.address, &self.edges)?.into_iter().map(entry).collect()
+        }
+        Ok(())
     }
 }

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use hdf5_reader::btree_v1::collect_btree_v1_leaves_storage;
 use hdf5_reader::io::Cursor;
 use hdf5_reader::local_heap::LocalHeap;
 use hdf5_reader::messages::link::{self, LinkTarget};
 use hdf5_reader::messages::{MSG_LINK, MSG_LINK_INFO, MSG_SYMBOL_TABLE, link_info, symbol_table_msg};
-use hdf5_reader::symbol_table::SymbolTableNode;
 
 use super::header::{Header, parse};
 use super::heap::dense_messages;
 use super::image::Reader;
+use super::old_tree::{Kind, OldTree};
 use crate::error::{Error, ErrorKind, Result, bail};
 
 /// The kind of a symbol table's entry whose scratch space holds the place of a path.
@@ -61,7 +60,8 @@ pub(super) fn read(reader: &Reader<'_>, header: &Header) -> Result<Links> {
 }
 
 fn read_symbol_table(reader: &Reader<'_>, message: &[u8], links: &mut Links) -> Result<()> {
-    let (table, (offset_size, length_size)) = (parse(reader, message, symbol_table_msg::parse)?, reader.sizes());
+    let table = parse(reader, message, symbol_table_msg::parse)?;
+    let (offset_size, length_size) = reader.sizes();
     let heap = LocalHeap::parse_at_storage(reader, table.heap_address, offset_size, length_size)?;
     let names = reader.bytes(heap.data_segment_address, heap.data_segment_size)?;
     let text_at = |offset: u64| -> Result<String> {
@@ -69,21 +69,26 @@ fn read_symbol_table(reader: &Reader<'_>, message: &[u8], links: &mut Links) -> 
         reader.spend(text.len() as u64)?;
         Ok(text)
     };
-    let leaves =
-        collect_btree_v1_leaves_storage(reader, table.btree_address, offset_size, length_size, None, &[], None)?;
-    for (_, address) in leaves {
-        let start = reader.bytes(address, 8)?;
-        let count = u64::from(u16::from_le_bytes([start[6], start[7]]));
-        let node = reader.bytes(address, 8 + count * (2 * u64::from(offset_size) + 24))?;
-        for entry in SymbolTableNode::parse(&mut Cursor::new(&node), offset_size, length_size)?.entries {
-            let target = match entry.cache_type {
-                SOFT_LINK => {
-                    text_at(Cursor::new(&entry.scratch).read_u32_le()?.into()).map(|path| LinkTarget::Soft { path })
-                }
-                _ => Ok(LinkTarget::Hard { address: entry.object_header_address }),
-            };
-            links.add(target.and_then(|target| Ok((text_at(entry.link_name_offset)?, target))))?;
+    let entry_bytes = usize::from(length_size + offset_size) + 24;
+    let tree = OldTree { reader, kind: Kind::Members, key_bytes: length_size.into() };
+    tree.walk(table.btree_address, &mut |_, address| {
+        let head = reader.bytes(address, 8)?;
+        if !head.starts_with(b"SNOD\x01") {
+            bail!(Damaged, "there is no table of members at byte {address}");
         }
-    }
-    Ok(())
+        let count = u64::from(u16::from_le_bytes([head[6], head[7]]));
+        for entry in reader.bytes(address + 8, count * entry_bytes as u64)?.chunks_exact(entry_bytes) {
+            let mut entry = Cursor::new(entry);
+            let name = entry.read_length(length_size)?;
+            let address = entry.read_offset(offset_size)?;
+            let is_soft = entry.read_u32_le()? == SOFT_LINK;
+            entry.skip(4)?;
+            let target = match is_soft {
+                true => text_at(entry.read_u32_le()?.into()).map(|path| LinkTarget::Soft { path }),
+                false => Ok(LinkTarget::Hard { address }),
+            };
+            links.add(target.and_then(|target| Ok((text_at(name)?, target))))?;
+        }
+        Ok(())
+    })
 }

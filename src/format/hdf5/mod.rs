@@ -1,10 +1,10 @@
 //! HDF5, and netCDF-4 on top of it.
 //!
-//! `hdf5-reader` parses the messages, heaps and indexes. Its groups and datasets are not used, since there one
+//! `hdf5-reader` parses the messages and the newer heaps and trees. Its groups and datasets are not used, since there one
 //! unreadable member fails its whole group, and a store's error can pass for a dangling link.
 
+mod arrays;
 mod attributes;
-mod checksums;
 mod dataset;
 mod dimensions;
 mod filters;
@@ -13,6 +13,7 @@ mod heap;
 mod image;
 mod index;
 mod links;
+mod old_tree;
 mod tree;
 mod types;
 

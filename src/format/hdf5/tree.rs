@@ -28,14 +28,20 @@ pub(super) fn read(reader: &Reader<'_>) -> Result<Contents> {
         links: HashMap::new(),
         ancestors: Vec::new(),
         members: Vec::new(),
+        groups: Vec::new(),
         contents: Contents::default(),
     };
     walker.visit("", reader.image.root, false)?;
-    let Walker { members, mut contents, .. } = walker;
+    let Walker { members, groups, mut contents, .. } = walker;
+    let is_netcdf = groups.iter().any(|(_, attributes)| attributes.show_netcdf)
+        || members.iter().any(|member| member.attributes.show_netcdf);
+    for (path, attributes) in groups {
+        contents.add_group(&path, attributes.into_visible(is_netcdf))?;
+    }
     let axes = dimensions::resolve(&members);
     for (member, axes) in members.into_iter().zip(axes).filter(|(member, _)| !member.attributes.is_bare_dimension) {
         let path = member.path.clone();
-        if let Err(error) = member.into_array(reader, axes).and_then(|array| contents.add_array(array)) {
+        if let Err(error) = member.into_array(reader, axes, is_netcdf).and_then(|array| contents.add_array(array)) {
             contents.add_error(&path, error);
         }
     }
@@ -56,6 +62,8 @@ struct Walker<'a> {
     /// The addresses of the groups that are being visited.
     ancestors: Vec<u64>,
     members: Vec<Member>,
+    /// By path. How their texts read is known only once the whole file has been seen.
+    groups: Vec<(String, Attributes)>,
     contents: Contents,
 }
 
@@ -78,7 +86,9 @@ impl Walker<'_> {
         }
         limits::FOLDER_NESTING.check(self.ancestors.len() as u64)?;
         let links = self.links_of(address)?;
-        self.contents.add_group(path, attributes.visible)?;
+        // Refuses a bad name before anything below it is visited.
+        self.contents.add_group(path, Default::default())?;
+        self.groups.push((path.to_owned(), attributes));
         self.ancestors.push(address);
         if let Some(error) = &links.unnamed {
             self.contents.add_error(&join(path, "\u{fffd}"), error.clone().during("a member of the group"));

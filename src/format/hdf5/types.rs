@@ -1,11 +1,13 @@
 //! What HDF5's types are here.
 
+use std::collections::BTreeMap;
+
 use hdf5_reader::io::Cursor;
 use hdf5_reader::messages::datatype;
 use hdf5_reader::{ByteOrder, Datatype, StringPadding, StringSize, VarLenKind};
 
 use super::image::Reader;
-use crate::element::{Class, DataType};
+use crate::element::{Class, DataType, Scalar};
 use crate::error::{Result, bail};
 use crate::format::file::{Cells, Numbers, unpadded};
 
@@ -13,7 +15,7 @@ use crate::format::file::{Cells, Numbers, unpadded};
 const COMPLEX_CLASS: u8 = 11;
 
 /// `None` for a type that is no number. Every number is taken to use all its bits in the usual way.
-pub(super) fn numbers(datatype: &Datatype) -> Option<Numbers> {
+fn numbers(datatype: &Datatype) -> Option<Numbers> {
     let sized = |class: Class, size: u8, order: ByteOrder| {
         Some(Numbers { data_type: DataType::sized(class, size.into())?, big_endian: order == ByteOrder::BigEndian })
     };
@@ -68,13 +70,34 @@ fn as_described(numbers: Numbers, description: &[u8]) -> Option<Numbers> {
     (data_type.size() == numbers.data_type.size()).then_some(Numbers { data_type, ..numbers })
 }
 
+/// The numbers of a type that was parsed from `description`, or `None` for any other type.
+pub(super) fn described_numbers(datatype: &Datatype, description: &[u8]) -> Option<Numbers> {
+    as_described(numbers(datatype)?, description)
+}
+
+/// The name of each value, if the type is an enum.
+pub(super) fn labels(message: &[u8]) -> BTreeMap<i128, String> {
+    let mut labels = BTreeMap::new();
+    let datatype = datatype::parse(&mut Cursor::new(message), message.len()).map(|parsed| parsed.datatype);
+    if let Ok(datatype @ Datatype::Enum { members, .. }) = &datatype
+        && let Some(numbers) = numbers(datatype).filter(|numbers| numbers.data_type != DataType::Bool)
+    {
+        for member in members.iter().filter(|member| member.value.len() == numbers.data_type.size()) {
+            if let Scalar::Int(value) = Scalar::from_bits(numbers.bits(&member.value), numbers.data_type) {
+                labels.insert(value, member.name.clone());
+            }
+        }
+    }
+    labels
+}
+
 /// The cells that a dataset's type message describes, and the stored bytes of one.
 pub(super) fn cells(reader: &Reader<'_>, message: &[u8]) -> Result<(Cells, usize)> {
     let mut start = Cursor::new(message);
     let (is_complex, size) = (start.read_u32_le()? as u8 & 0x0f == COMPLEX_CLASS, start.read_u32_le()? as usize);
     let description = if is_complex { &message[8..] } else { message };
     let datatype = datatype::parse(&mut Cursor::new(description), description.len())?.datatype;
-    let number = numbers(&datatype).and_then(|number| as_described(number, description));
+    let number = described_numbers(&datatype, description);
     let cells = match (if is_complex { number.and_then(complex) } else { number }, &datatype) {
         (Some(number), _) => Cells::Numbers(number),
         (_, &Datatype::String { size: StringSize::Fixed(_), padding, .. }) => {

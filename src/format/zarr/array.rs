@@ -14,7 +14,7 @@ use super::node::{is_optional, require_known};
 use super::settings::understood;
 use super::shard::Sharding;
 use super::{DIMENSIONS_ATTRIBUTE, METADATA_FILES, Node, ZarrFormat};
-use crate::convention::Variable;
+use crate::convention::{FillRole, Variable};
 use crate::element::{Bits, DataType};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::geometry::{Grid, Region};
@@ -36,6 +36,10 @@ pub(super) const KNOWN_FIELDS: [&str; 11] = [
     "storage_transformers",
     "consolidated_metadata",
 ];
+
+/// An optional field of a v3 array, which says that its fill value is no marker. An attribute would show in xarray.
+pub(super) const OWN_FIELD: &str = "chunkscan";
+pub(super) const FILL_IS_MARKER: &str = "fill_is_marker";
 
 pub(crate) struct ZarrArray {
     pub store: Arc<dyn Store>,
@@ -103,8 +107,13 @@ impl Node {
             shape: lengths.map(|length| json::length(length, "shape").unwrap_or(0)).collect(),
             dimension_names: self.dimension_names(),
             attributes: self.attributes.clone(),
-            fill_masks: self.format == ZarrFormat::V2,
+            fill_role: match self.format {
+                ZarrFormat::V2 => FillRole::Mask,
+                ZarrFormat::V3 if self.document[OWN_FIELD][FILL_IS_MARKER] == false => FillRole::NoMarker,
+                ZarrFormat::V3 => FillRole::Usual,
+            },
             reason_to_skip: self.reason_to_skip(),
+            ..Variable::default()
         }
     }
 

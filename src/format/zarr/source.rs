@@ -74,6 +74,10 @@ impl Source for ZarrArray {
     }
 
     fn require_same_encoding(&self) -> Result<()> {
+        // Each read of a remote file has checked its version already.
+        if self.access.is_local {
+            self.store.require_unchanged()?;
+        }
         self.node.require_same_encoding(&*self.store)
     }
 }
@@ -89,6 +93,7 @@ impl Hierarchy {
             format: Box::new(self),
             named: String::new(),
             is_one_file: false,
+            looked_up: Default::default(),
         }
     }
 
@@ -142,6 +147,7 @@ impl Format for Hierarchy {
     }
 
     fn require_unchanged(&self) -> Result<()> {
+        self.store.require_unchanged()?;
         let nodes = self
             .arrays
             .par_iter()

@@ -14,10 +14,11 @@ use crate::backend::Arbiter;
 use crate::codec::Scratch;
 use crate::element::Difference;
 use crate::engine::job::Job;
-use crate::engine::retile::{Layer, Retile, Sink, require_memory};
+use crate::engine::retile::{Layer, Retile, Sink};
 use crate::engine::share::{Partial, Share};
 use crate::error::Result;
 use crate::geometry::{ChunkGrid, Placement, Region, Strided};
+use crate::limits::require_memory;
 use crate::source::{ChunkReader, OpenShards, Source};
 use crate::store::Access;
 

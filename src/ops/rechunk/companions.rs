@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::convention::Variable;
 use crate::engine::job::Job;
 use crate::error::Result;
 use crate::format::Dataset;
-use crate::store::{Location, groups_above, join};
+use crate::store::Location;
 
 /// The CF attributes that name other variables.
 const REFERENCES: [&str; 6] =
@@ -25,27 +24,19 @@ pub(super) fn open_with_companions(
     let mut known: BTreeSet<String> = dataset.arrays.iter().map(|array| array.path.clone()).collect();
     let (mut all, mut waiting) = (paths.to_vec(), dataset.arrays.clone());
     while let Some(variable) = waiting.pop() {
-        let words = REFERENCES.iter().filter_map(|name| variable.text(name)).flat_map(str::split_whitespace);
-        for name in variable.dimensions().chain(words.map(|word| word.trim_end_matches(':'))) {
-            if let Some(found) = named_by(&dataset, &variable, name)?
-                && known.insert(found.path.clone())
-            {
+        let mut companions = Vec::new();
+        for axis in 0..variable.shape.len() {
+            companions.extend(dataset.coordinate_of(&variable, axis)?);
+        }
+        for attribute in REFERENCES {
+            companions.extend(dataset.named_in(&variable, attribute)?);
+        }
+        for found in companions {
+            if known.insert(found.path.clone()) {
                 all.push(found.path.clone());
                 waiting.push(found);
             }
         }
     }
     Ok((if all.len() == paths.len() { dataset } else { job.open(location, &all)? }, all))
-}
-
-/// The array that a name stands for: in the variable's own group, or else in the nearest above.
-pub(super) fn named_by(dataset: &Dataset, variable: &Variable, name: &str) -> Result<Option<Variable>> {
-    let relative = name.trim_start_matches('/');
-    if relative.split(['/', '\\']).any(|part| part.is_empty() || part.starts_with('.')) {
-        return Ok(None);
-    }
-    if name.starts_with('/') {
-        return dataset.find(relative);
-    }
-    groups_above(&variable.path).find_map(|group| dataset.find(&join(group, name)).transpose()).transpose()
 }

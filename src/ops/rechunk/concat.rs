@@ -7,15 +7,15 @@ use itertools::{EitherOrBoth, Itertools};
 use rayon::prelude::*;
 
 use super::agreement::{require_same_meaning, require_same_reading};
-use super::companions::{named_by, open_with_companions};
+use super::companions::open_with_companions;
 use super::conversion::{Content, Conversion};
 use super::times::restate;
 use super::{RechunkOptions, RechunkReport, attributes};
 use crate::buffer::zeroed;
 use crate::convention::{Coordinate, Variable};
+use crate::engine::coordinates::require_dimension;
 use crate::engine::job::Job;
 use crate::engine::retile::Layer;
-use crate::engine::selection::require_dimension;
 use crate::engine::{Scanner, coordinates, gather};
 use crate::error::{Error, Result, bail, error};
 use crate::format::Dataset;
@@ -173,7 +173,8 @@ impl<'a> Inputs<'a> {
             scale: read[0].scale.clone(),
             cells: read.iter().flat_map(|part| &part.cells).copied().collect(),
         };
-        if let Some(index) = joined.first_not_rising() {
+        let length = (joined.cells.len() / joined.scale.cell_bytes()) as u64;
+        if let Some(index) = (1..length).find(|&index| joined.value(index).minus(joined.value(index - 1)) <= 0.0) {
             let (name, before, after) = (&joined.scale.name, joined.say(index - 1), joined.say(index));
             self.job.meter.warn(format!(
                 "{name} does not rise: {after} follows {before} at index {index}; are the inputs in order?"
@@ -245,7 +246,7 @@ impl Scanner {
             let bounds = time
                 .text("bounds")
                 .or(time.text("climatology"))
-                .map(|name| named_by(first, time, name))
+                .map(|name| first.named_by(time, name))
                 .transpose()?
                 .flatten();
             let bounds = bounds.filter(|bounds| !bounds.axes_of(dimension).is_empty());

@@ -8,10 +8,9 @@ use super::tally::Tally;
 use super::{ArrayReport, CoordinateRange, ScanOptions, ScanReport, refine};
 use crate::convention::Variable;
 use crate::element::{Judge, Masking, Measures, Question, exact_bits};
-use crate::engine::coordinates::Coordinates;
+use crate::engine::coordinates::{Along, Coordinates, require_dimension};
 use crate::engine::job::Job;
 use crate::engine::report::PerArray;
-use crate::engine::selection::require_dimension;
 use crate::engine::share::{Partial, Share};
 use crate::engine::survey::{Subject, Survey, side_by_side, survey};
 use crate::error::{Result, bail};
@@ -24,14 +23,15 @@ pub(super) fn scan_dataset(job: &Job<'_>, dataset: &Dataset, options: &ScanOptio
     let coordinates = Coordinates::new(job, dataset);
     let regions = options.selection.regions(&coordinates)?;
     if let (Some(dimension), true) = (&options.by, dataset.errors.is_empty()) {
-        require_dimension(dimension, &dataset.arrays)?;
+        coordinates.require_axis(dimension)?;
     }
     let surveys = PerArray::open(job, dataset, |source| {
-        prepare(job, Subject::Stored(source.clone()), &source.variable, regions.of(&source.variable)?, options)
+        let axis = profiled(&coordinates, &source.variable, options)?.map(|along| along.axis);
+        prepare(job, Subject::Stored(source.clone()), axis, regions.of(&source.variable)?, options)
     })?;
     let PerArray { mut arrays, skipped, errors } = surveys.then(|surveys| {
         let labelled = |(survey, report): (&Survey<'_>, Result<ArrayReport>)| match survey.subject.source() {
-            Some(source) if !job.is_worker() => label(&coordinates, &source.variable, report?),
+            Some(source) if !job.is_worker() => label(&coordinates, &source.variable, report?, options),
             _ => report,
         };
         Ok(surveys.iter().zip(scan_all(job, &surveys, options)?).map(labelled).collect())
@@ -48,9 +48,16 @@ pub(in crate::ops) fn scan_one(job: &Job<'_>, subject: Subject<'_>, options: &Sc
         None => bail!(InvalidArgument, "only a store has arrays to choose from"),
     };
     options.by.iter().try_for_each(|dimension| require_dimension(dimension, std::slice::from_ref(&variable)))?;
-    let survey = prepare(job, subject, &variable, options.selection.region_alone(&variable)?, options)?;
+    let axis = options.by.as_ref().and_then(|dimension| variable.axes_of(dimension).first().copied());
+    let survey = prepare(job, subject, axis, options.selection.region_alone(&variable)?, options)?;
     let report = scan_all(job, &[survey], options)?.remove(0)?;
-    Ok(ScanReport { arrays: vec![report], skipped: Vec::new(), errors: Vec::new(), run: job.finish() })
+    Ok(ScanReport { arrays: vec![report], skipped: Vec::new(), errors: Vec::new(), run: job.finish() }.spelled_out())
+}
+
+/// The axis along which an array gets a profile.
+fn profiled(coordinates: &Coordinates<'_>, variable: &Variable, options: &ScanOptions) -> Result<Option<Along>> {
+    let Some(name) = &options.by else { return Ok(None) };
+    Ok(coordinates.axes(variable, name)?.into_iter().next())
 }
 
 /// The smallest region that holds the valid cells of the stored chunks.
@@ -68,7 +75,7 @@ pub(in crate::ops) fn stored_domain(job: &Job<'_>, source: &Arc<dyn Source>, jud
 fn prepare<'a>(
     job: &Job<'_>,
     subject: Subject<'a>,
-    variable: &Variable,
+    steps: Option<usize>,
     region: Region,
     options: &ScanOptions,
 ) -> Result<Survey<'a>> {
@@ -78,7 +85,6 @@ fn prepare<'a>(
         (Some(source), None) => source.masking(),
         (None, fill) => Masking::plain(data_type, fill.map(|value| exact_bits(value, data_type)).transpose()?),
     };
-    let steps = options.by.as_ref().and_then(|dimension| variable.axes_of(dimension).first().copied());
     let measures = Measures { steps, ..options.depth.into() };
     if let Some(axis) = steps {
         let (selected, edge) = (region.shape()[axis], subject.grid().longest_edges()[axis]);
@@ -100,7 +106,7 @@ fn scan_all(job: &Job<'_>, surveys: &[Survey<'_>], options: &ScanOptions) -> Res
 }
 
 fn tallies(job: &Job<'_>, surveys: &[Survey<'_>], share: Share) -> Result<Vec<Result<Tally>>> {
-    let tallies: Vec<_> = surveys.iter().map(|_| Mutex::new(Tally::default())).collect();
+    let tallies: Vec<_> = surveys.iter().map(|survey| Mutex::new(Tally::for_all_of(survey))).collect();
     let outcomes = survey(job, surveys, share, &|position, judged| {
         let part = Tally::of(&surveys[position], judged)?;
         tallies[position].lock().merge(part);
@@ -128,9 +134,14 @@ fn tallies(job: &Job<'_>, surveys: &[Survey<'_>], share: Share) -> Result<Vec<Re
 }
 
 /// Adds what the coordinates say. One that cannot be read only costs the domain its label, but a profile its jumps.
-fn label(coordinates: &Coordinates<'_>, variable: &Variable, mut report: ArrayReport) -> Result<ArrayReport> {
-    if let Some(profile) = &mut report.profile {
-        profile.set_coordinate(coordinates.along(variable, profile.axis).map_err(|error| {
+fn label(
+    coordinates: &Coordinates<'_>,
+    variable: &Variable,
+    mut report: ArrayReport,
+    options: &ScanOptions,
+) -> Result<ArrayReport> {
+    if let (Some(profile), Some(along)) = (&mut report.profile, profiled(coordinates, variable, options)?) {
+        profile.set_coordinate(coordinates.all(variable, &along).map_err(|error| {
             error.during(format_args!("the coordinate of {}", profile.dimension)).for_array(&variable.path)
         })?);
     }

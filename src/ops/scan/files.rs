@@ -70,13 +70,12 @@ fn write_profiles(job: &Job<'_>, report: &ScanReport, file: &File) -> Result<()>
     table.write_record(&COLUMNS[..columns]).map_err(io::Error::from)?;
     for (array, profile) in profiles() {
         limits::STEPS.check(profile.steps.end - profile.steps.start).map_err(|error| error.in_array(&array.path))?;
-        for (position, step) in profile.steps.clone().enumerate() {
-            let extremes = profile
-                .extremes(step)
-                .map(|both| <[_; 2]>::from(both).map(|value| profile.text(value, array.data_type)));
-            let ([min, max], valid) =
-                (extremes.unwrap_or_default(), profile.valid.as_ref().map(|counts| counts[position].to_string()));
-            let (coordinate, has_data) = (profile.label(step).unwrap_or_default(), profile.has_data(step).to_string());
+        for step in profile.steps.clone() {
+            let extremes = profile.extremes(step).map(<[_; 2]>::from);
+            let [min, max] = extremes.map(|both| both.map(|it| profile.text(it, array.data_type))).unwrap_or_default();
+            let valid = profile.step(step).map(|step| step.valid.to_string());
+            let coordinate = profile.label(step).unwrap_or_default();
+            let has_data = profile.has_data(step).to_string();
             let row = [
                 as_text(&array.path).into_owned(),
                 step.to_string(),

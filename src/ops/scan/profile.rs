@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::tally::Tally;
 use crate::convention::{Coordinate, Packing};
-use crate::element::{DataType, Scalar, Step};
+use crate::element::{DataType, Judge, Scalar, Step};
 use crate::engine::survey::Survey;
 use crate::geometry::{Region, Runs};
 
 /// What a scan found along one dimension of an array. Indices are the array's own.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
     /// The name of the dimension, or the number of the axis if it has none.
@@ -21,59 +22,81 @@ pub struct Profile {
     /// Which axis of the array that is.
     pub axis: usize,
     /// The steps that were selected.
-    #[serde(skip)]
     pub steps: Range<u64>,
     /// The runs of steps with no valid cell.
-    #[serde(serialize_with = "as_pairs")]
     pub gaps: Vec<Range<u64>>,
     /// The steps whose coordinate lies over 1.5 median steps after the one before.
     pub jumps: Vec<u64>,
+    /// The steps whose coordinate repeats the one before, or goes against the axis's usual direction.
+    pub disorder: Vec<u64>,
     /// With statistics, the valid cells of each selected step.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub valid: Option<Vec<u64>>,
     /// With statistics, the least valid value of each selected step, as stored.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub min: Option<Vec<Option<Scalar>>>,
     /// Likewise the greatest.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<Vec<Option<Scalar>>>,
-    #[serde(skip)]
+    /// What those three are made from.
+    each: Option<Arc<Vec<Step>>>,
+    judge: Judge,
     pub(crate) coordinate: Option<Arc<Coordinate>>,
-    #[serde(skip)]
     pub(crate) packing: Option<Packing>,
 }
 
-fn as_pairs<S: Serializer>(ranges: &[Range<u64>], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(ranges.iter().map(|range| [range.start, range.end]))
+/// Serialises as a list, without being one.
+struct Items<I>(I);
+
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for Items<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
+}
+
+impl Serialize for Profile {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("dimension", &self.dimension)?;
+        map.serialize_entry("axis", &self.axis)?;
+        map.serialize_entry("gaps", &Items(self.gaps.iter().map(|gap| [gap.start, gap.end])))?;
+        map.serialize_entry("jumps", &self.jumps)?;
+        map.serialize_entry("disorder", &self.disorder)?;
+        if let Some(each) = &self.each {
+            map.serialize_entry("valid", &Items(each.iter().map(|step| step.valid)))?;
+            map.serialize_entry("min", &Items(each.iter().map(|step| self.least(step))))?;
+            map.serialize_entry("max", &Items(each.iter().map(|step| self.greatest(step))))?;
+        }
+        map.end()
+    }
 }
 
 impl Profile {
-    pub(super) fn new(survey: &Survey<'_>, axis: usize, tally: &Tally, packing: Option<Packing>) -> Self {
-        let (judge, measures) = (&survey.question.judge, survey.question.measures);
+    pub(super) fn new(survey: &Survey<'_>, axis: usize, tally: &mut Tally, packing: Option<Packing>) -> Self {
+        let judge = &survey.question.judge;
         let steps = survey.region.ranges()[axis].clone();
-        let own = |range: &Range<u64>| (range.start - steps.start) as usize..(range.end - steps.start) as usize;
-        let mut covered = tally.covered.clone();
-        let mut each = vec![Step::NOTHING; if measures.needs_every_cell() { own(&steps).len() } else { 0 }];
-        for layer in tally.layers.values() {
-            each[(layer.first - steps.start) as usize..][..layer.each.len()].copy_from_slice(&layer.each);
-        }
+        let mut covered = std::mem::take(&mut tally.covered);
+        let mut each = tally.steps.take().map(|steps| steps.each);
         if judge.is_valid(judge.background()) {
             let keys = judge.data_type.sort_key(judge.background()).map(|key| (key, key));
             for (range, cells) in absent_cells(survey, axis, tally) {
-                each.get_mut(own(&range)).into_iter().flatten().for_each(|step| step.merge(Step::new(cells, keys)));
+                if let Some(each) = &mut each {
+                    for step in range.clone() {
+                        each[(step - steps.start) as usize].merge(Step::new(cells, keys));
+                    }
+                }
                 covered.insert(range);
             }
         }
-        let extremes = || each.iter().map(|step| step.extremes().map(|keys| judge.values(keys)));
         let name = survey.subject.source().and_then(|source| source.variable.name_of(axis));
         Self {
             dimension: name.map_or_else(|| axis.to_string(), str::to_owned),
             axis,
             gaps: covered.gaps(&steps),
             jumps: Vec::new(),
-            valid: measures.count.then(|| each.iter().map(|step| step.valid).collect()),
-            min: measures.extremes.then(|| extremes().map(|both| both.map(|both| both.0)).collect()),
-            max: measures.extremes.then(|| extremes().map(|both| both.map(|both| both.1)).collect()),
+            disorder: Vec::new(),
+            valid: None,
+            min: None,
+            max: None,
+            each: each.map(Arc::new),
+            judge: judge.clone(),
             steps,
             coordinate: None,
             packing,
@@ -81,8 +104,31 @@ impl Profile {
     }
 
     pub(super) fn set_coordinate(&mut self, coordinate: Option<Arc<Coordinate>>) {
-        self.jumps = coordinate.as_ref().map(|values| values.jumps(&self.steps)).unwrap_or_default();
+        let uneven = coordinate.as_ref().map(|values| values.unevenness(&self.steps)).unwrap_or_default();
+        self.jumps = uneven.jumps;
+        self.disorder = uneven.disorder;
         self.coordinate = coordinate;
+    }
+
+    /// Fills the public lists.
+    pub(super) fn spell_out(&mut self) {
+        let Some(each) = &self.each else { return };
+        self.valid = Some(each.iter().map(|step| step.valid).collect());
+        self.min = Some(each.iter().map(|step| self.least(step)).collect());
+        self.max = Some(each.iter().map(|step| self.greatest(step)).collect());
+    }
+
+    fn least(&self, step: &Step) -> Option<Scalar> {
+        Some(self.judge.values(step.extremes()?).0)
+    }
+
+    fn greatest(&self, step: &Step) -> Option<Scalar> {
+        Some(self.judge.values(step.extremes()?).1)
+    }
+
+    /// With statistics, those of a selected step.
+    pub(crate) fn step(&self, step: u64) -> Option<Step> {
+        Some(self.each.as_ref()?[(step - self.steps.start) as usize])
     }
 
     /// The coordinate of a selected step in words: a date in the array's calendar, or a number.
@@ -98,8 +144,7 @@ impl Profile {
 
     /// The least and the greatest value of a selected step, in physical units.
     pub(crate) fn extremes(&self, step: u64) -> Option<(Scalar, Scalar)> {
-        let position = (step - self.steps.start) as usize;
-        let (least, greatest) = (self.min.as_ref()?[position]?, self.max.as_ref()?[position]?);
+        let (least, greatest) = self.judge.values(self.step(step)?.extremes()?);
         Some(self.packing.map_or((least, greatest), |packing| packing.unpack_extremes(least, greatest)))
     }
 

@@ -30,6 +30,14 @@ pub struct ScanReport {
 }
 
 impl ScanReport {
+    /// With the public lists of each profile, which take three times the memory that the command and Python need.
+    pub(super) fn spelled_out(mut self) -> Self {
+        for profile in self.arrays.iter_mut().filter_map(|array| array.profile.as_mut()) {
+            profile.spell_out();
+        }
+        self
+    }
+
     /// Fails if `listed` would be too long to hold in memory.
     pub(crate) fn require_listable(&self) -> Result<()> {
         let listed = self.arrays.iter().map(|array| match array.list {
@@ -151,6 +159,8 @@ pub struct ArrayReport {
     /// What lies along the dimension of [`super::ScanOptions::by`](super::ScanOptions#structfield.by), if the array has it.
     pub profile: Option<Profile>,
     pub(crate) is_packed: bool,
+    /// Whether zeros count as missing only because they are the fill value of a Zarr v3 array.
+    pub(crate) leaves_out_zeros: bool,
     pub(crate) can_be_pruned: bool,
     /// Why its other stored, empty chunks are not prunable.
     pub(crate) kept: Vec<Kept>,

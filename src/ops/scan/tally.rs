@@ -1,17 +1,17 @@
 //! Folding verdicts into a report. Absent chunks enter by arithmetic, never one by one.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::{ArrayReport, Profile, ScanOptions};
-use crate::element::{Depth, Question, Steps, Summary};
+use crate::convention::FillRole;
+use crate::element::{Depth, EmptyRule, Question, Scalar, Step, Steps, Summary};
 use crate::engine::job::Job;
 use crate::engine::share::Partial;
 use crate::engine::survey::{Finding, Judged, Survey, Verdict};
 use crate::error::Result;
 use crate::geometry::Runs;
 use crate::ops::kept::{KeptCounts, obstacle};
+use crate::source::Description;
 
 /// The numbers of the stored chunks, by what they hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,8 +43,8 @@ pub(super) struct Tally {
     pub probed: Vec<u64>,
     /// The steps that are known to have data.
     pub covered: Runs,
-    /// With statistics, those of each layer of chunks, by its first step.
-    pub layers: BTreeMap<u64, Steps>,
+    /// With statistics, those of each step.
+    pub steps: Option<Steps>,
 }
 
 impl Partial for Tally {
@@ -61,11 +61,24 @@ impl Partial for Tally {
         self.summary.merge(other.summary);
         self.probed.extend(other.probed);
         other.covered.iter().for_each(|run| self.covered.insert(run));
-        other.layers.into_values().for_each(|steps| self.add_layer(steps));
+        if let Some(steps) = other.steps {
+            self.add_steps(steps);
+        }
     }
 }
 
 impl Tally {
+    /// Of no chunk yet, with room for every step, so that chunks may come in any order.
+    pub fn for_all_of(survey: &Survey<'_>) -> Self {
+        let measures = survey.question.measures;
+        let steps = measures.steps.filter(|_| measures.needs_every_cell()).map(|axis| Steps {
+            axis,
+            first: survey.region.ranges()[axis].start,
+            each: vec![Step::NOTHING; survey.region.shape()[axis] as usize],
+        });
+        Self { steps, ..Self::default() }
+    }
+
     /// Fails on an unreadable chunk: nothing is known of an array that has one.
     pub fn of(survey: &Survey<'_>, judged: Judged) -> Result<Self> {
         let (mut tally, is_elsewhere) = (Self::default(), judged.all_readable()?.is_empty() && judged.has_others);
@@ -110,16 +123,16 @@ impl Tally {
         if let Some(steps) = summary.steps.take() {
             steps.cover(&mut self.covered);
             if measures.needs_every_cell() {
-                self.add_layer(steps);
+                self.add_steps(steps);
             }
         }
         self.summary.merge(summary);
     }
 
-    fn add_layer(&mut self, steps: Steps) {
-        match self.layers.get_mut(&steps.first) {
+    fn add_steps(&mut self, steps: Steps) {
+        match &mut self.steps {
             Some(known) => known.merge(steps),
-            None => _ = self.layers.insert(steps.first, steps),
+            none => *none = Some(steps),
         }
     }
 
@@ -145,6 +158,9 @@ impl Tally {
         let with_data = self.stored.data.len() as u64 + if absent_is_data { chunks - stored } else { 0 };
         let has_stats = options.depth == Depth::Stats;
         let extremes = if has_stats { self.summary.extremes.map(|keys| judge.values(keys)) } else { None };
+        if let (Some(source), Some(extremes)) = (source, extremes) {
+            warn_outside_valid_range(job, source, extremes);
+        }
         let packing = source.and_then(|source| source.variable.packing());
         let unpacked =
             packing.zip(extremes).map(|(packing, (least, greatest))| packing.unpack_extremes(least, greatest));
@@ -173,9 +189,10 @@ impl Tally {
             max: extremes.map(|(_, greatest)| greatest),
             unpacked_min: unpacked.map(|(least, _)| least),
             unpacked_max: unpacked.map(|(_, greatest)| greatest),
-            profile: measures.steps.map(|axis| Profile::new(survey, axis, &self, packing)),
+            profile: measures.steps.map(|axis| Profile::new(survey, axis, &mut self, packing)),
             domain: self.summary.bounds,
             is_packed: packing.is_some(),
+            leaves_out_zeros: options.empty == EmptyRule::Auto && source.is_some_and(|it| takes_zero_for_missing(it)),
             can_be_pruned: true,
             kept: source.map(|source| self.kept.explained(job, source)).unwrap_or_default(),
             counts: grid.counts().to_vec(),
@@ -184,5 +201,21 @@ impl Tally {
             absent_is_data,
             list: options.list,
         }
+    }
+}
+
+fn takes_zero_for_missing(array: &Description) -> bool {
+    let masking = array.masking();
+    array.variable.fill_role == FillRole::Usual && masking.automatic.contains(&0) && !masking.masked.contains(&0)
+}
+
+fn warn_outside_valid_range(job: &Job<'_>, array: &Description, extremes: (Scalar, Scalar)) {
+    for excess in array.variable.excesses(&array.masking(), extremes) {
+        let [found, limit] = [excess.found, excess.limit].map(|value| value.text_as(array.data_type));
+        job.meter.warn(format!(
+            "{} holds {found}, beyond the {limit} of its {}; such cells count as valid, as in xarray",
+            array.variable.shown(),
+            excess.attribute,
+        ));
     }
 }

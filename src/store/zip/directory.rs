@@ -1,5 +1,6 @@
 //! The central directory of a zip file.
 
+use std::borrow::Cow;
 use std::io;
 
 use itertools::Itertools;
@@ -80,7 +81,7 @@ pub(super) fn read(file: &dyn Object) -> Result<Vec<(Option<String>, Entry)>> {
             is_encrypted: record.flags().is_encrypted(),
         };
         starts.push(entry.offset);
-        entries.push((key_of(record.file_path().as_bytes())?, entry));
+        entries.push((key_of(&name_of(record.file_path().as_bytes()))?, entry));
     }
     // A chunk that the directory has lost would read as absent. Writers without zip64 let the count wrap, or stick.
     let (found, promised) = (starts.len() as u64, archive.entries_hint());
@@ -102,9 +103,16 @@ pub(super) fn read(file: &dyn Object) -> Result<Vec<(Option<String>, Entry)>> {
     Ok(entries)
 }
 
-/// `None` for a folder, a name that is not text, or what macOS adds.
-fn key_of(path: &[u8]) -> Result<Option<String>> {
-    let Some(path) = str::from_utf8(path).ok().filter(|path| !path.ends_with(['/', '\\'])) else { return Ok(None) };
+/// The format says code page 437 unless a flag is set, but macOS and Info-ZIP write UTF-8 without the flag.
+fn name_of(stored: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(stored).map_or_else(|_| yore::code_pages::CP437.decode(stored), Cow::Borrowed)
+}
+
+/// `None` for a folder, or for what macOS adds.
+fn key_of(path: &str) -> Result<Option<String>> {
+    if path.ends_with(['/', '\\']) {
+        return Ok(None);
+    }
     let names = || path.split(['/', '\\']).filter(|name| !["", "."].contains(name));
     if names().any(|name| name == ".." || cfg!(windows) && name.contains(':')) {
         bail!(Damaged, "the entry {path} leads out of the zip file");

@@ -1,7 +1,8 @@
 //! One file in a zip file. Nothing of it is fetched before the first read.
 
 use std::collections::HashSet;
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
 use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
@@ -10,20 +11,19 @@ use rawzip::CompressionMethod;
 
 use super::directory::{Entry, HEADER_BYTES};
 use crate::buffer::zeroed;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::limits;
-use crate::store::{Access, Object, Span, Stamp};
+use crate::store::{Object, OpenedFile, Span, Stamp, read_at};
 
 /// Deflate cannot make more of one byte.
 const HIGHEST_RATIO: u64 = 1032;
 
-/// A stored entry is checked this much at a time.
-const PIECE_BYTES: u64 = 4 << 20;
+/// An entry is read this much at a time. A deflated one up to this size is held in memory.
+const PIECE_BYTES: u64 = 1 << 20;
 
 /// What the members of one zip file share.
 pub(super) struct Archive {
-    pub file: Arc<dyn Object>,
-    pub access: Access,
+    pub file: OpenedFile,
     /// Its name in messages.
     pub shown: String,
     /// The offsets of the entries that have been read whole, or tried.
@@ -37,10 +37,18 @@ pub(super) struct Member {
     body: OnceCell<Body>,
 }
 
-struct Body {
-    /// Where the zipped bytes start in the file.
+/// Where the unzipped bytes can be read from.
+enum Body {
+    Stored(Zipped),
+    Inflated(Vec<u8>),
+    /// In a temporary file, since a large shard is read by ranges and deflate has none.
+    Spilled(File),
+}
+
+/// An entry's bytes as they lie in the zip file.
+struct Zipped {
     start: u64,
-    /// All that was inflated, or as many of the stored bytes as came with the header.
+    /// As many of them as came with the header.
     held: Vec<u8>,
 }
 
@@ -63,43 +71,29 @@ impl Member {
         Ok(Self { archive, entry, stamp: entry.stamp(), body: OnceCell::new() })
     }
 
-    /// Holds the header and all the bytes to what the directory says.
-    pub fn check(&self, proceed: &dyn Fn() -> Result<()>) -> Result<()> {
-        let (start, size) = (self.load(0)?.start, self.entry.size);
-        if self.entry.method != CompressionMethod::STORE {
-            return Ok(());
-        }
-        let (mut crc, mut buffer) = (flate2::Crc::new(), zeroed(size.min(PIECE_BYTES) as usize)?);
-        for offset in (0..size).step_by(PIECE_BYTES as usize) {
-            let piece = &mut buffer[..(size - offset).min(PIECE_BYTES) as usize];
-            proceed().and_then(|()| self.archive.file.read(start + offset, piece))?;
-            crc.update(piece);
-        }
-        self.require_crc(&crc)
+    fn is_stored(&self) -> bool {
+        self.entry.method == CompressionMethod::STORE
     }
 
-    fn require_crc(&self, crc: &flate2::Crc) -> Result<()> {
-        if crc.sum() != self.entry.crc {
+    /// Holds the header and all the bytes to what the directory says.
+    pub fn check(&self, proceed: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.unzip(&mut |_| proceed())
+    }
+
+    fn require_crc(&self, found: u32) -> Result<()> {
+        if found != self.entry.crc {
             bail!(Damaged, "the CRC of the zip entry does not match");
         }
         Ok(())
     }
 
-    fn require_intact(&self, bytes: &[u8]) -> Result<()> {
-        let mut crc = flate2::Crc::new();
-        crc.update(bytes);
-        self.require_crc(&crc)
-    }
-
-    /// Reads the header with the data that is wanted at first, which is `wanted` bytes if the entry is stored.
-    fn load(&self, wanted: u64) -> Result<Body> {
-        let Entry { offset, room, zipped_bytes, method, .. } = self.entry;
-        let (place, is_stored) =
-            (Span::whole(self.archive.file.clone()).part(offset..offset + room)?, method == CompressionMethod::STORE);
+    /// Reads the header, and with the same request up to `wanted` bytes after it.
+    fn locate(&self, wanted: u64) -> Result<Zipped> {
+        let Entry { offset, room, zipped_bytes, .. } = self.entry;
+        let place = Span::whole(self.archive.file.object.clone()).part(offset..offset + room)?;
         // Only the header and a few bytes after the data share the room, unless a writer left a gap.
         let overhead = (room - zipped_bytes).min(HEADER_BYTES + 2 * u64::from(u16::MAX));
-        let mut bytes =
-            place.part(0..overhead + if is_stored { wanted.min(zipped_bytes) } else { zipped_bytes })?.to_vec()?;
+        let mut bytes = place.part(0..overhead + wanted.min(zipped_bytes))?.to_vec()?;
         let length_at = |position: usize| u64::from(u16::from_le_bytes([bytes[position], bytes[position + 1]]));
         let header_bytes = HEADER_BYTES + length_at(26) + length_at(28);
         if !bytes.starts_with(b"PK\x03\x04") || header_bytes > overhead {
@@ -111,22 +105,95 @@ impl Member {
             bail!(Damaged, "the zip entry calls itself {name:?}, and the directory has another name for it");
         }
         bytes.truncate((header_bytes + zipped_bytes) as usize);
-        let held = if is_stored {
-            bytes.split_off(header_bytes as usize)
-        } else {
-            self.inflate(&bytes[header_bytes as usize..])?
-        };
-        Ok(Body { start: offset + header_bytes, held })
+        Ok(Zipped { start: offset + header_bytes, held: bytes.split_off(header_bytes as usize) })
     }
 
-    fn inflate(&self, zipped: &[u8]) -> Result<Vec<u8>> {
-        let mut bytes: Vec<u8> = zeroed(self.entry.size as usize)?;
-        let mut decoder = flate2::bufread::DeflateDecoder::new(zipped);
-        let more = decoder.read_exact(&mut bytes).and_then(|()| decoder.read(&mut [0]));
-        if more.map_err(|cause| error!(Damaged, "cannot inflate the zip entry: {cause}"))? > 0 {
-            bail!(Damaged, "the zip entry inflates to more than its {} bytes", bytes.len());
+    /// Hands `take` all the unzipped bytes, a piece at a time, and then checks their CRC.
+    fn unzip(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let Entry { size, zipped_bytes, .. } = self.entry;
+        let Zipped { start, held } = self.locate(PIECE_BYTES)?;
+        let rest =
+            Span::whole(self.archive.file.object.clone()).part(start + held.len() as u64..start + zipped_bytes)?;
+        let rest = BufReader::with_capacity(rest.len().min(4 * PIECE_BYTES) as usize, InOrder(rest));
+        let zipped = held.as_slice().chain(rest);
+        let mut unzipped: Box<dyn Read> =
+            if self.is_stored() { Box::new(zipped) } else { Box::new(flate2::bufread::DeflateDecoder::new(zipped)) };
+
+        let mut crc = crc32fast::Hasher::new();
+        let mut buffer = zeroed(size.min(PIECE_BYTES) as usize)?;
+        for offset in (0..size).step_by(PIECE_BYTES as usize) {
+            let piece = &mut buffer[..(size - offset).min(PIECE_BYTES) as usize];
+            unzipped.read_exact(piece).map_err(not_inflated)?;
+            crc.update(piece);
+            take(piece)?;
         }
-        self.require_intact(&bytes).map(|()| bytes)
+        if unzipped.read(&mut [0]).map_err(not_inflated)? > 0 {
+            bail!(Damaged, "the zip entry inflates to more than its {size} bytes");
+        }
+        self.require_crc(crc.finalize())
+    }
+
+    fn unzip_to(&self, mut target: impl Write) -> Result<()> {
+        self.unzip(&mut |piece| Ok(target.write_all(piece)?))
+    }
+
+    /// `wanted` bytes from the start of a stored entry come with its header.
+    fn load(&self, wanted: u64) -> Result<Body> {
+        if self.is_stored() {
+            return self.locate(wanted).map(Body::Stored);
+        }
+        if self.entry.size <= PIECE_BYTES {
+            let mut bytes = Vec::with_capacity(self.entry.size as usize);
+            self.unzip_to(&mut bytes)?;
+            return Ok(Body::Inflated(bytes));
+        }
+        let file = tempfile::tempfile().map_err(|cause| Error::from(cause).during("cannot make a temporary file"))?;
+        self.unzip_to(&file)?;
+        Ok(Body::Spilled(file))
+    }
+
+    fn read_within(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        let OpenedFile { object, access, .. } = &self.archive.file;
+        let end = offset + bytes.len() as u64;
+        let is_whole = offset == 0 && end == self.entry.size;
+        if is_whole || !self.is_stored() {
+            self.archive.checked.lock().insert(self.entry.offset);
+        }
+        if is_whole && !self.is_stored() && self.body.get().is_none() {
+            return self.unzip_to(bytes);
+        }
+        // A copy in memory pays only where it spares a request.
+        let shares_request = !access.is_local && offset == 0 && end <= 16 * access.granule;
+        let range = offset as usize..end as usize;
+        match self.body.get_or_try_init(|| self.load(if shares_request { end } else { 0 }))? {
+            Body::Inflated(held) => bytes.copy_from_slice(&held[range]),
+            Body::Spilled(file) => read_at(file, offset, bytes)?,
+            Body::Stored(Zipped { held, .. }) if range.end <= held.len() => bytes.copy_from_slice(&held[range]),
+            Body::Stored(Zipped { start, .. }) => object.read(start + offset, bytes)?,
+        }
+        if is_whole && self.is_stored() {
+            self.require_crc(crc32fast::hash(bytes))?;
+        }
+        Ok(())
+    }
+}
+
+/// An error of the store passes through the decoder as it is. Any other is the decoder's own.
+fn not_inflated(cause: io::Error) -> Error {
+    cause.downcast().unwrap_or_else(|cause| error!(Damaged, "cannot inflate the zip entry: {cause}"))
+}
+
+/// Reads a span from its start to its end.
+struct InOrder(Span);
+
+impl Read for InOrder {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.len().min(buffer.len() as u64);
+        if length > 0 {
+            self.0.read(0, &mut buffer[..length as usize]).map_err(io::Error::other)?;
+            self.0 = self.0.part(length..self.0.len()).map_err(io::Error::other)?;
+        }
+        Ok(length as usize)
     }
 }
 
@@ -140,25 +207,6 @@ impl Object for Member {
         if end > self.entry.size {
             bail!(Damaged, "bytes {offset}..{end} are asked for, but there are only {}", self.entry.size);
         }
-        let Archive { file, access, shown, checked } = &*self.archive;
-        let (is_stored, is_whole) =
-            (self.entry.method == CompressionMethod::STORE, offset == 0 && end == self.entry.size);
-        if is_whole || !is_stored {
-            checked.lock().insert(self.entry.offset);
-        }
-        // A copy in memory pays only where it spares a request.
-        let shares_request = !access.is_local && offset == 0 && end <= 16 * access.granule;
-        let body = self
-            .body
-            .get_or_try_init(|| self.load(if shares_request { end } else { 0 }))
-            .map_err(|error| error.during(shown))?;
-        match body.held.get(offset as usize..end as usize) {
-            Some(held) => bytes.copy_from_slice(held),
-            None => file.read(body.start + offset, bytes)?,
-        }
-        if is_stored && is_whole {
-            self.require_intact(bytes).map_err(|error| error.during(shown))?;
-        }
-        Ok(())
+        self.read_within(offset, bytes).map_err(|error| error.within(&self.archive.shown))
     }
 }

@@ -11,7 +11,7 @@ use member::{Archive, Member};
 use rayon::prelude::*;
 
 use super::catalogue::Catalogue;
-use super::{Access, Folder, Object, Span, Stamp, Store, Walk, Writable, split};
+use super::{Access, Folder, Object, OpenedFile, Span, Stamp, Store, Walk, Writable, split};
 use crate::error::{Error, ErrorKind, Result, bail};
 
 pub(crate) fn recognises(file: &Arc<dyn Object>) -> Result<bool> {
@@ -21,9 +21,8 @@ pub(crate) fn recognises(file: &Arc<dyn Object>) -> Result<bool> {
 }
 
 /// The store is the deepest folder that holds every file with one of the names `landmarks`.
-pub(crate) fn open(object: Arc<dyn Object>, access: Access, name: &str, landmarks: &[&str]) -> Result<Arc<dyn Store>> {
-    let entries =
-        directory::read(&*object).map_err(|error| if error.ends_job() { error } else { error.during(name) })?;
+pub(crate) fn open(file: OpenedFile, name: &str, landmarks: &[&str]) -> Result<Arc<dyn Store>> {
+    let entries = directory::read(&*file.object).map_err(|error| error.within(name))?;
     let entries: Vec<_> = entries.into_iter().filter_map(|(key, entry)| Some((key?, entry))).collect();
     let marked = entries.iter().map(|(key, _)| split(key)).filter(|(_, name)| landmarks.contains(name));
     let root = marked.map(|(folder, _)| folder).reduce(common_folder).unwrap_or_default().to_owned();
@@ -36,8 +35,7 @@ pub(crate) fn open(object: Arc<dyn Object>, access: Access, name: &str, landmark
             catalogue.0.insert(key.to_owned(), entry);
         }
     }
-    let access = Access { lists: true, ..access };
-    let archive = Arc::new(Archive { file: object, access, shown: name.into(), checked: Default::default() });
+    let archive = Arc::new(Archive { file, shown: name.into(), checked: Default::default() });
     Ok(Arc::new(Zip { archive, prefix, name: own_name, catalogue }))
 }
 
@@ -63,7 +61,7 @@ impl Store for Zip {
     }
 
     fn access(&self) -> Access {
-        self.archive.access
+        Access { lists: true, ..self.archive.file.access }
     }
 
     fn open(&self, key: &str, _listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {
@@ -86,7 +84,8 @@ impl Store for Zip {
 
     /// Entries that are no part of the store count too, since a flipped bit in a name makes a chunk one of those.
     fn audit(&self, proceed: &(dyn Fn() -> Result<()> + Sync)) -> Result<Vec<Error>> {
-        let (entries, checked) = (directory::read(&*self.archive.file)?, self.archive.checked.lock().clone());
+        let entries = directory::read(&*self.archive.file.object)?;
+        let checked = self.archive.checked.lock().clone();
         let damage = |(key, entry): &(Option<String>, Entry)| {
             let error = proceed().and_then(|()| Member::new(self.archive.clone(), *entry)?.check(proceed)).err()?;
             match (error.kind(), key.as_ref().and_then(|key| key.strip_prefix(&self.prefix))) {
@@ -97,6 +96,10 @@ impl Store for Zip {
             }
         };
         entries.par_iter().filter(|(_, entry)| !checked.contains(&entry.offset)).filter_map(damage).collect()
+    }
+
+    fn require_unchanged(&self) -> Result<()> {
+        self.archive.file.require_unchanged(&self.archive.shown)
     }
 
     fn writable(&self) -> Result<&dyn Writable> {

@@ -95,7 +95,11 @@ def check_errors(errors: str) -> None:
 def run(call: dict[str, Any], client: "Client | None" = None, errors: OnErrors = "raise") -> _native.Report:
     """Runs an operation in this process, or coordinates it if there is a client."""
     check_errors(errors)
-    return checked(_native.run(with_scanner(call)) if client is None else _cluster.run(call, client), errors, depth=4)
+    native = _native.run(with_scanner(call)) if client is None else _cluster.run(call, client)
+    if isinstance(call.get("output"), tuple):
+        store, _ = call["output"]
+        warn(sorted(store.warnings), depth=4)
+    return checked(native, errors, depth=4)
 
 
 def checked(native: _native.Report, errors: OnErrors = "raise", depth: int = 3) -> _native.Report:

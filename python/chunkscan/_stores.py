@@ -89,6 +89,7 @@ class ZarrStore:
         self.needs_metadata_first = self.is_icechunk
         # What no output may replace. `keep_apart` fills it in.
         self.local_paths: list[str] = []
+        self.warnings: set[str] = set()
         self._is_of_references = _is_of_references(store)
         self._takes_one_request = any(map(_layers.mixes_up_threads, _layers.file_systems(store)))
 
@@ -164,9 +165,28 @@ class ZarrStore:
     def put(self, key: str, value: bytes) -> None:
         from zarr.core.buffer.cpu import Buffer
 
-        if self.is_icechunk and key.rpartition("/")[2] in _FORMAT_2_FILES:
-            raise ValueError("Icechunk holds only Zarr format 3: convert the source with rechunk's zarr_format=3")
+        if self.is_icechunk:
+            value = self._for_icechunk(key, value)
         self._ask(self.store.set(key, Buffer.from_bytes(value)))
+
+    def _for_icechunk(self, key: str, value: bytes) -> bytes:
+        """Icechunk parses metadata, and takes only strict JSON of Zarr format 3."""
+        name = key.rpartition("/")[2]
+        if name in _FORMAT_2_FILES:
+            raise ValueError("Icechunk holds only Zarr format 3: convert the source with rechunk's zarr_format=3")
+        if name != "zarr.json":
+            return value
+        not_finite = []
+
+        def as_text(number: str) -> str:
+            not_finite.append(number)
+            return number
+
+        metadata = json.loads(value, parse_constant=as_text)
+        if not not_finite:
+            return value
+        self.warnings.add(f"Icechunk takes no NaN or infinity as an attribute, so {key} has them as texts")
+        return json.dumps(metadata).encode()
 
     def delete(self, key: str) -> None:
         self._ask(self.store.delete(key))

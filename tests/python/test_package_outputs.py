@@ -237,11 +237,27 @@ def test_icechunk_takes_nested_groups_shards_and_joins(tmp_path):
     assert_same_bits(zarr.open_group(store, mode="r")["a/b/v"][...], np.concatenate([patches(), patches()]))
 
 
+@pytest.mark.parametrize("keys", [{"name": "default", "separator": "."}, {"name": "v2", "separator": "/"}], ids=str)
+def test_icechunk_gets_its_own_chunk_keys(tmp_path, keys):
+    store = new_session().store
+    chunkscan.rechunk(write(tmp_path, patches(), chunk_key_encoding=keys), store)
+    assert_same_bits(read(store), patches())
+
+
 def test_icechunk_takes_a_consolidation(tmp_path):
     store = new_session().store
     report = chunkscan.consolidate([write(tmp_path, patches())], store)
     assert_same_bits(read(store), patches())
     assert zarr.open_array(store).attrs["non_empty_domain"] == report.to_dict()["non_empty_domain"]
+
+
+def test_icechunk_gets_attributes_that_are_not_finite_as_texts(tmp_path):
+    source = write(tmp_path, patches(), attributes={"limits": [0.1, np.nan, -np.inf], "big": 2**63 + 1})
+    store = new_session().store
+    with pytest.warns(UserWarning, match="zarr.json has them as texts") as caught:
+        chunkscan.rechunk(source, store)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert dict(zarr.open_array(store).attrs) == {"limits": [0.1, "NaN", "-Infinity"], "big": 2**63 + 1}
 
 
 def test_icechunk_refuses_format_2(tmp_path):

@@ -8,9 +8,8 @@ use std::sync::Arc;
 use ndarray::{ArrayView, Dimension};
 
 pub use crate::cli::{Lengths, main};
+pub use crate::engine::executor::{Dispatch, Share};
 use crate::engine::host_cells::HostCells;
-use crate::engine::share::Role;
-pub use crate::engine::share::{Dispatch, Share};
 use crate::error::Spelling;
 pub use crate::gpu::Tuning;
 pub use crate::ops::bench::{BenchReport, Measurement, median_seconds, ocean};
@@ -23,7 +22,7 @@ use crate::{
 
 /// A scanner whose one operation is done by the workers that `dispatch` starts.
 pub fn coordinator(scanner: &Scanner, dispatch: Dispatch) -> Scanner {
-    Scanner { role: Some(Arc::new(Role::Coordinator { dispatch, records: Default::default() })), ..scanner.clone() }
+    scanner.coordinating(dispatch)
 }
 
 /// Does one share of an operation, and returns its record for the coordinator. It is safe to run again.
@@ -33,9 +32,7 @@ pub fn work(
     unpublished: Option<PathBuf>,
     operation: impl FnOnce(&Scanner) -> Result<Outcome>,
 ) -> Result<String> {
-    let role = Arc::new(Role::Worker { share, unpublished, record: Default::default() });
-    let outcome = operation(&Scanner { role: Some(role.clone()), ..scanner.clone() })?;
-    Ok(role.record(outcome.run()))
+    scanner.work(share, unpublished, operation)
 }
 
 /// With its option as a keyword of Python's.
@@ -61,7 +58,7 @@ pub fn output_location(output: Location, endpoint: Option<&str>, profile: Option
     output.with_own(endpoint, profile)
 }
 
-/// A scan with `--map` and `--csv`, which a worker leaves to its coordinator.
+/// A scan with `--map` and `--csv`.
 pub fn scan_to_files(
     scanner: &Scanner,
     store: Location,

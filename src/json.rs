@@ -3,6 +3,7 @@
 //! `serde_json::Value` cannot hold those, so each is kept as a marked string and written back as it came.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
@@ -64,6 +65,17 @@ pub(crate) fn number(value: &Value) -> Option<Scalar> {
         Value::String(text) => text.trim_start_matches(MARK).parse().ok(),
         _ => None,
     }
+}
+
+/// Whether two values differ at most in how they spell numbers, or in a list around a single value.
+pub(crate) fn says_the_same(a: &Value, b: &Value) -> bool {
+    fn items(value: &Value) -> &[Value] {
+        value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+    }
+    if a.is_array() || b.is_array() {
+        return items(a).len() == items(b).len() && items(a).iter().zip(items(b)).all(|(a, b)| says_the_same(a, b));
+    }
+    a == b || number(a).zip(number(b)).is_some_and(|(a, b)| a.compare(b).is_some_and(Ordering::is_eq))
 }
 
 /// A list of lengths. `what` names it in the error.

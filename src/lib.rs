@@ -40,7 +40,6 @@
 compile_error!("chunkscan needs a little-endian 64-bit target");
 
 mod backend;
-
 mod buffer;
 mod cache;
 #[cfg(feature = "cli")]
@@ -68,7 +67,9 @@ mod source;
 mod store;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
+mod view;
 mod work;
+mod write;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
@@ -78,19 +79,19 @@ pub use backend::Backend;
 pub use element::{DataType, Depth, Element, EmptyRule, Scalar};
 pub use engine::{Hooks, Progress, Run, Scanner, Selection, Skipped};
 pub use error::{Error, ErrorKind, Result};
-pub use format::zarr::{Compressor, ZarrFormat};
+pub use format::{Compressor, ZarrFormat};
 pub use geometry::{BlockLayout, Grid, Region, ShardFit};
 pub use gpu::{Adapter, AdapterKind, adapters};
 #[cfg(feature = "remote")]
 pub use object_store;
 pub use ops::{
-    ArrayDiff, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified, ArrayWritten, BlockProxy, Blocks, ChunkSet,
-    ChunkSpec, ConsolidateOptions, ConsolidateReport, CoordinateRange, DamagedChunk, DiffOptions, DiffReport,
-    ExportOptions, ExportReport, Fragment, Kept, KeptReason, NewFill, Plan, PlanOptions, PlanReport, Profile,
-    PruneOptions, PruneReport, ReadOptions, RechunkOptions, RechunkReport, RepackOptions, Resident, ResidentBlocks,
-    ScanOptions, ScanReport, VerifyOptions, VerifyReport,
+    ArrayDiff, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified, BlockProxy, Blocks, ChunkSet, ConsolidateOptions,
+    ConsolidateReport, CoordinateRange, DamagedChunk, DiffOptions, DiffReport, ExportOptions, ExportReport, Fragment,
+    Kept, KeptReason, PlanReport, Profile, PruneOptions, PruneReport, ReadOptions, RepackOptions, Resident,
+    ResidentBlocks, ScanOptions, ScanReport, VerifyOptions, VerifyReport,
 };
 pub use store::Location;
 pub use work::Work;
+pub use write::{ArrayWritten, ChunkSpec, NewFill, Plan, PlanOptions, RechunkOptions, RechunkReport};
 
 pub use {half, ndarray, num_complex, wgpu, zarrs};

@@ -207,14 +207,14 @@ fn a_store_is_loaded_with_next_to_nothing_read_back() {
 
 #[test]
 fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
-    use crate::backend::{Arbiter, Reducer};
+    use crate::backend::{Balancer, Reducer};
     let Some(mut gpu) = new_device() else { return };
     // Past the device's own limit, which is the one refusal of memory that every adapter gives on demand.
     gpu.tuning.batch_bytes = 2 * gpu.device.limits().max_buffer_size.next_power_of_two();
     let (most_bytes, meter) = (gpu.tuning.batch_bytes, crate::work::Meter::default());
     let scanner = with_rates(Backend::Auto, gpu, FAST_DEVICE, 1);
-    let reducer = Reducer::new(Arbiter::new(&scanner.backends, &meter, most_bytes, 1), most_bytes);
-    reducer.arbiter.on_host(1000, || ());
+    let reducer = Reducer::new(Balancer::new(&scanner.backends, &meter, most_bytes, 1), most_bytes);
+    reducer.balancer.on_host(1000, || ());
     let judge = crate::element::Judge::new(crate::DataType::UInt8, [], None).unwrap();
     let question = Arc::new(crate::element::Question { judge, measures: Depth::Stats.into() });
     let plan = || {

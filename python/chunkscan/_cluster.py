@@ -1,4 +1,4 @@
-"""Spreading one operation over the workers of a Dask cluster. The other half is src/engine/share.rs."""
+"""Spreading one operation over the workers of a Dask cluster. The other half is src/engine/executor.rs."""
 
 import functools
 import uuid

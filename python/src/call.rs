@@ -48,6 +48,14 @@ impl<'py> Call<'py> {
             .transpose()
     }
 
+    pub fn without(&self, names: [&str; 2]) -> PyResult<Self> {
+        let keywords = self.0.copy()?;
+        for name in names {
+            keywords.set_item(name, self.0.py().None())?;
+        }
+        Ok(Self(keywords))
+    }
+
     pub fn required<T: FromPyObjectOwned<'py>>(&self, name: &str) -> PyResult<T> {
         self.get(name)?.ok_or_else(|| PyValueError::new_err(format!("{name}= is needed")))
     }

@@ -155,13 +155,14 @@ fn run(py: Python<'_>, call: Call<'_>, dispatch: Option<Py<PyAny>>) -> PyResult<
     outcome.map(Report)
 }
 
-/// Does one share of an operation on a worker, and returns its record.
+/// Does one share of an operation on a worker, and returns its record. A scan's files are the coordinator's to write.
 #[pyfunction]
 fn run_part(py: Python<'_>, call: Call<'_>, unpublished: Option<PathBuf>, index: u64, count: u64) -> PyResult<String> {
     if index >= count {
         return Err(PyValueError::new_err(format!("there is no part {index} of {count}")));
     }
-    let (operation, scanner) = (call.operation()?, scanner_of(&call)?);
+    let operation = call.without(["map", "csv"])?.operation()?;
+    let scanner = scanner_of(&call)?;
     interruptible(py, None, |hooks, _| {
         internal::work(&scanner, Share { index, count }, unpublished, |scanner| operation(scanner, hooks))
     })

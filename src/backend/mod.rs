@@ -1,7 +1,7 @@
 //! The two operations, reduce and copy, behind one interface over the CPU and the GPU.
 
-mod arbiter;
 mod auto;
+mod balancer;
 mod canvas;
 mod reducer;
 
@@ -10,8 +10,8 @@ use std::str::FromStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use arbiter::Arbiter;
 pub(crate) use auto::Injected;
+pub(crate) use balancer::Balancer;
 pub(crate) use canvas::Canvas;
 pub(crate) use reducer::Reducer;
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::Arbiter;
+use super::Balancer;
 use crate::decode_plan::DecodePlan;
 use crate::element::Question;
 use crate::error::Result;
@@ -16,24 +16,24 @@ type Tagged<T> = (T, bool);
 /// Offers chunks to the device, which answers later, through [`Self::collect`], under the chunk's tag.
 pub(crate) struct Reducer<'a, T: Send + 'static> {
     pipeline: OnceLock<Pipeline<Tagged<T>>>,
-    pub arbiter: Arbiter<'a>,
+    pub balancer: Balancer<'a>,
     most_bytes: u64,
 }
 
 impl<'a, T: Send + 'static> Reducer<'a, T> {
     /// `most_bytes` bounds the cells of the whole job.
-    pub fn new(arbiter: Arbiter<'a>, most_bytes: u64) -> Self {
-        Self { pipeline: OnceLock::new(), arbiter, most_bytes }
+    pub fn new(balancer: Balancer<'a>, most_bytes: u64) -> Self {
+        Self { pipeline: OnceLock::new(), balancer, most_bytes }
     }
 
     fn pipeline(&self) -> Option<&Pipeline<Tagged<T>>> {
-        let gpu = self.arbiter.device()?;
+        let gpu = self.balancer.device()?;
         Some(self.pipeline.get_or_init(|| Pipeline::new(gpu, self.most_bytes)))
     }
 
     /// Whether cells that the host holds go to the device. Under `auto` never: it reduces them faster than it could upload them.
     pub fn takes_cells(&self) -> bool {
-        self.arbiter.backends.copier().is_some()
+        self.balancer.backends.copier().is_some()
     }
 
     /// True if the device has taken the cells.
@@ -53,9 +53,9 @@ impl<'a, T: Send + 'static> Reducer<'a, T> {
     ) -> bool {
         let (Some(pipeline), true) = (self.pipeline(), suits_device(question, view)) else { return false };
         let (mut batch_limit, has_room) = (usize::MAX, pipeline.has_room());
-        if self.arbiter.is_auto() {
+        if self.balancer.is_auto() {
             // While the device is busy, this thread is better used decoding.
-            let balance = self.arbiter.balance.lock();
+            let balance = self.balancer.balance.lock();
             if !has_room && !balance.is_worth_waiting((view.cells() * question.judge.data_type.size()) as u64) {
                 return false;
             }
@@ -67,7 +67,7 @@ impl<'a, T: Send + 'static> Reducer<'a, T> {
         pipeline.push_encoded((tag(), true), question, encoded, plan, view, batch_limit);
         // Time spent waiting for a slot is the device's, not the host's.
         if has_room {
-            self.arbiter.balance.lock().fed(decoded_bytes, started.elapsed());
+            self.balancer.balance.lock().fed(decoded_bytes, started.elapsed());
         }
         true
     }
@@ -77,16 +77,16 @@ impl<'a, T: Send + 'static> Reducer<'a, T> {
         let Some(pipeline) = self.pipeline.get() else { return Ok(Vec::new()) };
         // In this order, since a failure is set before its chunks are delivered.
         let (delivered, timings) = pipeline.take_delivered();
-        pipeline.failure().map_or(Ok(()), |error| self.arbiter.failed(error))?;
+        pipeline.failure().map_or(Ok(()), |error| self.balancer.failed(error))?;
         for timing in timings {
-            let mut balance = self.arbiter.balance.lock();
+            let mut balance = self.balancer.balance.lock();
             balance.landed(timing);
-            self.arbiter.judge(&balance);
+            self.balancer.judge(&balance);
         }
         let count = |((tag, decoded), summary): Reduced<Tagged<T>>| {
             if summary.is_some() {
-                self.arbiter.meter.chunks_reduced_on_gpu.add(1);
-                self.arbiter.meter.chunks_decoded_on_gpu.add(decoded.into());
+                self.balancer.meter.chunks_reduced_on_gpu.add(1);
+                self.balancer.meter.chunks_decoded_on_gpu.add(decoded.into());
             }
             (tag, summary)
         };

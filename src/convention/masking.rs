@@ -81,6 +81,14 @@ impl Variable {
         markers.filter_map(|marker| spelling.bits(marker)).collect()
     }
 
+    /// The markers of an array of text. An empty one is what writers put where they mean none.
+    pub fn text_markers(&self) -> Vec<Value> {
+        let markers = MARKER_ATTRIBUTES.iter().filter_map(|name| self.attributes.get(*name));
+        let mut markers: Vec<Value> = markers.filter(|marker| !marker.is_null() && *marker != "").cloned().collect();
+        markers.dedup();
+        markers
+    }
+
     fn unmasked(&self, stored: DataType, fill: Option<Bits>) -> Masking {
         let read_as = self.signedness(stored);
         let plain = Masking::plain(read_as.unwrap_or(stored), fill);

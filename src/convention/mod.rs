@@ -2,11 +2,14 @@
 
 mod calendar;
 mod coordinate;
+pub(crate) mod georeference;
 mod masking;
+pub(crate) mod meaning;
 pub(crate) mod ome;
 mod scale;
 mod search;
 mod time;
+mod time_cells;
 mod timestamp;
 
 pub(crate) use coordinate::Coordinate;
@@ -14,12 +17,13 @@ pub(crate) use masking::{FillRole, VALID_ATTRIBUTES};
 pub(crate) use scale::Scale;
 pub(crate) use search::Search;
 pub(crate) use time::{Clock, Instant};
+pub(crate) use time_cells::TimeCells;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use crate::element::{Class, DataType, Scalar};
+use crate::element::{Bits, Class, DataType, Scalar};
 use crate::error::{Result, bail};
 use crate::geometry::Region;
 use crate::json;
@@ -30,6 +34,44 @@ pub(crate) const DOMAIN_ATTRIBUTE: &str = "non_empty_domain";
 
 /// With a number, netCDF's name for an axis that has none.
 pub(crate) const PHONY_DIMENSION: &str = "phony_dim_";
+
+/// Hands out such names in order, but none that is taken.
+pub(crate) struct PhonyNames {
+    taken: HashSet<String>,
+    next: u64,
+}
+
+impl PhonyNames {
+    pub fn beside<'a>(taken: impl Iterator<Item = &'a str>) -> Self {
+        Self { taken: taken.filter(|name| name.starts_with(PHONY_DIMENSION)).map(str::to_owned).collect(), next: 0 }
+    }
+
+    pub fn take(&mut self) -> String {
+        loop {
+            let name = format!("{PHONY_DIMENSION}{}", self.next);
+            self.next += 1;
+            if !self.taken.contains(&name) {
+                return name;
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Group {
+    /// Empty for the root.
+    pub path: String,
+    /// The last name of the path, or the store's own name at the root.
+    pub name: String,
+    pub attributes: Map<String, Value>,
+}
+
+impl Group {
+    /// A path from this group on, if it leads below it.
+    pub fn path_to<'a>(&self, path: &'a str) -> Option<&'a str> {
+        if self.path.is_empty() { Some(path) } else { path.strip_prefix(&self.path)?.strip_prefix('/') }
+    }
+}
 
 /// An array as its names and attributes describe it, whether or not its cells can be decoded.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +85,8 @@ pub(crate) struct Variable {
     pub dimension_names: Option<Vec<Option<String>>>,
     /// For each axis, the path at which its dimension is defined. It is empty in a format that has only names.
     pub dimension_paths: Vec<Option<String>>,
+    /// In a file with unnamed axes, a name for each axis, since xarray opens no Zarr array that lacks them.
+    pub phony_names: Option<Vec<String>>,
     pub attributes: Map<String, Value>,
     pub fill_role: FillRole,
     /// The names of an enum's values.
@@ -61,6 +105,12 @@ pub(crate) struct Packing {
 impl Packing {
     pub fn unpack(self, stored: Scalar) -> Scalar {
         Scalar::Float(stored.as_f64() * self.scale + self.offset)
+    }
+
+    /// The cell of this type that comes nearest to a physical value.
+    pub fn pack(self, value: f64, stored: DataType) -> Option<Bits> {
+        let steps = (value - self.offset) / self.scale;
+        Scalar::Float(if stored.class() == Class::Float { steps } else { steps.round() }).to_bits(stored)
     }
 
     /// The least and the greatest physical value, which a negative scale swaps.
@@ -125,13 +175,9 @@ impl Variable {
         if self.path.is_empty() { "the array" } else { &self.path }
     }
 
-    /// To compare and to show. A scalar has none, whether or not its metadata has an empty list.
-    pub fn axis_names(&self) -> String {
-        let names = (0..self.shape.len()).map(|axis| self.name_of(axis).filter(|it| !it.starts_with(PHONY_DIMENSION)));
-        match names.clone().flatten().next() {
-            Some(_) => itertools::join(names.map(|name| name.unwrap_or("null")), ", "),
-            None => "none".into(),
-        }
+    /// The name of each axis, unless it is only one that netCDF made up.
+    pub fn real_names(&self) -> Vec<Option<&str>> {
+        (0..self.shape.len()).map(|axis| self.name_of(axis).filter(|it| !it.starts_with(PHONY_DIMENSION))).collect()
     }
 
     pub fn text(&self, attribute: &str) -> Option<&str> {

@@ -149,11 +149,6 @@ fn upgrade_plate(plate: &mut Value) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn has_several_levels(group_attributes: &Map<String, Value>) -> bool {
-    let mut images = multiscales(group_attributes).and_then(Value::as_array).into_iter().flatten();
-    images.any(|image| image["datasets"].as_array().is_some_and(|levels| levels.len() > 1))
-}
-
 /// Takes the levels that are not kept off an image's list. False if it is no image, or one that would have none.
 pub(crate) fn retain_levels(group_attributes: &mut Map<String, Value>, is_kept: impl Fn(&str) -> bool) -> bool {
     let is_kept = |dataset: &Value| dataset["path"].as_str().is_some_and(&is_kept);

@@ -89,6 +89,11 @@ impl Scale {
         if self.is_time() { self.instant(value).map_or(Scalar::NaT, Scalar::Int) } else { value }
     }
 
+    /// False beside a missing value.
+    pub fn rises(&self, before: Scalar, after: Scalar) -> bool {
+        self.key(after).compare(self.key(before)) == Some(std::cmp::Ordering::Greater)
+    }
+
     /// The instant that a float cell would read as, had it been written for this one.
     fn as_stored(&self, clock: Clock, instant: Instant) -> Option<Instant> {
         let data_type = Some(self.value_type()).filter(|data_type| data_type.class() == Class::Float)?;

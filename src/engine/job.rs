@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{Run, Scanner};
@@ -10,7 +12,7 @@ use crate::backend::{Backend, Backends};
 use crate::cache::Cache;
 use crate::element::{EmptyRule, Judge, Masking};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Dataset, Found, zarr};
+use crate::format::{Dataset, Found, METADATA_FILES};
 use crate::limits;
 use crate::store::{Access, Location, Opener};
 use crate::work::{Counter, Meter, Stop};
@@ -88,7 +90,7 @@ pub(crate) struct Ticker<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(scanner: &'a Scanner, hooks: &Hooks) -> Self {
-        let opener = Opener::new(hooks.stop.clone(), &zarr::METADATA_FILES);
+        let opener = Opener::new(hooks.stop.clone(), &METADATA_FILES);
         Self { scanner, meter: opener.meter.clone(), opener, hooks: hooks.clone(), max_mem: None, pools: Cache::new(2) }
     }
 
@@ -114,14 +116,14 @@ impl<'a> Job<'a> {
     /// Opens a store or file, and reads the metadata at or below `paths`.
     pub fn open(&self, location: &Location, paths: &[String]) -> Result<Dataset> {
         let found = Found::at(location, &self.opener)?;
-        let dataset =
-            self.on_workers(self.workers_for([found.access()], 0), || found.read(location, paths, &self.opener))?;
-        self.proceed().map(|()| dataset)
+        let dataset = self.on_workers_for(found.access(), || found.read(location, paths, &self.opener))?;
+        self.proceed()?;
+        Ok(dataset)
     }
 
     /// Fails if a source was written again while it was read, since an output could then mix old and new.
     pub fn require_unchanged(&self, dataset: &Dataset) -> Result<()> {
-        self.on_workers(self.workers_for([dataset.access], 0), || dataset.format.require_unchanged())
+        self.on_workers_for(dataset.access, || dataset.format.require_unchanged())
     }
 
     pub fn judge(&self, masking: &Masking, rule: EmptyRule) -> Result<Judge> {
@@ -138,7 +140,15 @@ impl<'a> Job<'a> {
         const WAITING_BYTES: u64 = 2 << 30;
         let fitting = ((WAITING_BYTES / bytes_per_worker.max(1)) as usize).max(self.scanner.threads);
         let requests = stores.into_iter().filter_map(|access| access.concurrency).min();
-        requests.map_or(self.scanner.threads, |requests| requests.min(fitting))
+        let wanted = requests.map_or(self.scanner.threads, |requests| requests.min(fitting));
+        let affordable =
+            self.max_mem.and_then(|max_mem| self.meter.indexes.rest_of(max_mem).checked_div(bytes_per_worker));
+        affordable.map_or(wanted, |affordable| wanted.min(affordable.max(1) as usize))
+    }
+
+    /// Runs work that holds little memory on as many threads as suit a store.
+    pub fn on_workers_for<T: Send>(&self, store: Access, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.on_workers(self.workers_for([store], 0), work)
     }
 
     /// Runs `work` so that its parallel parts use this many threads.
@@ -179,7 +189,8 @@ impl<'a> Job<'a> {
     }
 
     pub fn finish(&self) -> Run {
-        let (backends, work) = (self.backends(), self.meter.work());
+        let backends = self.backends();
+        let work = self.meter.work();
         let used_device =
             backends.backend == Backend::Gpu || work.chunks_reduced_on_gpu + work.chunks_repacked_on_gpu > 0;
         let usual = if used_device { "the device worked beside the CPU" } else { Run::NO_NEWS };
@@ -192,6 +203,32 @@ impl<'a> Job<'a> {
             work,
         }
     }
+}
+
+/// Works on items in order, as many at once as there are threads. Plain nesting would pile waiting tasks on the stacks.
+///
+/// The results are in the order of the items. So is the choice of an error, whichever thread is first.
+pub(crate) fn side_by_side<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    work: impl Fn(&'a T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let next = AtomicUsize::new(0);
+    let take_turns = |_| {
+        let mut done = Vec::new();
+        loop {
+            let position = next.fetch_add(1, Relaxed);
+            let Some(item) = items.get(position) else { return done };
+            let result = work(item);
+            if result.is_err() {
+                next.store(items.len(), Relaxed);
+            }
+            done.push((position, result));
+        }
+    };
+    let threads = (0..rayon::current_num_threads().min(items.len())).into_par_iter().with_max_len(1);
+    let mut done: Vec<_> = threads.flat_map_iter(take_turns).collect();
+    done.sort_unstable_by_key(|(position, _)| *position);
+    done.into_iter().map(|(_, result)| result).collect()
 }
 
 impl Ticker<'_> {

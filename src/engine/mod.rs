@@ -1,6 +1,7 @@
 //! What the operations share: jobs, the survey of chunks, and retiling.
 
 pub(crate) mod coordinates;
+pub(crate) mod executor;
 pub(crate) mod gather;
 pub(crate) mod host_cells;
 pub(crate) mod job;
@@ -8,7 +9,6 @@ pub(crate) mod report;
 pub(crate) mod retile;
 mod scanner;
 pub(crate) mod selection;
-pub(crate) mod share;
 pub(crate) mod survey;
 
 pub use job::{Hooks, Progress};

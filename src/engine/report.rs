@@ -74,27 +74,29 @@ impl<T: Send> PerArray<T> {
         let numeric = dataset.arrays.par_iter().filter(|array| array.reason_to_skip.is_none());
         let one =
             |array: &Variable| job.proceed().and_then(|()| work(array).map_err(|error| error.in_array(&array.path)));
-        let results: Vec<_> =
-            job.on_workers(job.workers_for([dataset.access], 0), || Ok(numeric.map(one).collect()))?;
-        results.into_iter().try_for_each(|result| outcome.record(result))?;
+        let results: Vec<_> = job.on_workers_for(dataset.access, || Ok(numeric.map(one).collect()))?;
+        for result in results {
+            outcome.record(result)?;
+        }
         Ok(outcome)
     }
 
     /// The outcome of a later step, which has a result for each of these arrays. Their errors name them.
     pub fn then<U: Send>(self, step: impl FnOnce(Vec<T>) -> Result<Vec<Result<U>>>) -> Result<PerArray<U>> {
         let mut next = PerArray { arrays: Vec::new(), skipped: self.skipped, errors: self.errors };
-        step(self.arrays)?.into_iter().try_for_each(|result| next.record(result))?;
+        for result in step(self.arrays)? {
+            next.record(result)?;
+        }
         next.errors.sort_by(|a, b| a.array().cmp(&b.array()));
         Ok(next)
     }
 
-    /// Lists as skipped the Zarr arrays that failed only because chunkscan lacks their codec.
+    /// Lists as skipped the arrays that failed only because chunkscan lacks their codec, and that can still be copied.
     pub fn skip_undecodable(&mut self, dataset: &Dataset) {
-        let is_array = |path: &str| dataset.arrays.binary_search_by(|array| array.path.as_str().cmp(path)).is_ok();
         let is_undecodable = |error: &mut Error| {
-            dataset.format.is_zarr()
+            dataset.can_copy_objects()
                 && error.kind() == crate::ErrorKind::Unsupported
-                && error.array().is_some_and(is_array)
+                && error.array().is_some_and(|path| dataset.array(path).is_some())
         };
         let skipped = |error: Error| Skipped {
             path: error.array().unwrap_or_default().to_owned(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use once_cell::sync::OnceCell;
 use rayon::ThreadPool;
 
-use super::share::Role;
+use super::executor::Role;
 use crate::backend::{Backend, Backends};
 use crate::error::Result;
 use crate::gpu::{Gpu, Tuning};
@@ -28,7 +28,7 @@ pub struct Scanner {
     pub(crate) backends: Arc<Backends>,
     pub(crate) threads: usize,
     pub(crate) pool: Arc<OnceCell<ThreadPool>>,
-    pub(crate) role: Option<Arc<Role>>,
+    pub(crate) role: Arc<Role>,
 }
 
 impl Scanner {
@@ -71,7 +71,7 @@ impl Scanner {
     }
 
     pub(crate) fn from_backends(backends: Backends) -> Self {
-        Self { backends: Arc::new(backends), threads: cores(), pool: Arc::default(), role: None }
+        Self { backends: Arc::new(backends), threads: cores(), pool: Arc::default(), role: Arc::new(Role::Alone) }
     }
 }
 

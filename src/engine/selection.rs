@@ -195,6 +195,10 @@ fn index_range(name: &str, length: u64, start: Option<i64>, stop: Option<i64>) -
 pub(crate) struct Regions(BTreeMap<String, Result<Region>>);
 
 impl Regions {
+    pub fn set(&mut self, variable: &Variable, region: Region) {
+        self.0.insert(variable.path.clone(), Ok(region));
+    }
+
     pub fn of(&self, variable: &Variable) -> Result<Region> {
         self.0.get(&variable.path).cloned().unwrap_or_else(|| Ok(Region::whole(&variable.shape)))
     }

@@ -1,61 +1,23 @@
-//! The formats. Each that is read turns its metadata into [`Source`]s.
+//! The formats. Each that is read gives a [`Dataset`].
 
 pub(crate) mod b2nd;
+mod dataset;
 mod file;
 mod hdf5;
 mod netcdf3;
 mod references;
 pub(crate) mod zarr;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use itertools::Itertools;
-use parking_lot::Mutex;
-
+use self::dataset::Container;
+pub(crate) use self::dataset::{Dataset, Format};
 use self::file::File;
-pub(crate) use self::file::separate_phony_dimensions;
-use crate::convention::Variable;
-use crate::error::{Error, ErrorKind, Result, bail};
+pub use self::zarr::{Compressor, ZarrFormat};
+pub(crate) use self::zarr::{Hierarchy as Origin, METADATA_FILES, Objects, open_foreign};
+use crate::error::{ErrorKind, Result, bail};
 use crate::source::Source;
-use crate::store::{Access, Location, Object, Opened, OpenedFile, Opener, Store, tidy, zip};
-
-/// What a format provides for a whole store or file.
-pub(crate) trait Format: Send + Sync {
-    /// An array that was not among those asked for, such as a coordinate.
-    fn look_up(&self, path: &str) -> Result<Option<Variable>>;
-
-    fn open(&self, variable: &Variable) -> Result<Arc<dyn Source>>;
-
-    /// Whether [`Self::as_zarr`] gives the very objects that are stored, so that they can be copied or removed.
-    fn is_zarr(&self) -> bool {
-        false
-    }
-
-    /// The same arrays and groups as Zarr metadata, from which that of an output is made.
-    fn as_zarr(&self) -> Result<zarr::Hierarchy>;
-
-    /// Fails if any of it has been written again since it was opened.
-    fn require_unchanged(&self) -> Result<()>;
-}
-
-/// The arrays of a store or file, at or below some paths.
-pub(crate) struct Dataset {
-    /// In the order of their paths.
-    pub arrays: Vec<Variable>,
-    /// One for each array or group whose metadata is unreadable.
-    pub errors: Vec<Error>,
-    /// The paths of the links into other files, which are not followed.
-    pub external_links: Vec<String>,
-    pub access: Access,
-    pub format: Box<dyn Format>,
-    /// The one path that was asked for, or else the root's.
-    pub named: String,
-    /// Whether no path leads into it, as none does into a zip file.
-    pub is_one_file: bool,
-    /// What was looked up beside `arrays`, since that may take a request.
-    looked_up: Mutex<HashMap<String, Option<Variable>>>,
-}
+use crate::store::{Access, Location, Object, Opened, OpenedFile, Opener, Store, zip};
 
 /// Something that was found at a location, and has yet to be read.
 pub(crate) struct Found(Opened);
@@ -101,11 +63,16 @@ impl Found {
     }
 }
 
+/// The array whose metadata and chunks are all that a store holds.
+pub(crate) fn only_array_in(store: Arc<dyn Store>, location: &Location) -> Result<Arc<dyn Source>> {
+    read_zarr(store, location, &[], &Opener::default())?.only_array()
+}
+
 const FILE_SUFFIXES: [&str; 7] = ["nc", "nc4", "cdf", "h5", "hdf5", "he5", "zip"];
 
 fn read_zarr(store: Arc<dyn Store>, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
-    let dataset = zarr::Hierarchy::read(store, location, paths, &opener.meter)?.into_dataset();
-    Ok(dataset.asked_for(paths))
+    let dataset = zarr::Hierarchy::read(store, location, paths, &opener.meter)?.into_dataset(Container::Folder);
+    Ok(dataset.asked_for(location.to_string(), paths))
 }
 
 type Reader = fn(File, &[String]) -> Result<Dataset>;
@@ -126,7 +93,7 @@ fn kind_of(object: &Arc<dyn Object>) -> Result<Option<Reader>> {
 
 fn read_zip(file: File, paths: &[String]) -> Result<Dataset> {
     let store = zip::open(file.opened, &file.shown, &zarr::METADATA_FILES)?;
-    Ok(Dataset { is_one_file: true, ..zarr::Hierarchy::read(store, &file.shown, paths, &file.meter)?.into_dataset() })
+    Ok(zarr::Hierarchy::read(store, &file.shown, paths, &file.meter)?.into_dataset(Container::Zip))
 }
 
 fn read_file(opened: OpenedFile, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
@@ -134,40 +101,5 @@ fn read_file(opened: OpenedFile, location: &Location, paths: &[String], opener: 
         bail!(NotFound, "{location} is a file, but neither netCDF, HDF5 nor zip, and a Zarr store is a folder")
     };
     let dataset = read(File { opened, shown: location.to_string(), meter: opener.meter.clone() }, paths)?;
-    Ok(dataset.asked_for(paths))
-}
-
-impl Dataset {
-    pub const EXTERNAL_LINK: &str = "it is a link into another file";
-    fn asked_for(self, paths: &[String]) -> Self {
-        let [path] = paths else { return self };
-        Self { named: tidy(path), ..self }
-    }
-    /// The array at a path, whether or not it was asked for.
-    pub fn find(&self, path: &str) -> Result<Option<Variable>> {
-        if let Ok(position) = self.arrays.binary_search_by(|array| array.path.as_str().cmp(path)) {
-            return Ok(Some(self.arrays[position].clone()));
-        }
-        if let Some(known) = self.looked_up.lock().get(path) {
-            return Ok(known.clone());
-        }
-        let found = self.format.look_up(path)?;
-        self.looked_up.lock().insert(path.to_owned(), found.clone());
-        Ok(found)
-    }
-
-    /// The array that it is, if it is no group.
-    pub fn only_array(&self, location: &Location) -> Result<Arc<dyn Source>> {
-        // The errors of a file name it already.
-        let named = |error: Error| if self.format.is_zarr() { error.during(location) } else { error };
-        match (&self.arrays[..], self.errors.first()) {
-            ([array], _) if array.path == self.named => self.format.open(array).map_err(named),
-            (_, Some(error)) if error.array() == Some(&self.named) => Err(named(error.clone())),
-            (members, _) => {
-                let paths = members.iter().take(10).map(|array| &array.path).join(", ");
-                let verb = if self.is_one_file { "choose" } else { "add the path of" };
-                bail!(InvalidArgument, "{location} is a group, but one array is needed; {verb} one of [{paths}]")
-            }
-        }
-    }
+    Ok(dataset.asked_for(location.to_string(), paths))
 }

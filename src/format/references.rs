@@ -2,6 +2,7 @@
 
 use super::Dataset;
 use crate::convention::Variable;
+use crate::convention::meaning::{self, Disagreement};
 use crate::error::Result;
 use crate::store::{groups_above, join, names, split};
 
@@ -27,6 +28,32 @@ impl Dataset {
         let mut found = Vec::new();
         for word in variable.text(attribute).unwrap_or_default().split_whitespace() {
             found.extend(self.named_by(variable, word.trim_end_matches(':'))?);
+        }
+        Ok(found)
+    }
+
+    /// The grid mappings that an array names. Its attribute may also list coordinates, as in `crs: lat lon`.
+    pub fn grid_mappings(&self, variable: &Variable) -> Result<Vec<Variable>> {
+        let words = variable.text("grid_mapping").unwrap_or_default();
+        let mut found = Vec::new();
+        for word in words.split_whitespace().filter(|word| word.ends_with(':') || !words.contains(':')) {
+            found.extend(self.named_by(variable, word.trim_end_matches(':'))?);
+        }
+        Ok(found)
+    }
+
+    /// What an array stands for otherwise in another dataset, by its own attributes or its grid mapping's.
+    ///
+    /// Each comes with the path of the array that has the attribute.
+    pub fn legend_disagreements(&self, other: &Self, arrays: [&Variable; 2]) -> Result<Vec<(String, Disagreement)>> {
+        let mut found = Vec::new();
+        for disagreement in meaning::legend_disagreements(arrays) {
+            found.push((arrays[0].shown().to_owned(), disagreement));
+        }
+        for (ours, theirs) in self.grid_mappings(arrays[0])?.iter().zip(&other.grid_mappings(arrays[1])?) {
+            for disagreement in meaning::attribute_disagreements([ours, theirs]) {
+                found.push((ours.path.clone(), disagreement));
+            }
         }
         Ok(found)
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Region, ravel, unravel};
+use super::{Region, ravel, slabs, unravel};
 use crate::error::{Result, bail};
 use crate::limits;
 
@@ -193,6 +193,23 @@ impl ChunkGrid {
     /// The longest edge on each axis: the chunk shape, if the grid is regular.
     pub fn longest_edges(&self) -> Vec<u64> {
         self.axes.iter().map(|axis| axis.edges().max().unwrap_or(1)).collect()
+    }
+
+    /// Whether a chunk of one index starts at the same cell and has the same stored shape in both.
+    pub fn lines_up_with(&self, other: &Self) -> bool {
+        self.axes.iter().map(|axis| &axis.runs).eq(other.axes.iter().map(|axis| &axis.runs))
+    }
+
+    /// Cuts `region` into boxes of up to this many chunks, so that no chunk lies in two.
+    pub fn batches<'a>(&'a self, region: &'a Region, chunks: u64) -> impl Iterator<Item = Region> + Send + 'a {
+        let touching = self.touching(region);
+        let first = touching.start();
+        slabs(&touching.shape(), chunks).filter_map(move |slab| {
+            let indices = slab.shifted(&first);
+            let cells =
+                |(axis, range): (&Axis, &Range<u64>)| axis.range(range.start).start..axis.range(range.end - 1).end;
+            Region::new(self.axes.iter().zip(indices.ranges()).map(cells)).intersection(region)
+        })
     }
 
     /// The hull of the cells of `region` that lie in none of the distinct `chunks`, which all overlap it.

@@ -1,15 +1,16 @@
 //! Regions, chunk grids, memory layouts and planning. No I/O.
 
+mod atlas;
 mod blocks;
 mod grid;
 mod overlaps;
 mod plan;
 mod region;
 mod runs;
-mod sheet;
 mod strided;
 mod transfer;
 
+pub(crate) use atlas::{Atlas, AtlasEntry};
 pub use blocks::BlockLayout;
 pub(crate) use blocks::Placement;
 pub(crate) use grid::ChunkGrid;
@@ -20,6 +21,5 @@ pub(crate) use plan::{automatic_shard_request, cache_sized_block, chunk_shape_fo
 pub use region::Region;
 pub(crate) use region::{hull, ravel, unravel};
 pub(crate) use runs::Runs;
-pub(crate) use sheet::{Berth, Sheet};
 pub(crate) use strided::{Offsets, Reorder, Strided, slabs};
 pub(crate) use transfer::{CopyAxis, Transfer};

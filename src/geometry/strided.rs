@@ -43,6 +43,11 @@ impl Strided {
         self.shape.iter().product::<u64>() as usize
     }
 
+    /// Where each cell lies, in C order.
+    pub fn offsets(&self) -> Offsets {
+        Offsets::new(self.offset, self.shape.iter().map(|&length| length as usize).zip(self.strides.iter().copied()))
+    }
+
     /// A part of the box.
     pub fn window(&self, part: &Region) -> Self {
         let shift: isize =

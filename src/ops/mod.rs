@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 pub(crate) mod bench;
+mod concat;
 mod consolidate;
 mod diff;
 mod export;
@@ -20,11 +21,10 @@ pub use consolidate::{ConsolidateOptions, ConsolidateReport, Fragment};
 pub use diff::{ArrayDiff, DiffOptions, DiffReport};
 pub use export::{ExportOptions, ExportReport};
 pub use kept::{Kept, KeptReason};
-pub use plan::{ArrayPlan, ArrayWritten, ChunkSpec, Plan, PlanOptions, PlanReport};
+pub use plan::{ArrayPlan, PlanReport};
 pub use proxy::BlockProxy;
 pub use prune::{ArrayPruned, PruneOptions, PruneReport};
 pub use read::ReadOptions;
-pub use rechunk::{NewFill, RechunkOptions, RechunkReport};
 pub use repack::{Blocks, RepackOptions};
 pub use resident::{Resident, ResidentBlocks};
 pub use scan::{ArrayReport, ChunkSet, CoordinateRange, Profile, ScanOptions, ScanReport};

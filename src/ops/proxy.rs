@@ -14,8 +14,8 @@ use crate::cpu;
 use crate::element::{Element, new_cells, require_element};
 use crate::engine::host_cells::HostCells;
 use crate::error::{Error, Result, bail};
-use crate::format::zarr::open_foreign;
-use crate::geometry::{BlockLayout, ChunkGrid, Grid, Placement, Region, Sheet, Strided};
+use crate::format::open_foreign;
+use crate::geometry::{Atlas, BlockLayout, ChunkGrid, Grid, Placement, Region, Strided};
 use crate::limits;
 use crate::source::ChunkReader;
 use crate::work::Meter;
@@ -180,10 +180,10 @@ impl<'a, T: Element> BlockProxy<'a, T> {
 
     fn gather(&self, region: &Region, placement: &Placement) -> Result<Vec<T>> {
         let fill = |target: &mut [u8]| {
-            let sheet = Sheet::single(region.clone(), placement.clone());
-            cpu::copy(size_of::<T>(), bytemuck::bytes_of(&self.pad), &sheet.padding(), target);
+            let atlas = Atlas::single(region.clone(), placement.clone());
+            cpu::copy(size_of::<T>(), bytemuck::bytes_of(&self.pad), &atlas.padding(), target);
             let mut place = |bytes: &[u8], cells: &Strided, part: &Region| {
-                cpu::copy(size_of::<T>(), bytes, &sheet.placing(cells, part), target);
+                cpu::copy(size_of::<T>(), bytes, &atlas.placing(cells, part), target);
                 Ok(())
             };
             match &self.source {

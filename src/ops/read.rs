@@ -86,7 +86,7 @@ impl Scanner {
     pub(crate) fn want(&self, location: &Location, options: &ReadOptions) -> Result<Wanted<'_>> {
         let job = Job::new(self, &options.hooks);
         let dataset = job.open(location, options.array.as_slice())?;
-        let source = dataset.only_array(location)?;
+        let source = dataset.only_array()?;
         let region = options.selection.regions(&Coordinates::new(&job, &dataset))?.of(&source.variable)?;
         limits::MEMORY_BYTES.check_product([region.cells(), source.data_type.size() as u64])?;
         Ok(Wanted { job, source, region })

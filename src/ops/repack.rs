@@ -9,7 +9,7 @@ use crate::element::{Bits, DataType, Element, EmptyRule, Judge, Masking, Measure
 use crate::engine::host_cells::HostCells;
 use crate::engine::job::{Hooks, Job};
 use crate::error::{Result, bail, error};
-use crate::geometry::{BlockLayout, Region, Sheet, Strided, slabs};
+use crate::geometry::{Atlas, BlockLayout, Region, Strided, slabs};
 use crate::setters::setters;
 
 /// One thread's share of the output is at least about this long.
@@ -122,14 +122,14 @@ impl Scanner {
             target.par_chunks_mut(band_bytes).with_min_len(TASK_BYTES / band_bytes).enumerate().try_for_each(
                 |(number, target)| {
                     let region = layout.band_region(number as u64, bands);
-                    let sheet = Sheet::single(region.clone(), placement.clone());
+                    let atlas = Atlas::single(region.clone(), placement.clone());
                     if !region.is_empty() {
                         source.with_region(&region, |bytes, cells| {
-                            cpu::copy(cell_bytes, bytes, &sheet.placing(cells, &region), target);
+                            cpu::copy(cell_bytes, bytes, &atlas.placing(cells, &region), target);
                             Ok(())
                         })?;
                     }
-                    cpu::copy(cell_bytes, &pad, &sheet.padding(), target);
+                    cpu::copy(cell_bytes, &pad, &atlas.padding(), target);
                     Result::<_>::Ok(())
                 },
             )?;
@@ -164,7 +164,7 @@ impl Scanner {
                     cpu::copy(
                         cell_bytes,
                         blocks,
-                        &Sheet::of_chunks(layout, chunk..chunk + 1).taking(&dense, &slab),
+                        &Atlas::of_chunks(layout, chunk..chunk + 1).taking(&dense, &slab),
                         target,
                     );
                 }

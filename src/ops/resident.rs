@@ -17,7 +17,7 @@ use crate::engine::host_cells::HostCells;
 use crate::engine::job::{Hooks, Job};
 use crate::engine::survey::Subject;
 use crate::error::{Result, bail};
-use crate::geometry::{BlockLayout, Grid, Region, Sheet, Strided, Transfer};
+use crate::geometry::{Atlas, BlockLayout, Grid, Region, Strided, Transfer};
 use crate::gpu::{DeviceBytes, Gpu};
 use crate::limits;
 
@@ -25,11 +25,11 @@ use crate::limits;
 const BATCH: usize = 1 << 16;
 
 /// The chunks of a layout, a submission at a time.
-fn sheets(layout: &BlockLayout) -> impl Iterator<Item = Sheet<'_>> {
+fn atlases(layout: &BlockLayout) -> impl Iterator<Item = Atlas<'_>> {
     let step = (BATCH / layout.blocks_per_chunk() as usize).max(1);
     (0..layout.chunks())
         .step_by(step)
-        .map(move |first| Sheet::of_chunks(layout, first..layout.chunks().min(first + step as u64)))
+        .map(move |first| Atlas::of_chunks(layout, first..layout.chunks().min(first + step as u64)))
 }
 
 /// An array in device memory. It can be scanned under any number of grids and rules, and only the results come back.
@@ -186,8 +186,8 @@ impl Resident {
         let cells = self.cells_for(options);
         let (pad, judge) = options.resolve(self.data_type, &cells.shape, layout)?;
         let cell_bytes = self.data_type.size();
-        for sheet in sheets(layout) {
-            let (copies, padding) = (sheet.placing(&cells, &Region::whole(&cells.shape)), sheet.padding());
+        for atlas in atlases(layout) {
+            let (copies, padding) = (atlas.placing(&cells, &Region::whole(&cells.shape)), atlas.padding());
             self.gpu.run(|commands| {
                 let value = commands.scratch(cell_bytes);
                 commands.write(&value, 0, &[&self.data_type.bytes_of(pad)])?;
@@ -274,8 +274,8 @@ impl ResidentBlocks {
     /// If the device fails or has no room.
     pub fn unpack(&self) -> Result<Resident> {
         let array = self.row.scanner.allocate(self.row.data_type, self.layout.shape())?;
-        for sheet in sheets(&self.layout) {
-            array.copy_from(&self.row, &sheet.taking(&array.cells, &Region::whole(array.shape())))?;
+        for atlas in atlases(&self.layout) {
+            array.copy_from(&self.row, &atlas.taking(&array.cells, &Region::whole(array.shape())))?;
         }
         Ok(array)
     }

@@ -9,9 +9,9 @@ use super::{Run, Scanner, Skipped};
 use crate::element::{EmptyRule, Measures, Question};
 use crate::engine::Selection;
 use crate::engine::coordinates::Coordinates;
+use crate::engine::executor::{Partial, Share};
 use crate::engine::job::{Hooks, Job};
 use crate::engine::report::PerArray;
-use crate::engine::share::{Partial, Share};
 use crate::engine::survey::{Finding, Judged, Subject, Survey, survey};
 use crate::error::{Error, Result};
 use crate::format::Dataset;
@@ -97,7 +97,7 @@ impl Partial for Checks {
 
 impl Checks {
     fn of(source: &dyn Source, Judged { object, verdicts, .. }: Judged) -> Self {
-        let object = object.map(|(index, _)| index).unwrap_or_default();
+        let object = object.map(|object| object.index).unwrap_or_default();
         let damaged =
             |index, error: Error| DamagedChunk { key: source.key(&object), index, reason: error.cause().to_owned() };
         match verdicts {
@@ -150,7 +150,7 @@ impl Scanner {
         let PerArray { arrays, skipped, mut errors } = surveys.then(|arrays| {
             let (sources, surveys): (Vec<_>, Vec<_>) = arrays.into_iter().unzip();
             let paths: Vec<_> = surveys.iter().map(|survey| survey.subject.path()).collect();
-            let checks = job.shared_each(&paths, None, |share| check(&job, &sources, &surveys, share))?;
+            let checks = job.shared(&paths, |share| check(&job, &sources, &surveys, share))?;
             let report = |(source, checks): (&Arc<dyn Source>, Result<Checks>)| {
                 let Checks { checked, mut damaged } = checks.map_err(|error| error.in_array(&source.variable.path))?;
                 damaged.sort_by_key(|(number, _)| *number);
@@ -164,7 +164,7 @@ impl Scanner {
             };
             Ok(sources.iter().zip(checks).map(report).collect())
         })?;
-        if options.arrays.is_empty() && options.selection.is_all() && dataset.format.is_zarr() && !job.is_worker() {
+        if options.arrays.is_empty() && options.selection.is_all() {
             errors.extend(audit(&job, &dataset)?);
         }
         Ok(VerifyReport { arrays, skipped, errors, run: job.finish() })
@@ -172,8 +172,7 @@ impl Scanner {
 }
 
 fn audit(job: &Job<'_>, dataset: &Dataset) -> Result<Vec<Error>> {
-    let store = dataset.format.as_zarr()?.store;
-    let errors = job.on_workers(job.workers_for([dataset.access], 0), || store.audit(&|| job.proceed()))?;
+    let errors = job.on_workers_for(dataset.access, || dataset.format.audit(&|| job.proceed()))?;
     let in_its_array = |error: Error| {
         let owner = dataset.arrays.iter().find(|array| error.key().is_some_and(|key| is_within(key, &array.path)));
         error.in_array(owner.map_or("", |array| &array.path))

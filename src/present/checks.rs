@@ -52,7 +52,7 @@ pub(super) fn diff(f: &mut Formatter<'_>, report: &DiffReport) -> fmt::Result {
     left_out(f, "Mismatched", &report.mismatched)?;
     let mismatched: HashSet<_> = report.mismatched.iter().map(|array| &array.path).collect();
     let equal = report.skipped.iter().filter(|array| !mismatched.contains(&array.path)).cloned().collect_vec();
-    left_out(f, "Compared as stored bytes", &equal)?;
+    left_out(f, "Not decoded as numbers, and the same", &equal)?;
     let differing = report.arrays.iter().map(|array| array.differing).fold(0, u64::saturating_add);
     match (report.same, differing) {
         (true, _) => writeln!(f, "They are the same."),

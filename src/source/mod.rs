@@ -1,18 +1,21 @@
 //! An array in any format: a description, and the stored chunks within a region.
 
+pub(crate) mod agreement;
 mod ahead;
-mod held;
+mod mapped;
+mod part;
 mod reader;
+pub(crate) mod text;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub(crate) use held::Held;
-use itertools::Itertools;
+pub(crate) use mapped::Mapped;
+pub(crate) use part::Part;
 pub(crate) use reader::{ChunkReader, Decoded, OpenShards};
 
 use crate::codec::Chain;
-use crate::convention::{PACKING_ATTRIBUTES, Variable};
+use crate::convention::Variable;
 use crate::element::{Bits, Class, DataType, Masking, Scalar};
 use crate::error::{Error, Result};
 use crate::geometry::{ChunkGrid, Region, Strided};
@@ -32,6 +35,8 @@ pub(crate) struct Description {
     /// Whether opening an object decodes all of it, as for a shard that is compressed as a whole.
     pub is_opened_whole: bool,
     pub chain: Chain,
+    /// Where chunks are worked out from those of another array, the memory that reading one of those takes.
+    pub input_bytes: u64,
     pub access: Access,
 }
 
@@ -128,7 +133,7 @@ impl Description {
 
     /// The memory that decoding one chunk takes.
     pub fn working_bytes(&self) -> u64 {
-        self.chain.working_bytes(&self.chunks.longest_edges())
+        self.chain.working_bytes(&self.chunks.longest_edges()) + self.input_bytes
     }
 
     /// What a worker needs for objects that are opened whole: one as stored, one decoded, and one that is kept.
@@ -143,19 +148,6 @@ impl Description {
     /// With the unit of a time.
     pub fn type_name(&self) -> String {
         format!("{}{}", self.data_type, self.numpy_type.find('[').map_or("", |start| &self.numpy_type[start..]))
-    }
-
-    /// What gives the cells their meaning besides their type, as text to compare and to show.
-    pub fn meaning(&self) -> Vec<(&'static str, String)> {
-        let attribute = |name: &'static str| {
-            let value = self.variable.attributes.get(name);
-            let number = value.and_then(crate::json::number).map(|number| number.as_f64().to_string());
-            (name, number.or(value.map(ToString::to_string)).unwrap_or_else(|| "none".into()))
-        };
-        let markers = self.masking().masked.into_iter().filter(|&bits| !self.data_type.is_nan(bits));
-        let markers = format!("[{}]", markers.sorted().dedup().map(|bits| self.show(bits)).join(", "));
-        let attributes = PACKING_ATTRIBUTES.into_iter().chain(["units", "calendar"]).map(attribute);
-        [("markers (_FillValue, missing_value)", markers)].into_iter().chain(attributes).collect()
     }
 
     /// A cell with its bits, which tell apart what looks alike.

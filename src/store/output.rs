@@ -54,7 +54,7 @@ struct Unpublished {
 }
 
 impl Unpublished {
-    fn begin(target: &Path, kind: OutputKind, inputs: &[&Location], overwrite: bool, opener: &Opener) -> Result<Self> {
+    fn begin(target: &Path, kind: OutputKind, inputs: &[Location], overwrite: bool, opener: &Opener) -> Result<Self> {
         let shown = target.display();
         require_apart(target, inputs, opener)?;
         let target = resolve(target)?;
@@ -124,7 +124,7 @@ impl Drop for Unpublished {
 }
 
 /// Refuses a local output that is, holds or lies inside an input, by any links.
-fn require_apart(output: &Path, inputs: &[&Location], opener: &Opener) -> Result<()> {
+fn require_apart(output: &Path, inputs: &[Location], opener: &Opener) -> Result<()> {
     let given = std::path::absolute(output)?;
     let target = resolve(output)?;
     let overlaps = |part: &PathBuf| {
@@ -201,6 +201,9 @@ fn prefix_of(place: &Place) -> Option<PathBuf> {
 /// A store being written. Dropping a local one removes it.
 pub(crate) struct OutputStore {
     pub store: Arc<dyn Store>,
+    /// The folder that a local store is written in. Temporary files go there too.
+    folder: Option<PathBuf>,
+    /// Only the process that began a local store has this.
     unpublished: Option<Unpublished>,
 }
 
@@ -208,7 +211,7 @@ impl OutputStore {
     pub fn begin(
         kind: OutputKind,
         output: &Location,
-        inputs: &[&Location],
+        inputs: &[Location],
         overwrite: bool,
         opener: &Opener,
     ) -> Result<Self> {
@@ -218,7 +221,7 @@ impl OutputStore {
             let unpublished = Unpublished::begin(path, kind, inputs, overwrite, opener)?;
             fs::create_dir(unpublished.path())?;
             let store = output.moved_to(&unpublished.path()).open_folder(opener)?;
-            return Ok(Self { store, unpublished: Some(unpublished) });
+            return Ok(Self { store, folder: Some(unpublished.path()), unpublished: Some(unpublished) });
         }
         if overwrite {
             let error =
@@ -242,12 +245,17 @@ impl OutputStore {
         if !found.files.is_empty() || !found.folders.is_empty() {
             bail!(Refused, "the output is not empty: {output}");
         }
-        Ok(Self { store, unpublished: None })
+        Ok(Self { store, folder: None, unpublished: None })
     }
 
-    /// The folder that a local store is written in. Temporary files go there too.
-    pub fn unpublished_folder(&self) -> Option<PathBuf> {
-        self.unpublished.as_ref().map(Unpublished::path)
+    /// One that another process has begun and will publish, in `folder` if it is local.
+    pub fn begun_elsewhere(output: &Location, folder: Option<&Path>, opener: &Opener) -> Result<Self> {
+        let place = folder.map_or_else(|| output.clone(), |folder| output.moved_to(folder));
+        Ok(Self { store: place.open_folder(opener)?, folder: folder.map(Path::to_owned), unpublished: None })
+    }
+
+    pub fn unpublished_folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
     }
 
     pub fn publish(self) -> Result<()> {
@@ -262,7 +270,7 @@ impl OutputFile {
     pub fn begin(
         kind: OutputKind,
         output: &Location,
-        inputs: &[&Location],
+        inputs: &[Location],
         overwrite: bool,
         opener: &Opener,
     ) -> Result<(Self, File)> {

@@ -3,10 +3,12 @@
 use std::path::Path;
 
 /// From the top down. The modules of one layer may use one another, except for the two backends.
-const LAYERS: [&[&str]; 14] = [
+const LAYERS: [&[&str]; 16] = [
     &["lib", "main", "tests", "cli", "internal"],
     &["present"],
     &["ops"],
+    &["write"],
+    &["view"],
     &["engine"],
     &["format"],
     &["source"],
@@ -66,6 +68,23 @@ fn no_module_imports_from_above() {
             file.path().display()
         );
     }
+}
+
+#[test]
+fn only_the_writer_and_prune_know_zarr() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut knowing = std::collections::BTreeSet::new();
+    for file in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file())
+    {
+        let source = std::fs::read_to_string(file.path()).unwrap();
+        let path = file.path().strip_prefix(&root).unwrap();
+        // A view only hands its first input's store on to the writer.
+        if (source.contains("format::zarr") || source.contains(".zarr()")) && !path.ends_with("view/changes.rs") {
+            let depth = if path.starts_with("ops") { 2 } else { 1 };
+            knowing.insert(path.iter().take(depth).map(|name| name.to_str().unwrap()).collect::<Vec<_>>().join("/"));
+        }
+    }
+    assert_eq!(Vec::from_iter(knowing), ["format", "ops/prune", "write"]);
 }
 
 #[test]

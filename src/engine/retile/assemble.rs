@@ -1,4 +1,4 @@
-//! Putting a sheet together from the inputs of its layers, on either backend.
+//! Putting boxes of cells together from the inputs of their layers, on either backend.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -10,112 +10,142 @@ use crate::codec::Scratch;
 use crate::element::{Bits, DataType, Judge};
 use crate::engine::job::Job;
 use crate::error::Result;
-use crate::geometry::{Berth, Sheet, Transfer};
+use crate::geometry::{Atlas, AtlasEntry, Transfer};
 
 /// All the memory of one worker.
 #[derive(Default)]
 pub(super) struct Workspace {
-    pub sheet: Buffer,
+    pub atlas: Buffer,
     pub encoded: Buffer,
     pub scratch: Scratch,
 }
 
+/// What one layer adds to an assembly.
+pub(super) struct Laid<'a> {
+    pub feed: &'a Feed<'a>,
+    pub inputs: &'a [Input<'a>],
+    /// With a judge, only valid cells are copied.
+    pub only_valid: Option<&'a Judge>,
+}
+
+impl<'a> Feed<'a> {
+    pub fn laid_with(&'a self, inputs: &'a [Input<'a>]) -> Laid<'a> {
+        Laid { feed: self, inputs, only_valid: self.layer.only_valid() }
+    }
+}
+
 /// Output chunks, or pieces on their way to a later tile.
 pub(super) struct Assembly<'a> {
-    pub sheet: Sheet<'a>,
+    pub job: &'a Job<'a>,
+    pub atlas: Atlas<'a>,
     pub pad: Bits,
-
     pub data_type: DataType,
     pub keeps_missing: bool,
 }
 
-impl Assembly<'_> {
-    /// Writes the layers over one another into `workspace.sheet`. Returns the berths that are not all `dropped`, with their bytes.
-    pub fn assemble<'f>(
+impl<'a> Assembly<'a> {
+    /// Writes the layers over one another into `workspace.atlas`, and returns the entries that are not all `dropped`.
+    pub fn assemble(
         &self,
-        job: &Job<'f>,
-        layers: impl Iterator<Item = (&'f Feed<'f>, &'f [Input<'f>], Option<&'f Judge>)>,
+        layers: impl Iterator<Item = Laid<'a>>,
         dropped: Option<Bits>,
         workspace: &mut Workspace,
-    ) -> Result<Vec<(&Berth, Range<usize>)>> {
-        let (sheet, cell_bytes) = (&self.sheet, self.data_type.size());
-        if sheet.berths.is_empty() {
+    ) -> Result<Vec<&AtlasEntry>> {
+        if self.atlas.entries.is_empty() {
             return Ok(Vec::new());
         }
-        let Workspace { sheet: bytes, encoded, scratch } = workspace;
-        let bytes = bytes.reset(sheet.cells() * cell_bytes)?;
+        let cell_bytes = self.data_type.size();
+        let Workspace { atlas, encoded, scratch } = workspace;
+        let bytes = atlas.reset(self.atlas.cells() * cell_bytes)?;
         let mut canvas = match self.keeps_missing {
             true => Canvas::keeping_missing(cell_bytes, bytes)?,
-            false => Canvas::new(job.backends(), cell_bytes, bytes)?,
+            false => Canvas::new(self.job.backends(), cell_bytes, bytes)?,
         };
-
-        canvas.copy(&self.data_type.bytes_of(self.pad), sheet.padding(), None)?;
-
-        for (depth, (feed, inputs, only_valid)) in layers.enumerate() {
-            let (is_dense, background) = (only_valid.is_none(), self.data_type.bytes_of(feed.layer.array.background()));
-            if depth == 0 || is_dense {
-                canvas.copy(
-                    &background,
-                    self.uncovered(feed, if is_dense { inputs } else { &[] }, depth == 0),
-                    None,
-                )?;
-            }
-            if self.keeps_missing && is_dense {
-                canvas.layer(&background, sheet.filling(&feed.window), None)?;
-            }
+        canvas.copy(&self.data_type.bytes_of(self.pad), self.atlas.padding(), None)?;
+        for (depth, layer) in layers.enumerate() {
+            self.lay_background(&layer, depth == 0, &mut canvas)?;
             canvas.next_pass()?;
-            for input in inputs {
-                job.proceed()?;
-                // A staged piece also holds background where its source stores nothing.
-                let stored = match self.keeps_missing && !is_dense {
-                    true => feed.stored(&input.wanted)?.into_iter().map(|chunk| chunk.wanted).collect(),
-                    false => vec![input.wanted.clone()],
-                };
-                let source = feed.read(job, input, encoded, scratch)?;
-                let transfers = stored.iter().flat_map(|wanted| sheet.placing(&source.window(wanted), wanted));
-                canvas.layer(source.bytes, transfers.collect(), only_valid)?;
+            for input in layer.inputs {
+                self.job.proceed()?;
+                self.lay_input(&layer, input, &mut canvas, encoded, scratch)?;
             }
             canvas.next_pass()?;
         }
 
-        let keeps = dropped
-            .map_or_else(|| Ok(vec![true; sheet.berths.len()]), |value| self.hold_other_than(value, &mut canvas))?;
-        if keeps.contains(&true) {
+        let kept = match dropped {
+            Some(value) => self.entries_with_other_than(value, &mut canvas)?,
+            None => self.atlas.entries.iter().collect(),
+        };
+        if !kept.is_empty() {
             canvas.finish()?;
         }
-        let kept = sheet.berths.iter().zip(keeps).filter(|&(_, keeps)| keeps);
-        Ok(kept
-            .map(|(berth, _)| (berth, berth.start * cell_bytes..(berth.start + berth.placement.cells()) * cell_bytes))
-            .collect())
+        Ok(kept)
+    }
+
+    /// Where an entry lies in `workspace.atlas`.
+    pub fn bytes_of(&self, entry: &AtlasEntry) -> Range<usize> {
+        entry.start * self.data_type.size()..(entry.start + entry.placement.cells()) * self.data_type.size()
+    }
+
+    fn lay_background(&self, layer: &Laid<'_>, is_first: bool, canvas: &mut Canvas<'_>) -> Result<()> {
+        let is_dense = layer.only_valid.is_none();
+        let background = self.data_type.bytes_of(layer.feed.layer.background());
+        if is_first || is_dense {
+            let covering = if is_dense { layer.inputs } else { &[] };
+            canvas.copy(&background, self.uncovered(layer.feed, covering, is_first), None)?;
+        }
+        if self.keeps_missing && is_dense {
+            canvas.layer(&background, self.atlas.filling(&layer.feed.window), None)?;
+        }
+        Ok(())
+    }
+
+    fn lay_input<'c>(
+        &self,
+        layer: &Laid<'c>,
+        input: &Input<'_>,
+        canvas: &mut Canvas<'c>,
+        encoded: &mut Buffer,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        // A staged piece also holds background where its source stores nothing.
+        let stored = match self.keeps_missing && layer.only_valid.is_some() {
+            true => layer.feed.stored(&input.wanted)?.into_iter().map(|chunk| chunk.wanted).collect(),
+            false => vec![input.wanted.clone()],
+        };
+        let source = input.read(self.job, self.data_type.size(), encoded, scratch)?;
+        let transfers = stored.iter().flat_map(|wanted| self.atlas.placing(&source.window(wanted), wanted));
+        canvas.layer(source.bytes, transfers.collect(), layer.only_valid)
     }
 
     /// Where background is due: what a layer writes but does not store, and for the first also all that it leaves out.
     fn uncovered(&self, feed: &Feed<'_>, inputs: &[Input<'_>], is_first: bool) -> Vec<Transfer> {
         let mut covered: HashMap<u64, u64> = HashMap::new();
-        for (berth, shared) in inputs.iter().flat_map(|input| self.sheet.overlaps(&input.wanted)) {
-            *covered.entry(berth.number).or_default() += shared.cells();
+        for (entry, shared) in inputs.iter().flat_map(|input| self.atlas.overlaps(&input.wanted)) {
+            *covered.entry(entry.number).or_default() += shared.cells();
         }
         let mut transfers = Vec::new();
-        for berth in &self.sheet.berths {
-            let written = if is_first { Some(berth.region.clone()) } else { berth.region.intersection(&feed.window) };
-            if let Some(written) = written.filter(|written| covered.get(&berth.number) != Some(&written.cells())) {
-                berth.fill(&written, &mut transfers);
+        for entry in &self.atlas.entries {
+            let written = if is_first { Some(entry.region.clone()) } else { entry.region.intersection(&feed.window) };
+            if let Some(written) = written.filter(|written| covered.get(&entry.number) != Some(&written.cells())) {
+                entry.fill(&written, &mut transfers);
             }
         }
         transfers
     }
 
-    /// For each berth, whether any of its cells is not `value`.
-    fn hold_other_than(&self, value: Bits, canvas: &mut Canvas<'_>) -> Result<Vec<bool>> {
-        let (mut owners, mut transfers) = (Vec::new(), Vec::new());
-        for (position, berth) in self.sheet.berths.iter().enumerate() {
-            berth.fill(&berth.region, &mut transfers);
-            owners.resize(transfers.len(), position);
+    fn entries_with_other_than(&self, value: Bits, canvas: &mut Canvas<'_>) -> Result<Vec<&AtlasEntry>> {
+        // An entry in blocks has several boxes of cells.
+        let mut boxes = Vec::new();
+        let mut boxes_of_entries = Vec::new();
+        for entry in &self.atlas.entries {
+            let first = boxes.len();
+            entry.fill(&entry.region, &mut boxes);
+            boxes_of_entries.push((entry, first..boxes.len()));
         }
-        let views: Vec<_> = transfers.iter().map(Transfer::target).collect();
+        let views: Vec<_> = boxes.iter().map(Transfer::target).collect();
         let summaries = canvas.reduce(&views, &Judge::new(self.data_type, [value], Some(value))?)?;
-        let mut holds = vec![false; self.sheet.berths.len()];
-        owners.into_iter().zip(summaries).for_each(|(position, summary)| holds[position] |= !summary.all_fill);
-        Ok(holds)
+        boxes_of_entries.retain(|(_, boxes)| summaries[boxes.clone()].iter().any(|summary| !summary.all_fill));
+        Ok(boxes_of_entries.into_iter().map(|(entry, _)| entry).collect())
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use itertools::Either;
 
-use super::Layer;
+use super::layer::Layer;
 use super::spill::Spill;
 use crate::buffer::Buffer;
 use crate::codec::Scratch;
-use crate::engine::job::Job;
+use crate::engine::job::{Job, side_by_side};
 use crate::error::Result;
-use crate::geometry::{ChunkGrid, Region, Strided};
-use crate::source::{ChunkReader, Decoded};
+use crate::geometry::{Overlaps, Region, Strided};
+use crate::source::{ChunkReader, Decoded, OpenShards, Part};
 use crate::store::read_at;
 
 /// Plain cells in C order in a temporary file, all within one tile.
@@ -29,9 +29,17 @@ pub(super) struct Staged {
     pub pieces: Vec<Spilled>,
 }
 
+/// A part of a layer, with its stored chunks listed.
+pub(super) struct ListedPart<'a> {
+    pub part: &'a Part,
+    /// The cells of the part's window that this process writes.
+    pub window: Region,
+    pub reader: ChunkReader,
+}
+
 #[derive(Clone, Copy)]
 enum Origin<'a> {
-    Chunk(u64),
+    Chunk(&'a ListedPart<'a>, u64),
     Spilled(&'a File, u64),
 }
 
@@ -42,79 +50,90 @@ pub(super) struct Input<'a> {
 }
 
 pub(super) struct Feed<'a> {
-    pub layer: &'a Layer,
+    pub layer: &'a Layer<'a>,
     /// The cells of the layer's window that this process writes.
     pub window: Region,
-    pub reader: ChunkReader,
+    parts: Vec<ListedPart<'a>>,
+    windows: Overlaps,
     pub staged: Option<Staged>,
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(layer: &'a Layer, window: Region, reader: ChunkReader) -> Self {
-        Self { layer, window, reader, staged: None }
+    /// Lists the layer's chunks within `own`. `None` if it has no cell there.
+    pub fn open(job: &Job<'_>, layer: &'a Layer<'a>, own: &Region, shards: &OpenShards) -> Result<Option<Self>> {
+        let Some(window) = layer.window.intersection(own) else { return Ok(None) };
+        let listed = side_by_side(&layer.parts, |&part| {
+            let Some(window) = part.window().intersection(own) else { return Ok(None) };
+            let reader = ChunkReader::listed(&part.array, &part.to_source(&window), shards, &job.opener.stop)?;
+            Ok(Some(ListedPart { part, window, reader }))
+        })?;
+        let parts: Vec<_> = listed.into_iter().flatten().collect();
+        let windows = Overlaps::new(parts.iter().map(|part| part.window.clone()).collect());
+        Ok(Some(Self { layer, window, parts, windows, staged: None }))
+    }
+
+    /// Those that have a cell in `region`.
+    pub fn parts_in(&self, region: &Region) -> impl Iterator<Item = &ListedPart<'a>> {
+        self.windows.with(region).map(|position| &self.parts[position])
     }
 
     /// Boxes that hold everything there is to read.
     pub fn regions(&self) -> impl Iterator<Item = Region> {
         match &self.staged {
             Some(staged) => Either::Left(staged.pieces.iter().map(|piece| piece.region.clone())),
-            None => Either::Right(
-                self.reader
-                    .listed_regions()
-                    .filter_map(|region| self.layer.to_output(&region)?.intersection(&self.window)),
-            ),
+            None => Either::Right(self.parts.iter().flat_map(|listed| {
+                listed.reader.listed_regions().filter_map(|it| listed.part.to_whole(&it)?.intersection(&listed.window))
+            })),
         }
-    }
-
-    /// The cells of `grid` that have something to read, with repeats.
-    pub fn touched(&self, grid: &ChunkGrid) -> impl Iterator<Item = u64> {
-        self.regions().flat_map(|region| grid.touching(&region).indices()).map(|index| grid.number(&index))
     }
 
     /// What to read for a tile. Once staged, that must be a tile of the grid that it was staged for.
     pub fn inputs(&self, tile: u64, region: &Region) -> Result<Vec<Input<'_>>> {
         let Some(Staged { spill, pieces }) = &self.staged else { return self.stored(region) };
         let own = pieces.partition_point(|piece| piece.tile < tile)..pieces.partition_point(|piece| piece.tile <= tile);
-        Ok(pieces[own]
-            .iter()
-            .map(|piece| Input {
-                wanted: piece.region.clone(),
-                origin: Origin::Spilled(spill.file(piece.file), piece.offset),
-            })
-            .collect())
+        let input = |piece: &Spilled| Input {
+            wanted: piece.region.clone(),
+            origin: Origin::Spilled(spill.file(piece.file), piece.offset),
+        };
+        Ok(pieces[own].iter().map(input).collect())
     }
 
     /// The stored chunks that have cells in `region`.
     pub fn stored(&self, region: &Region) -> Result<Vec<Input<'_>>> {
-        let layer = self.layer;
-        let Some(wanted) = region.intersection(&self.window) else { return Ok(Vec::new()) };
-        let input = |chunk| {
-            Some(Input {
-                wanted: layer.to_output(&layer.array.chunks.region_of(chunk))?.intersection(&wanted)?,
-                origin: Origin::Chunk(chunk),
-            })
-        };
-        Ok(self.reader.stored_within(&layer.to_source(&wanted))?.into_iter().filter_map(input).collect())
+        let mut inputs = Vec::new();
+        for listed in self.parts_in(region) {
+            let ListedPart { part, window, reader } = listed;
+            let Some(shared) = region.intersection(window) else { continue };
+            for chunk in reader.stored_within(&part.to_source(&shared))? {
+                let cells = part.to_whole(&part.array.chunks.region_of(chunk));
+                if let Some(wanted) = cells.and_then(|cells| cells.intersection(&shared)) {
+                    inputs.push(Input { wanted, origin: Origin::Chunk(listed, chunk) });
+                }
+            }
+        }
+        Ok(inputs)
     }
+}
 
+impl Input<'_> {
     pub fn read<'m>(
         &self,
         job: &Job<'_>,
-        input: &Input<'_>,
+        cell_bytes: usize,
         encoded: &'m mut Buffer,
         scratch: &'m mut Scratch,
     ) -> Result<Decoded<'m>> {
-        match input.origin {
-            Origin::Chunk(chunk) => {
-                let decoded = self.reader.read_stored(chunk, encoded, scratch, &job.meter)?;
-                let cells = decoded.window(&self.layer.to_source(&input.wanted));
-                Ok(Decoded { bytes: decoded.bytes, region: input.wanted.clone(), cells })
+        let region = self.wanted.clone();
+        match self.origin {
+            Origin::Chunk(ListedPart { part, reader, .. }, chunk) => {
+                let decoded = reader.read_stored(chunk, encoded, scratch, &job.meter)?;
+                Ok(Decoded { bytes: decoded.bytes, cells: decoded.window(&part.to_source(&region)), region })
             }
             Origin::Spilled(file, offset) => {
-                let cells = Strided::dense(&input.wanted.shape());
-                let bytes = encoded.reset(cells.cells() * self.layer.array.data_type.size())?;
+                let cells = Strided::dense(&region.shape());
+                let bytes = encoded.reset(cells.cells() * cell_bytes)?;
                 read_at(file, offset, bytes)?;
-                Ok(Decoded { bytes, region: input.wanted.clone(), cells })
+                Ok(Decoded { bytes, region, cells })
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::{Lane, Surveyor, Tag, pending};
+use super::{Running, Surveyor, Tag, pending};
 use crate::cpu;
 use crate::element::{Measures, Question, Summary};
 use crate::engine::host_cells::HostCells;
@@ -18,7 +18,7 @@ const BATCH_CHUNKS: usize = 1 << 16;
 /// A larger chunk is shared among the threads.
 const SLAB_BYTES: u64 = 4 << 20;
 
-impl Lane<'_> {
+impl Running<'_> {
     /// Calls `judge` with the numbers and the judged cells of some chunks at a time.
     fn in_batches(&self, mut judge: impl FnMut(Vec<(u64, Region)>) -> Result<()>) -> Result<()> {
         let grid = self.survey.subject.grid();
@@ -33,28 +33,30 @@ impl Lane<'_> {
 }
 
 impl Surveyor<'_> {
-    pub(super) fn on_host(&self, lane: &Lane<'_>, cells: &HostCells<'_>) -> Result<()> {
-        lane.in_batches(|chunks| {
+    pub(super) fn on_host(&self, running: &Running<'_>, cells: &HostCells<'_>) -> Result<()> {
+        running.in_batches(|chunks| {
             let batch = pending(None, false);
             chunks.par_iter().try_for_each(|(chunk, region)| {
-                let (chunk, encoded_bytes) = (*chunk, lane.bytes_in(region));
-                let tag = || Tag { survey: lane.position, object: batch.clone(), chunk, encoded_bytes, encoded: None };
+                let (chunk, encoded_bytes) = (*chunk, running.bytes_in(region));
+                let tag =
+                    || Tag { survey: running.position, object: batch.clone(), chunk, encoded_bytes, encoded: None };
                 let offer = |bytes: &[u8], view: &Strided| {
-                    Ok(self.reducer.offer_cells(&lane.survey.question, bytes, view, tag))
+                    Ok(self.reducer.offer_cells(&running.survey.question, bytes, view, tag))
                 };
                 if !(self.reducer.takes_cells() && cells.with_region(region, offer)?) {
-                    let summary = self.reduce_in_slabs(lane, cells, region)?;
-                    lane.record(&batch, chunk, encoded_bytes, Ok(summary.into()))?;
+                    let summary = self.reduce_in_slabs(running, cells, region)?;
+                    running.record(&batch, chunk, encoded_bytes, Ok(summary.into()))?;
                 }
-                self.tick(lane)
+                self.tick(running)
             })?;
-            self.release(lane, batch)
+            self.release(running, batch)
         })
     }
 
-    fn reduce_in_slabs(&self, lane: &Lane<'_>, cells: &HostCells<'_>, region: &Region) -> Result<Summary> {
-        let Question { judge, measures } = &*lane.survey.question;
-        let (stops_early, has_data) = (lane.survey.shortcuts && *measures == Measures::FLAGS, AtomicBool::new(false));
+    fn reduce_in_slabs(&self, running: &Running<'_>, cells: &HostCells<'_>, region: &Region) -> Result<Summary> {
+        let Question { judge, measures } = &*running.survey.question;
+        let (stops_early, has_data) =
+            (running.survey.shortcuts && *measures == Measures::FLAGS, AtomicBool::new(false));
         let slabs: Vec<_> = slabs(&region.shape(), SLAB_BYTES / cells.data_type.size() as u64).collect();
         let reduce = |slab: &Region| {
             if stops_early && has_data.load(Relaxed) {
@@ -69,17 +71,23 @@ impl Surveyor<'_> {
         slabs.par_iter().map(reduce).try_reduce(Summary::default, |a, b| Ok([a, b].into_iter().collect()))
     }
 
-    pub(super) fn on_device(&self, lane: &Lane<'_>, gpu: &Gpu, bytes: &DeviceBytes, cells: &Strided) -> Result<()> {
-        let Question { judge, measures } = &*lane.survey.question;
-        lane.in_batches(|chunks| {
+    pub(super) fn on_device(
+        &self,
+        running: &Running<'_>,
+        gpu: &Gpu,
+        bytes: &DeviceBytes,
+        cells: &Strided,
+    ) -> Result<()> {
+        let Question { judge, measures } = &*running.survey.question;
+        running.in_batches(|chunks| {
             let (batch, views) =
                 (pending(None, false), chunks.iter().map(|(_, region)| cells.window(region)).collect_vec());
             for ((chunk, region), summary) in chunks.iter().zip(gpu.reduce(bytes, &views, judge, *measures)?) {
-                lane.record(&batch, *chunk, lane.bytes_in(region), Ok(summary.into()))?;
+                running.record(&batch, *chunk, running.bytes_in(region), Ok(summary.into()))?;
             }
             self.job.meter.chunks_reduced_on_gpu.add(chunks.len() as u64);
-            lane.ticker.advance(chunks.len() as u64)?;
-            self.release(lane, batch)
+            running.ticker.advance(chunks.len() as u64)?;
+            self.release(running, batch)
         })
     }
 }

@@ -1,21 +1,20 @@
 //! A verdict on every stored chunk of some arrays, wherever their cells are. Whatever asks about chunks stands on it.
 
 mod cold;
+mod known_empty;
 mod memory;
 mod stored;
-mod twins;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use known_empty::KnownEmpty;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use twins::Twins;
 
+use super::executor::Share;
 use super::host_cells::HostCells;
-use super::job::{Job, Ticker};
-use super::share::Share;
-use crate::backend::{Arbiter, Reducer};
+use super::job::{Job, Ticker, side_by_side};
+use crate::backend::{Balancer, Reducer};
 use crate::buffer::{Buffer, Lender};
 use crate::codec::Scratch;
 use crate::cpu;
@@ -110,10 +109,14 @@ pub(crate) struct Verdict {
     pub finding: Finding,
 }
 
+pub(crate) struct JudgedObject {
+    pub index: Vec<u64>,
+    pub stamp: Stamp,
+}
+
 /// Chunks that are stored together. Those of an array in memory come in batches, with no object.
 pub(crate) struct Judged {
-    /// The object's index and stamp.
-    pub object: Option<(Vec<u64>, Stamp)>,
+    pub object: Option<JudgedObject>,
     /// Whether the object also stores chunks outside the region.
     pub has_others: bool,
     /// In the order of the chunks' numbers, unless the object as a whole is unreadable.
@@ -148,10 +151,10 @@ struct Tag {
 }
 
 /// One survey while it runs.
-struct Lane<'a> {
+struct Running<'a> {
     position: usize,
     survey: &'a Survey<'a>,
-    twins: Twins,
+    known_empty: KnownEmpty,
     ticker: Ticker<'a>,
     failure: Mutex<Option<Error>>,
 }
@@ -159,7 +162,7 @@ struct Lane<'a> {
 /// All surveys of a job, which share its threads and one pipeline to the device.
 struct Surveyor<'a> {
     job: &'a Job<'a>,
-    lanes: Vec<Lane<'a>>,
+    all_running: Vec<Running<'a>>,
     share: Share,
     visit: Visit<'a>,
     reducer: Reducer<'a, Tag>,
@@ -175,68 +178,59 @@ pub(crate) fn survey(job: &Job<'_>, surveys: &[Survey<'_>], share: Share, visit:
     };
     let decodable =
         bytes(|survey| survey.subject.source().is_some_and(|it| it.chain.may_have_plan()) && !survey.may_probe());
-    let lanes = surveys.iter().enumerate().map(|(position, survey)| Lane {
+    let all_running = surveys.iter().enumerate().map(|(position, survey)| Running {
         position,
         survey,
-        twins: Twins::default(),
+        known_empty: KnownEmpty::default(),
         ticker: job.ticker(survey.subject.path(), survey.subject.grid().touching(&survey.region).cells()),
         failure: Mutex::default(),
     });
-    let arbiter = Arbiter::new(job.backends(), &job.meter, decodable, job.scanner.threads);
-    let reducer = Reducer::new(arbiter, bytes(|_| true));
+    let balancer = Balancer::new(job.backends(), &job.meter, decodable, job.scanner.threads);
+    let reducer = Reducer::new(balancer, bytes(|_| true));
     let sources = || surveys.iter().filter_map(|survey| survey.subject.source());
     let workers =
         job.workers_for(sources().map(|it| it.access), sources().map(|it| it.working_bytes()).max().unwrap_or(0));
     let readers = cold::readers(surveys).filter(|&readers| readers > workers);
     let turns = readers.map(|_| cold::Turns::new(workers));
-    let surveyor = Surveyor { job, lanes: lanes.collect(), share, visit, reducer, buffers: Lender::default(), turns };
+    let surveyor =
+        Surveyor { job, all_running: all_running.collect(), share, visit, reducer, buffers: Lender::default(), turns };
     job.on_workers(readers.unwrap_or(workers), || {
-        side_by_side(&surveyor.lanes, |lane| {
-            let outcome = surveyor.run(lane);
-            lane.twins.forget();
-            surveyor.absorb(lane, outcome)
+        side_by_side(&surveyor.all_running, |running| {
+            let outcome = surveyor.run(running);
+            running.known_empty.forget();
+            surveyor.absorb(running, outcome)
         })?;
         surveyor.deliver(surveyor.reducer.finish()?)
     })?;
-    let outcome = |lane: &Lane<'_>| {
-        lane.failure.lock().take().map_or(Ok(()), |error| Err(error.in_array(lane.survey.subject.path())))
+    let outcome = |running: &Running<'_>| {
+        running.failure.lock().take().map_or(Ok(()), |error| Err(error.in_array(running.survey.subject.path())))
     };
-    Ok(surveyor.lanes.iter().map(outcome).collect())
-}
-
-/// Works on items in order, as many at once as there are threads. Plain nesting would pile waiting tasks on the stacks.
-pub(crate) fn side_by_side<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    let next = AtomicUsize::new(0);
-    (0..rayon::current_num_threads().min(items.len())).into_par_iter().with_max_len(1).try_for_each(|_| {
-        std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed)))
-            .try_for_each(&work)
-            .inspect_err(|_| next.store(items.len(), Relaxed))
-    })
+    Ok(surveyor.all_running.iter().map(outcome).collect())
 }
 
 impl Surveyor<'_> {
-    fn run(&self, lane: &Lane<'_>) -> Result<()> {
-        match &lane.survey.subject {
-            Subject::Stored(source) => self.stored(lane, source),
-            Subject::Host(cells, _) => self.on_host(lane, cells),
-            Subject::Device(gpu, bytes, cells, ..) => self.on_device(lane, gpu, bytes, cells),
+    fn run(&self, running: &Running<'_>) -> Result<()> {
+        match &running.survey.subject {
+            Subject::Stored(source) => self.stored(running, source),
+            Subject::Host(cells, _) => self.on_host(running, cells),
+            Subject::Device(gpu, bytes, cells, ..) => self.on_device(running, gpu, bytes, cells),
         }
     }
 
     /// Keeps a failure to its own array, unless it ends the job.
-    fn absorb(&self, lane: &Lane<'_>, outcome: Result<()>) -> Result<()> {
+    fn absorb(&self, running: &Running<'_>, outcome: Result<()>) -> Result<()> {
         match outcome {
-            Err(error) if !error.ends_job() => _ = lane.failure.lock().get_or_insert(error),
+            Err(error) if !error.ends_job() => _ = running.failure.lock().get_or_insert(error),
             other => return other,
         }
         Ok(())
     }
 
-    /// Takes in what the device has finished, and fails if the lane is over.
-    fn tick(&self, lane: &Lane<'_>) -> Result<()> {
+    /// Takes in what the device has finished, and fails if the running is over.
+    fn tick(&self, running: &Running<'_>) -> Result<()> {
         self.deliver(self.reducer.collect()?)?;
-        lane.ticker.advance(1)?;
-        lane.failure.lock().clone().map_or(Ok(()), Err)
+        running.ticker.advance(1)?;
+        running.failure.lock().clone().map_or(Ok(()), Err)
     }
 
     fn deliver(&self, reduced: Vec<Reduced<Tag>>) -> Result<()> {
@@ -244,14 +238,20 @@ impl Surveyor<'_> {
             return Ok(());
         }
         reduced.into_par_iter().try_for_each(|(Tag { survey, object, chunk, encoded_bytes, encoded }, summary)| {
-            let lane = &self.lanes[survey];
-            if let (Some(source), Some(encoded), Some(summary)) = (lane.survey.subject.source(), encoded, &summary) {
+            let running = &self.all_running[survey];
+            if let (Some(source), Some(encoded), Some(summary)) = (running.survey.subject.source(), encoded, &summary) {
                 let (shape, region, _) = source.chunk_layout(chunk);
-                lane.twins.learn(&encoded, shape, lane.survey.clip(chunk).relative_to(&region.start()), summary);
+                running.known_empty.learn(
+                    &encoded,
+                    shape,
+                    running.survey.clip(chunk).relative_to(&region.start()),
+                    summary,
+                );
             }
-            let finding = summary.map_or_else(|| self.again(lane.survey, chunk), Ok).map(Finding::from);
-            let outcome = lane.record(&object, chunk, encoded_bytes, finding).and_then(|()| self.release(lane, object));
-            self.absorb(lane, outcome)
+            let finding = summary.map_or_else(|| self.again(running.survey, chunk), Ok).map(Finding::from);
+            let outcome =
+                running.record(&object, chunk, encoded_bytes, finding).and_then(|()| self.release(running, object));
+            self.absorb(running, outcome)
         })
     }
 
@@ -272,14 +272,14 @@ impl Surveyor<'_> {
         }
     }
 
-    fn release(&self, lane: &Lane<'_>, object: Pending) -> Result<()> {
+    fn release(&self, running: &Running<'_>, object: Pending) -> Result<()> {
         let Some(mut judged) = Arc::into_inner(object).map(Mutex::into_inner) else { return Ok(()) };
         judged.verdicts.iter_mut().for_each(|verdicts| verdicts.sort_unstable_by_key(|verdict| verdict.chunk));
-        (self.visit)(lane.position, judged)
+        (self.visit)(running.position, judged)
     }
 }
 
-impl Lane<'_> {
+impl Running<'_> {
     /// A summary counts from the first cell of the chunk that is judged.
     fn record(&self, object: &Pending, chunk: u64, encoded_bytes: u64, finding: Result<Finding>) -> Result<()> {
         let mut finding = match (finding, self.survey.subject.source()) {
@@ -313,6 +313,6 @@ impl Lane<'_> {
     }
 }
 
-fn pending(object: Option<(Vec<u64>, Stamp)>, has_others: bool) -> Pending {
+fn pending(object: Option<JudgedObject>, has_others: bool) -> Pending {
     Arc::new(Mutex::new(Judged { object, has_others, verdicts: Ok(Vec::new()) }))
 }

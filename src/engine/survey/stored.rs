@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::twins::{Likeness, repeats};
-use super::{Finding, Judged, Lane, Pending, Surveyor, Tag, pending};
+use super::known_empty::{Likeness, repeats};
+use super::{Finding, Judged, JudgedObject, Pending, Running, Surveyor, Tag, pending};
 use crate::buffer::Buffer;
 use crate::codec::{Probe, Scratch};
 use crate::cpu;
@@ -17,7 +17,7 @@ use crate::store::{Span, SpanReader, Stamp, coalesce};
 
 struct StoredSurvey<'a> {
     surveyor: &'a Surveyor<'a>,
-    lane: &'a Lane<'a>,
+    running: &'a Running<'a>,
     source: &'a dyn Source,
     /// The indices of the chunks that overlap the region.
     wanted: Region,
@@ -27,15 +27,15 @@ struct StoredSurvey<'a> {
 }
 
 impl Surveyor<'_> {
-    pub(super) fn stored(&self, lane: &Lane<'_>, source: &Arc<dyn Source>) -> Result<()> {
-        let (survey, judge) = (lane.survey, &lane.survey.question.judge);
+    pub(super) fn stored(&self, running: &Running<'_>, source: &Arc<dyn Source>) -> Result<()> {
+        let (survey, judge) = (running.survey, &running.survey.question.judge);
         let probe = if survey.may_probe() { Probe::new(&source.chain, judge, &self.job.meter) } else { None };
         let stored_fill = match judge.fill {
             Some(fill) if probe.is_some() && !judge.is_valid(fill) => source.chain.uncompressed(fill),
             _ => None,
         };
         let wanted = source.chunks.touching(&survey.region);
-        let stored = StoredSurvey { surveyor: self, lane, source: &**source, wanted, probe, stored_fill };
+        let stored = StoredSurvey { surveyor: self, running, source: &**source, wanted, probe, stored_fill };
         source.list(&source.objects.touching(&survey.region), &|listed| {
             if self.share.holds(source.objects.number(&listed.index)) { stored.object(listed) } else { Ok(()) }
         })
@@ -44,22 +44,22 @@ impl Surveyor<'_> {
 
 impl StoredSurvey<'_> {
     fn object(&self, listed: Listed) -> Result<()> {
-        let Self { surveyor, lane, source, .. } = *self;
+        let Self { surveyor, running, source, .. } = *self;
         let OpenObject { stamp, mut chunks } = match source.open_listed(&listed) {
             Ok(Some(opened)) => opened,
-            Ok(None) => return surveyor.tick(lane),
+            Ok(None) => return surveyor.tick(running),
             Err(error) if error.ends_job() || error.is_callers => return Err(error),
             Err(error) => {
-                let object = Some((listed.index, Stamp::default()));
-                (surveyor.visit)(lane.position, Judged { object, has_others: false, verdicts: Err(error) })?;
-                return surveyor.tick(lane);
+                let object = Some(JudgedObject { index: listed.index, stamp: Stamp::default() });
+                (surveyor.visit)(running.position, Judged { object, has_others: false, verdicts: Err(error) })?;
+                return surveyor.tick(running);
             }
         };
         let stored = chunks.len();
         if source.is_sharded {
             chunks.retain(|chunk| self.wanted.holds(&source.chunks.index(chunk.number)));
         }
-        let object = pending(Some((listed.index, stamp)), chunks.len() < stored);
+        let object = pending(Some(JudgedObject { index: listed.index, stamp }), chunks.len() < stored);
         // A probe wants only the start of a large chunk, so then only small ones are fetched together.
         let granule = source.access.granule;
         let is_probed_in_part = self.probe.is_some() && source.chunk_bytes() > Probe::ONE_BLOCK_BYTES as u64;
@@ -75,7 +75,7 @@ impl StoredSurvey<'_> {
                 groups.par_iter().try_for_each(|group| self.group(group, &object))?;
             }
         }
-        surveyor.release(lane, object)
+        surveyor.release(running, object)
     }
 
     fn group(&self, chunks: &[StoredChunk], object: &Pending) -> Result<()> {
@@ -87,9 +87,9 @@ impl StoredSurvey<'_> {
                     .lend(|(encoded, scratch)| self.chunk(chunk, &spans[position], object, encoded, scratch))
             });
             if let Some(finding) = finding.transpose() {
-                self.lane.record(object, chunk.number, chunk.span.len(), finding)?;
+                self.running.record(object, chunk.number, chunk.span.len(), finding)?;
             }
-            self.surveyor.tick(self.lane)?;
+            self.surveyor.tick(self.running)?;
         }
         Ok(())
     }
@@ -103,10 +103,11 @@ impl StoredSurvey<'_> {
         encoded: &mut Buffer,
         scratch: &mut Scratch,
     ) -> Result<Option<Finding>> {
-        let Self { surveyor: Surveyor { job, reducer, .. }, lane, source, .. } = *self;
-        let (question, chain) = (&lane.survey.question, source.chain_of(chunk));
+        let Self { surveyor: Surveyor { job, reducer, .. }, running, source, .. } = *self;
+        let (question, chain) = (&running.survey.question, source.chain_of(chunk));
         let (shape, region, whole) = source.chunk_layout(chunk.number);
-        let judged = region.intersection(&lane.survey.region).as_ref().unwrap_or(&region).relative_to(&region.start());
+        let judged =
+            region.intersection(&running.survey.region).as_ref().unwrap_or(&region).relative_to(&region.start());
         let (cells, decoded_bytes) =
             (whole.window(&judged), shape.iter().product::<u64>() as usize * source.data_type.size());
         chain.check_length(span.len(), &shape)?;
@@ -122,7 +123,7 @@ impl StoredSurvey<'_> {
         };
 
         // The shortcuts know the array's own codecs only.
-        let shortcuts = lane.survey.shortcuts && chunk.own_chain.is_none();
+        let shortcuts = running.survey.shortcuts && chunk.own_chain.is_none();
         if shortcuts {
             let alike = match self.likeness(&mut reader, &shape, &judged)? {
                 Likeness::Whole(summary) => return Ok(Some(summary.into())),
@@ -137,7 +138,7 @@ impl StoredSurvey<'_> {
 
         let encoded = reader.all()?;
         let tag = || Tag {
-            survey: lane.position,
+            survey: running.position,
             object: object.clone(),
             chunk: chunk.number,
             encoded_bytes: span.len(),
@@ -154,24 +155,24 @@ impl StoredSurvey<'_> {
             Result::<_>::Ok((!is_taken).then(|| cpu::reduce(bytes, &cells, judge, *measures)))
         };
         let summary = match has_plan && self.probe.is_none() {
-            true => reducer.arbiter.on_host(decoded_bytes as u64, decode_and_reduce)?,
+            true => reducer.balancer.on_host(decoded_bytes as u64, decode_and_reduce)?,
             false => decode_and_reduce()?,
         };
         if let (true, Some(summary)) = (shortcuts, &summary) {
-            lane.twins.learn(encoded, shape, judged, summary);
+            running.known_empty.learn(encoded, shape, judged, summary);
         }
         Ok(summary.map(Finding::from))
     }
 
     fn likeness(&self, reader: &mut SpanReader<'_>, stored_shape: &[u64], judged: &Region) -> Result<Likeness> {
         if let Some(fill) = &self.stored_fill {
-            let judge = &self.lane.survey.question.judge;
+            let judge = &self.running.survey.question.judge;
             match repeats(reader, fill)? {
                 0 => {}
                 bytes if bytes < reader.len() => return Ok(Likeness::Start(bytes)),
                 _ => return Ok(Likeness::Whole(Summary::uniform(judge, judge.background(), 0, None))),
             }
         }
-        self.lane.twins.recognise(reader, stored_shape, judged)
+        self.running.known_empty.recognise(reader, stored_shape, judged)
     }
 }

@@ -1,5 +1,7 @@
 //! The types of the cells and attributes in a file.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::codec::swap_bytes;
@@ -11,6 +13,7 @@ use crate::json;
 /// Visits the string that each of some stored cells points at.
 type Follow = dyn Fn(&[u8], &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> + Send + Sync;
 
+#[derive(Clone)]
 pub(crate) enum Cells {
     Numbers(Numbers),
     /// Strings of one length, which for netCDF's characters is 1, filled up with `padding`.
@@ -20,7 +23,7 @@ pub(crate) enum Cells {
         is_terminated: bool,
     },
     /// Strings that lie elsewhere in the file.
-    Text(Box<Follow>),
+    Text(Arc<Follow>),
     /// By the name of the type.
     Other(&'static str),
 }

@@ -1,12 +1,13 @@
 //! Where an array's chunks lie in a file.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use super::interleaved;
 use crate::buffer::zeroed;
+use crate::cache::Cache;
 use crate::codec::{Scratch, Stage, Stages};
 use crate::error::{Result, bail};
-use crate::geometry::{ChunkGrid, Grid, Region, ravel};
+use crate::geometry::{ChunkGrid, Grid, Region, Strided};
 use crate::limits;
 use crate::store::Span;
 
@@ -253,24 +254,24 @@ impl Layout {
         }
     }
 
-    /// Every cell of a text variable, in C order.
-    pub(super) fn all_cells(&self) -> Result<Vec<u8>> {
-        let (shape, cell_bytes) = (self.grid.shape(), self.cell_bytes);
-        let mut cells = zeroed(limits::TEXT_BYTES.check_product([self.grid.cells(), cell_bytes as u64])? as usize)?;
+    /// The stored bytes of the cells of a region, in C order. `unfiltered` holds the chunks that were read last.
+    pub(super) fn cells_in(&self, region: &Region, unfiltered: &Cache<u64, Arc<Vec<u8>>>) -> Result<Vec<u8>> {
+        let size = self.cell_bytes;
+        let mut cells = zeroed(region.cells() as usize * size)?;
         if self.fill.is_some() {
             self.clear(&mut cells);
         }
-        let every_chunk = Region::whole(self.grid.counts());
-        for (index, _) in self.stored(&every_chunk)? {
+        let touching = self.grid.touching(region);
+        for (index, _) in self.stored(&touching)? {
             let Some((span, skipped)) = self.find(&index)? else { continue };
-            let chunk = self.unfiltered(&index, &span, skipped)?;
-            let (region, edges) = (self.grid.region(&index), self.grid.stored_shape(&index));
-            let (origin, mut rows) = (region.start(), region.shape());
-            let row_bytes = rows.last_mut().map_or(1, |length| std::mem::replace(length, 1)) as usize * cell_bytes;
-            for row in Region::whole(&rows).indices() {
-                let in_array: Vec<u64> = row.iter().zip(&origin).map(|(position, start)| position + start).collect();
-                let [from, to] = [ravel(&row, &edges), ravel(&in_array, shape)].map(|cell| cell as usize * cell_bytes);
-                cells[to..to + row_bytes].copy_from_slice(&chunk[from..from + row_bytes]);
+            let own = self.grid.region(&index);
+            let Some(shared) = own.intersection(region) else { continue };
+            let load = || self.unfiltered(&index, &span, skipped).map(Arc::new);
+            let chunk = unfiltered.get_or_load(self.grid.number(&index), load)?;
+            let from = Strided::dense(&self.grid.stored_shape(&index)).window(&shared.relative_to(&own.start()));
+            let to = Strided::dense(&region.shape()).window(&shared.relative_to(&region.start()));
+            for (from, to) in from.offsets().zip(to.offsets()) {
+                cells[to * size..][..size].copy_from_slice(&chunk[from * size..][..size]);
             }
         }
         Ok(cells)

@@ -1,6 +1,5 @@
 //! What the formats that keep a whole dataset in one file share.
 
-mod as_zarr;
 mod cells;
 mod interleaved;
 mod layout;
@@ -15,16 +14,17 @@ use std::sync::Arc;
 pub(crate) use cells::{Cells, Numbers, one_or_many};
 
 pub(crate) use layout::{Address, Layout, Places};
-pub(crate) use phony::separate_phony_dimensions;
 use serde_json::{Map, Value};
 use source::FileArray;
+use text::FileText;
 pub(crate) use text::unpadded;
 
-use super::{Dataset, Format, zarr};
-use crate::convention::Variable;
+use super::{Container, Dataset, Format};
+use crate::convention::{Group, Variable};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::source::Source;
-use crate::store::{Access, OpenedFile, Span, is_within, tidy};
+use crate::source::text::TextSource;
+use crate::store::{Access, OpenedFile, Span, is_within, split, tidy};
 use crate::work::Meter;
 
 /// A file that is open for reading.
@@ -141,58 +141,73 @@ impl Contents {
         self.errors = self.errors.into_iter().map(|error| file.blame(error)).collect();
         self.errors.sort_by(|a, b| a.array().cmp(&b.array()));
 
-        let selection = Selection { file, contents: self, paths };
-        Dataset {
-            arrays: selection.arrays().map(|array| array.variable.clone()).collect(),
-            errors: selection.contents.errors.clone(),
-            external_links: selection
-                .contents
-                .external_links
-                .iter()
-                .filter(|path| selection.holds(path))
-                .cloned()
-                .collect(),
-            access: selection.file.chunk_access(),
-            format: Box::new(selection),
-            named: String::new(),
-            is_one_file: true,
-            looked_up: Default::default(),
-        }
+        phony::name_axes(self.arrays.values_mut().map(|array| &mut array.variable).collect());
+
+        let chosen = Chosen { file, contents: self, paths };
+        let Chosen { file, contents, .. } = &chosen;
+        let arrays = contents.arrays.values().filter(|array| chosen.holds(&array.variable.path));
+        let arrays = arrays.map(|array| array.variable.clone()).collect();
+        let errors = contents.errors.clone();
+        let external_links = contents.external_links.iter().filter(|path| chosen.holds(path)).cloned().collect();
+        let lost = contents.lost_attributes.iter().filter(|(path, _)| chosen.reaches(path));
+        let loss = |(path, name): &(String, String)| {
+            format!("{}: the attribute {name:?} of /{path} is left out, since JSON cannot hold its type", file.shown)
+        };
+        let losses = lost.map(loss).collect();
+        let access = file.chunk_access();
+        let mut dataset = Dataset::new(Box::new(chosen), arrays, access, Container::File);
+        dataset.errors = errors;
+        dataset.external_links = external_links;
+        dataset.losses = losses;
+        dataset
     }
 }
 
 /// A file, and the paths in it that were asked for.
-struct Selection {
+struct Chosen {
     file: Arc<File>,
     contents: Contents,
     paths: Vec<String>,
 }
 
-impl Selection {
+impl Chosen {
     fn holds(&self, path: &str) -> bool {
-        self.paths.iter().any(|selected| is_within(path, selected))
+        self.paths.iter().any(|chosen| is_within(path, chosen))
     }
 
-    fn arrays(&self) -> impl Iterator<Item = &Array> {
-        self.contents.arrays.values().filter(|array| self.holds(&array.variable.path))
+    /// Also true of the groups above what was asked for.
+    fn reaches(&self, path: &str) -> bool {
+        self.holds(path) || self.paths.iter().any(|chosen| is_within(chosen, path))
+    }
+
+    /// Opens an array in some way, and names it and the file in an error.
+    fn with_array<T>(&self, variable: &Variable, open: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
+        let array = self.contents.arrays.get(&variable.path).ok_or_else(|| error!(NotFound, "there is no such array"));
+        array.and_then(open).map_err(|error| self.file.blame(error).in_array(&variable.path))
     }
 }
 
-impl Format for Selection {
+impl Format for Chosen {
+    fn groups(&self) -> Result<Vec<Group>> {
+        let groups = self.contents.groups.iter().filter(|(path, _)| self.reaches(path));
+        let group = |(path, attributes): (&String, &Map<_, _>)| Group {
+            path: path.clone(),
+            name: split(path).1.to_owned(),
+            attributes: attributes.clone(),
+        };
+        Ok(groups.map(group).collect())
+    }
+
     fn look_up(&self, path: &str) -> Result<Option<Variable>> {
         Ok(self.contents.arrays.get(path).map(|array| array.variable.clone()))
     }
 
     fn open(&self, variable: &Variable) -> Result<Arc<dyn Source>> {
-        let array = self.contents.arrays.get(&variable.path).ok_or_else(|| error!(NotFound, "there is no such array"));
-        match array.and_then(|array| FileArray::open(&self.file, array)) {
-            Ok(source) => Ok(Arc::new(source)),
-            Err(error) => Err(self.file.blame(error).in_array(&variable.path)),
-        }
+        Ok(Arc::new(self.with_array(variable, |array| FileArray::open(&self.file, array))?))
     }
 
-    fn as_zarr(&self) -> Result<zarr::Hierarchy> {
-        as_zarr::hierarchy(self)
+    fn text(&self, variable: &Variable) -> Result<Arc<dyn TextSource>> {
+        Ok(Arc::new(self.with_array(variable, |array| FileText::open(&self.file, array))?))
     }
 
     fn require_unchanged(&self) -> Result<()> {

@@ -34,6 +34,7 @@ impl FileArray {
             is_sharded: false,
             is_opened_whole: false,
             chain: Chain::in_c_order(data_type, layout.extent.len(), big_endian && is_wide, layout.stages(0)),
+            input_bytes: 0,
             access: file.chunk_access(),
         };
         Ok(Self { description, file: file.clone(), layout })

@@ -1,51 +1,109 @@
-//! A text variable as the one chunk of a Zarr array.
+//! A text variable of a file.
 
-use serde_json::{Value, json};
+use std::sync::Arc;
 
-use super::{Array, Cells};
-use crate::error::{Result, bail};
+use super::{Array, Cells, File, Layout};
+use crate::cache::Cache;
+use crate::error::{Result, error};
+use crate::geometry::Region;
 use crate::limits;
+use crate::source::text::{Text, TextDescription, TextKind, TextSource, without_padding};
 
-pub(super) struct Text {
-    pub data_type: Value,
-    pub serializer: Value,
-    /// Before compression.
-    pub chunk: Vec<u8>,
+pub(super) struct FileText {
+    description: TextDescription,
+    file: Arc<File>,
+    cells: Cells,
+    layout: Arc<Layout>,
+    /// A large chunk is read in several pieces.
+    unfiltered: Cache<u64, Arc<Vec<u8>>>,
 }
 
-impl Text {
-    pub fn read(array: &Array) -> Result<Self> {
-        let layout = array.layout.clone()?;
-        let (cells, width) = (layout.all_cells()?, layout.cell_bytes);
-        let (mut chunk, mut is_utf8) = ((layout.grid.cells() as u32).to_le_bytes().to_vec(), true);
-        let mut push = |bytes: &[u8]| -> Result<()> {
-            is_utf8 &= str::from_utf8(bytes).is_ok();
-            limits::TEXT_BYTES.check((chunk.len() + 4 + bytes.len()) as u64)?;
-            chunk.extend((bytes.len() as u32).to_le_bytes());
-            chunk.extend(bytes);
-            Ok(())
-        };
-        match &array.cells {
-            Cells::Text(follow) => follow(&cells, &mut push)?,
-            &Cells::FixedText { padding, is_terminated } => {
-                let is_text = |cell: &[u8]| {
-                    let (text, rest) = cell.split_at(unpadded(cell, padding).len());
-                    str::from_utf8(text).is_ok()
-                        && (is_terminated || rest.iter().all(|byte| [0, padding].contains(byte)))
-                };
-                // xarray joins characters by their last dimension, and netCDF reads anything wider as strings.
-                if width == 1 || !cells.chunks(width).all(is_text) {
-                    let data_type = json!({"name": "null_terminated_bytes", "configuration": {"length_bytes": width}});
-                    return Ok(Self { data_type, serializer: json!({"name": "bytes"}), chunk: cells });
-                }
-                cells.chunks(width).try_for_each(|cell| push(unpadded(cell, padding)))?;
-            }
-            other => bail!(Unsupported, "{}", other.reason_to_skip().unwrap_or_default()),
+impl FileText {
+    /// Reads it once, unless it is characters: only its cells tell whether it is text or bytes.
+    pub fn open(file: &Arc<File>, array: &Array) -> Result<Self> {
+        if let Cells::Other(kind) = array.cells {
+            let error = error!(Unsupported, "the data type {kind} is not supported, and cannot be copied from a file");
+            return Err(error.suggest("arrays", Some("..."), "chooses the other arrays"));
         }
-        let (data_type, codec) =
-            if is_utf8 { ("string", "vlen-utf8") } else { ("variable_length_bytes", "vlen-bytes") };
-        Ok(Self { data_type: data_type.into(), serializer: json!({"name": codec, "configuration": {}}), chunk })
+        let layout = array.layout.clone()?;
+        let width = layout.cell_bytes;
+        limits::TEXT_BYTES.check_product([layout.grid.cells(), width as u64])?;
+        let description = TextDescription {
+            kind: TextKind::VariableText,
+            width: None,
+            is_guessed: true,
+            markers: array.variable.text_markers(),
+            pieces: TextDescription::usual_pieces(layout.grid.shape(), Some(width))?,
+            access: file.chunk_access(),
+        };
+        let mut text =
+            Self { description, file: file.clone(), cells: array.cells.clone(), layout, unfiltered: Cache::new(2) };
+        let is_fixed = matches!(text.cells, Cells::FixedText { .. });
+        // xarray joins characters by their last dimension, and netCDF reads anything wider as strings.
+        if is_fixed && width == 1 || !text.is_all_text()? {
+            text.description.kind = if is_fixed { TextKind::FixedBytes } else { TextKind::VariableBytes };
+            text.description.width = is_fixed.then_some(width);
+        }
+        text.unfiltered = Cache::new(2);
+        Ok(text)
     }
+
+    fn is_all_text(&self) -> Result<bool> {
+        let pieces = &self.description.pieces;
+        let mut is_text = true;
+        for piece in (0..pieces.len()).map(|number| pieces.region_of(number)) {
+            let stored = self.layout.cells_in(&piece, &self.unfiltered)?;
+            match &self.cells {
+                &Cells::FixedText { padding, is_terminated } => {
+                    is_text &=
+                        stored.chunks(self.layout.cell_bytes).all(|cell| holds_text(cell, padding, is_terminated));
+                }
+                _ => self.visit(&stored, &mut |cell| {
+                    is_text &= str::from_utf8(cell).is_ok();
+                    Ok(())
+                })?,
+            }
+        }
+        Ok(is_text)
+    }
+
+    /// Hands on each cell as [`Text`] holds it.
+    fn visit(&self, stored: &[u8], take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let mut cells = stored.chunks(self.layout.cell_bytes);
+        match (&self.cells, &self.description.kind) {
+            (Cells::Text(follow), _) => follow(stored, take),
+            (&Cells::FixedText { padding, .. }, TextKind::VariableText) => {
+                cells.try_for_each(|it| take(unpadded(it, padding)))
+            }
+            _ => cells.try_for_each(|cell| take(without_padding(cell))),
+        }
+    }
+
+    fn read_within(&self, region: &Region) -> Result<Text> {
+        let mut text = Text::blank(region)?;
+        let mut position = 0;
+        self.visit(&self.layout.cells_in(region, &self.unfiltered)?, &mut |cell| {
+            position += 1;
+            text.set(position - 1, cell)
+        })?;
+        Ok(text)
+    }
+}
+
+impl TextSource for FileText {
+    fn description(&self) -> &TextDescription {
+        &self.description
+    }
+
+    fn read(&self, region: &Region) -> Result<Text> {
+        self.read_within(region).map_err(|error| self.file.blame(error))
+    }
+}
+
+/// Whether a cell of fixed width is UTF-8, and nothing is lost by ending it at its first zero byte.
+fn holds_text(cell: &[u8], padding: u8, is_terminated: bool) -> bool {
+    let (text, rest) = cell.split_at(unpadded(cell, padding).len());
+    str::from_utf8(text).is_ok() && (is_terminated || rest.iter().all(|byte| [0, padding].contains(byte)))
 }
 
 /// A string up to its first zero byte, and without the `padding` at its end.

@@ -191,6 +191,13 @@ fn parse_layout(reader: &Reader<'_>, message: &[u8], all_bytes: u64) -> Result<D
             Ok(DataLayout::Contiguous { address, size: all_bytes })
         }
         [2, ..] => Ok(parse(reader, &[&[1u8][..], &message[1..]].concat(), layout::parse)?.layout),
+        // It also takes the size of a single filtered chunk for 8 bytes, whatever a length has.
+        [4 | 5, 2, flags, rank, edge_bytes, ..] if flags & 2 != 0 && reader.image.length_size < 8 => {
+            let length_size = usize::from(reader.image.length_size);
+            let end = message.len().min(6 + usize::from(rank) * usize::from(edge_bytes) + length_size);
+            let widened = [&message[..end], &[0; 8][length_size..], &message[end..]].concat();
+            Ok(parse(reader, &widened, layout::parse)?.layout)
+        }
         [4 | 5, 3, ..] => bail!(Unsupported, "a virtual dataset is not supported; name the files that it draws on"),
         _ => Ok(parse(reader, message, layout::parse)?.layout),
     }

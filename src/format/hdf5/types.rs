@@ -1,6 +1,7 @@
 //! What HDF5's types are here.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hdf5_reader::io::Cursor;
 use hdf5_reader::messages::datatype;
@@ -105,7 +106,7 @@ pub(super) fn cells(reader: &Reader<'_>, message: &[u8]) -> Result<(Cells, usize
         }
         (_, Datatype::VarLen { kind: VarLenKind::String, .. }) => {
             let image = reader.image.clone();
-            Cells::Text(Box::new(move |cells: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<()>| {
+            Cells::Text(Arc::new(move |cells: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<()>| {
                 image.run(|reader| cells.chunks(size).try_for_each(|cell| visit(unpadded(&reader.follow(cell, 1)?, 0))))
             }))
         }

@@ -7,19 +7,19 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::codecs::{parse_chain, take_transposes};
-use super::convert::{v3_document, v3_keys};
+use super::convert::v3_document;
 use super::fill::parse_fill;
 use super::keys::Keys;
 use super::node::{is_optional, require_known};
 use super::settings::understood;
 use super::shard::Sharding;
-use super::{DIMENSIONS_ATTRIBUTE, METADATA_FILES, Node, ZarrFormat};
+use super::{DIMENSIONS_ATTRIBUTE, Node, ZarrFormat};
 use crate::convention::{FillRole, Variable};
 use crate::element::{Bits, DataType};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::geometry::{Grid, Region};
 use crate::source::Description;
-use crate::store::{Span, Stamp, Store, Walk, is_temporary, join};
+use crate::store::{Access, Span, Store};
 use crate::{json, limits};
 
 /// The fields of a v3 array that chunkscan knows. Another one could change what the chunks mean.
@@ -43,6 +43,11 @@ pub(super) const FILL_IS_MARKER: &str = "fill_is_marker";
 
 pub(crate) struct ZarrArray {
     pub store: Arc<dyn Store>,
+    metadata: ArrayMetadata,
+}
+
+/// All that the metadata says, wherever the chunks are or will be.
+pub(crate) struct ArrayMetadata {
     pub node: Arc<Node>,
     description: Description,
     /// In v3's words, the codecs that give one chunk without any shard around it.
@@ -52,6 +57,14 @@ pub(crate) struct ZarrArray {
 }
 
 impl Deref for ZarrArray {
+    type Target = ArrayMetadata;
+
+    fn deref(&self) -> &ArrayMetadata {
+        &self.metadata
+    }
+}
+
+impl Deref for ArrayMetadata {
     type Target = Description;
 
     fn deref(&self) -> &Description {
@@ -137,28 +150,6 @@ impl Node {
     }
 }
 
-/// Visits the key of every object of an array whose cells need not be understood.
-pub(crate) fn list_keys(
-    store: &dyn Store,
-    node: &Node,
-    visit: &(dyn Fn(&str, Option<Stamp>) -> Result<()> + Sync),
-) -> Result<()> {
-    if store.access().lists {
-        let visit = |name: &str, stamp| {
-            if METADATA_FILES.contains(&name) || is_temporary(name) {
-                Ok(())
-            } else {
-                visit(&join(&node.path, name), stamp)
-            }
-        };
-        return store.walk(&node.path, &Walk { enters: &|_| true, visit: &visit });
-    }
-    let document = if node.format == ZarrFormat::V2 { &v3_keys(&node.document) } else { &node.document };
-    let grid = parse_grid(&document["chunk_grid"])?.over(&json::lengths(&document["shape"], "shape")?)?;
-    let keys = Keys::parse(&document["chunk_key_encoding"])?;
-    every_index(&Region::whole(grid.counts()), &|index| visit(&join(&node.path, &keys.key(&index)), None))
-}
-
 /// Stands in for a listing where the store has none.
 pub(super) fn every_index(within: &Region, visit: &(dyn Fn(Vec<u64>) -> Result<()> + Sync)) -> Result<()> {
     limits::UNLISTED_OBJECTS.check(within.cells())?;
@@ -186,20 +177,21 @@ pub(super) fn parse_grid(grid: &Value) -> Result<Grid> {
     axes.iter().map(axis).collect::<Result<_>>().map(Grid::from_runs)
 }
 
-impl ZarrArray {
-    pub fn open(store: &Arc<dyn Store>, node: &Node) -> Result<Self> {
-        Self::open_as(store, node.variable(), Arc::new(node.clone()))
+impl ArrayMetadata {
+    /// For an array that is in no store yet.
+    pub fn of(node: Node) -> Result<Self> {
+        Self::understand(node.variable(), Arc::new(node), Access::LOCAL)
     }
 
-    pub(super) fn open_as(store: &Arc<dyn Store>, variable: Variable, node: Arc<Node>) -> Result<Self> {
+    fn understand(variable: Variable, node: Arc<Node>, access: Access) -> Result<Self> {
         let as_metadata = |error: Error| match error.kind() {
             ErrorKind::InvalidArgument => Error::new(ErrorKind::InvalidMetadata, error.cause()),
             _ => error,
         };
-        Self::parse(store, variable, &node).map_err(|error| as_metadata(error).at(node.key()).in_array(&node.path))
+        Self::parse(variable, &node, access).map_err(|error| as_metadata(error).at(node.key()).in_array(&node.path))
     }
 
-    fn parse(store: &Arc<dyn Store>, variable: Variable, node: &Arc<Node>) -> Result<Self> {
+    fn parse(variable: Variable, node: &Arc<Node>, access: Access) -> Result<Self> {
         let Some(data_type) = node.data_type() else {
             return Err(node.reason_to_skip().map_or_else(
                 || error!(InvalidMetadata, "the data type is missing"),
@@ -243,9 +235,20 @@ impl ZarrArray {
             is_sharded: !shardings.is_empty(),
             is_opened_whole: shardings.iter().any(Sharding::is_encoded_whole),
             chain,
-            access: store.access(),
+            input_bytes: 0,
+            access,
         };
-        Ok(Self { store: store.clone(), node: node.clone(), description, chunk_codecs, shardings, keys })
+        Ok(Self { node: node.clone(), description, chunk_codecs, shardings, keys })
+    }
+}
+
+impl ZarrArray {
+    pub fn open(store: &Arc<dyn Store>, node: &Node) -> Result<Self> {
+        Self::open_as(store, node.variable(), Arc::new(node.clone()))
+    }
+
+    pub(super) fn open_as(store: &Arc<dyn Store>, variable: Variable, node: Arc<Node>) -> Result<Self> {
+        Ok(Self { store: store.clone(), metadata: ArrayMetadata::understand(variable, node, store.access())? })
     }
 
     /// Whether replacing a shard by one with fewer chunks could make it larger.

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::node::read_object;
 
 use super::{METADATA_FILES, Node, ZarrFormat};
+use crate::convention::Group;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::json;
 use crate::limits;
@@ -47,9 +48,32 @@ impl Hierarchy {
         Contents::read(&*store, shown, paths, meter).map(|contents| Self { store, contents })
     }
 
-    /// Adds the groups that the paths of the arrays imply, where their metadata is missing.
-    pub fn complete_groups(&mut self) -> Result<()> {
-        self.contents.complete_groups(&*self.store)
+    /// With those that the paths of the arrays imply, where their metadata is missing.
+    pub(super) fn all_groups(&self) -> Result<Vec<Group>> {
+        let group = |node: &Node| Group {
+            path: node.path.clone(),
+            name: node.name.clone(),
+            attributes: node.attributes.clone(),
+        };
+        let mut groups: BTreeMap<&str, Group> =
+            self.groups.iter().map(|node| (node.path.as_str(), group(node))).collect();
+        for path in self.arrays.iter().flat_map(|array| groups_above(&array.path)) {
+            if !groups.contains_key(path) {
+                let attributes = read_object(&*self.store, &join(path, ".zattrs"))?.unwrap_or_default();
+                groups.insert(path, Group { path: path.to_owned(), name: split(path).1.to_owned(), attributes });
+            }
+        }
+        Ok(groups.into_values().collect())
+    }
+
+    /// The metadata for a copy of a group. One that is only implied takes the format of the first array below it.
+    pub fn node_for(&self, group: &Group) -> Node {
+        if let Ok(position) = self.groups.binary_search_by(|node| node.path.cmp(&group.path)) {
+            return Node { attributes: group.attributes.clone(), ..self.groups[position].clone() };
+        }
+        let prefix = folder_prefix(&group.path);
+        let below = self.arrays.get(self.arrays.partition_point(|node| node.path < prefix));
+        Node::for_group(group, below.map_or(ZarrFormat::V3, |array| array.format))
     }
 }
 
@@ -91,33 +115,6 @@ impl Contents {
             found.warn_if_stale(consolidated, paths.is_empty(), meter);
         }
         Ok(found)
-    }
-
-    fn complete_groups(&mut self, store: &dyn Store) -> Result<()> {
-        let mut known: HashSet<String> = self.groups.iter().map(|group| group.path.clone()).collect();
-        for array in &self.arrays {
-            for path in groups_above(&array.path) {
-                if known.insert(path.to_owned()) {
-                    let document = if array.format == ZarrFormat::V2 {
-                        json!({"zarr_format": 2})
-                    } else {
-                        json!({"zarr_format": 3, "node_type": "group"})
-                    };
-                    let attributes = read_object(store, &join(path, ".zattrs"))?.unwrap_or_default();
-                    self.groups.push(Node {
-                        path: path.to_owned(),
-                        name: split(path).1.to_owned(),
-                        format: array.format,
-                        is_array: false,
-                        document,
-                        attributes,
-                        stamp: None,
-                    });
-                }
-            }
-        }
-        self.groups.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(())
     }
 
     fn joined(mut self, other: Self) -> Self {

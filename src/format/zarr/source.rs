@@ -5,11 +5,13 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::array::every_index;
-use super::{Hierarchy, Node, ZarrArray};
-use crate::convention::{Variable, ome};
-use crate::error::{Result, error};
-use crate::format::{Dataset, Format};
+use super::text::ZarrText;
+use super::{Hierarchy, Node, Objects, ZarrArray};
+use crate::convention::{Group, Variable, ome};
+use crate::error::{Error, Result, error};
+use crate::format::{Container, Dataset, Format};
 use crate::geometry::Region;
+use crate::source::text::TextSource;
 use crate::source::{Description, Listed, OpenObject, Source, StoredChunk};
 use crate::store::{Span, Stamp, Walk, groups_above, join};
 
@@ -83,18 +85,13 @@ impl Source for ZarrArray {
 }
 
 impl Hierarchy {
-    pub fn into_dataset(self) -> Dataset {
+    pub(in crate::format) fn into_dataset(self, container: Container) -> Dataset {
         let arrays = self.arrays.par_iter().map(|node| self.variable(node)).collect();
-        Dataset {
-            arrays,
-            errors: self.errors.clone(),
-            external_links: Vec::new(),
-            access: self.store.access(),
-            format: Box::new(self),
-            named: String::new(),
-            is_one_file: false,
-            looked_up: Default::default(),
-        }
+        let errors = self.errors.clone();
+        let access = self.store.access();
+        let mut dataset = Dataset::new(Box::new(self), arrays, access, container);
+        dataset.errors = errors;
+        dataset
     }
 
     /// With the names that an OME image above it gives its axes, if it has none of its own.
@@ -119,17 +116,21 @@ impl Hierarchy {
         }
     }
 
-    pub fn array(&self, path: &str) -> Result<ZarrArray> {
-        let node = self.node(path)?.ok_or_else(|| error!(NotFound, "there is no such array").in_array(path))?;
-        self.open(node)
+    pub fn array_node(&self, path: &str) -> Result<Arc<Node>> {
+        self.node(path)?.ok_or_else(|| error!(NotFound, "there is no such array").in_array(path))
     }
 
-    pub fn open(&self, node: Arc<Node>) -> Result<ZarrArray> {
+    pub fn array(&self, path: &str) -> Result<ZarrArray> {
+        let node = self.array_node(path)?;
         ZarrArray::open_as(&self.store, self.variable(&node), node)
     }
 }
 
 impl Format for Hierarchy {
+    fn groups(&self) -> Result<Vec<Group>> {
+        self.all_groups()
+    }
+
     fn look_up(&self, path: &str) -> Result<Option<Variable>> {
         Ok(self.node(path)?.map(|node| self.variable(&node)))
     }
@@ -138,12 +139,20 @@ impl Format for Hierarchy {
         Ok(Arc::new(self.array(&variable.path)?))
     }
 
-    fn is_zarr(&self) -> bool {
-        true
+    fn text(&self, variable: &Variable) -> Result<Arc<dyn TextSource>> {
+        Ok(Arc::new(ZarrText::open(&self.store, &*self.array_node(&variable.path)?)?))
     }
 
-    fn as_zarr(&self) -> Result<Hierarchy> {
-        Ok(self.clone())
+    fn objects(&self, variable: &Variable) -> Result<Option<Objects>> {
+        Ok(Some(Objects { store: self.store.clone(), node: self.array_node(&variable.path)? }))
+    }
+
+    fn zarr(&self) -> Option<&Hierarchy> {
+        Some(self)
+    }
+
+    fn audit(&self, proceed: &(dyn Fn() -> Result<()> + Sync)) -> Result<Vec<Error>> {
+        self.store.audit(proceed)
     }
 
     fn require_unchanged(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::codecs::codec_name;
 use super::convert::with_normal_codecs;
 use super::fill::fill_to_json;
-use super::{Compressor, Node, ZarrArray, ZarrFormat, to_v3};
+use super::{ArrayMetadata, Compressor, Node, ZarrFormat, to_v3};
 use crate::element::Bits;
 use crate::error::{Result, error};
 
@@ -23,13 +23,14 @@ pub(crate) struct Target<'a> {
 }
 
 impl Target<'_> {
-    pub fn node(&self, source: &ZarrArray) -> Result<Node> {
+    pub fn node(&self, source: &ArrayMetadata) -> Result<Node> {
         let mut node = Node::clone(&source.node);
         if let (Some(compressor), ZarrFormat::V2) = (self.compressor, node.format) {
             let document = &mut node.document;
-            (document["dtype"], document["order"]) =
-                (document["dtype"].as_str().map(|it| it.replacen('>', "<", 1)).into(), "C".into());
-            (document["filters"], document["compressor"]) = (Value::Null, compressor.v2());
+            document["dtype"] = document["dtype"].as_str().map(|dtype| dtype.replacen('>', "<", 1)).into();
+            document["order"] = "C".into();
+            document["filters"] = Value::Null;
+            document["compressor"] = compressor.v2();
         }
         if self.format == ZarrFormat::V2 {
             if self.shards.is_some() || self.checksum {

@@ -12,11 +12,10 @@ use crate::codec::{Scratch, Stage, Stages};
 use crate::cpu;
 use crate::engine::host_cells::HostCells;
 use crate::error::Result;
-use crate::format::zarr::Hierarchy;
+use crate::format::only_array_in;
 use crate::geometry::{ChunkGrid, Strided, Transfer};
 use crate::source::Source;
 use crate::store::MemoryStore;
-use crate::work::Meter;
 
 /// The same pseudo-random bits for the same position, on any thread.
 pub(super) fn noise(position: u64) -> u64 {
@@ -76,6 +75,5 @@ pub(crate) fn stored_with(
         "compressor": compressor,
     });
     objects.insert(".zarray".into(), metadata.to_string().into());
-    let hierarchy = Hierarchy::read(Arc::new(MemoryStore::new(objects)), &"the sample", &[], &Meter::default())?;
-    Ok(Arc::new(hierarchy.array("")?))
+    only_array_in(Arc::new(MemoryStore::new(objects)), &"the sample".into())
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use crate::backend::Arbiter;
+use crate::backend::Balancer;
 use crate::buffer::{Buffer, Lender};
 use crate::codec::Scratch;
 use crate::cpu;
@@ -30,7 +30,7 @@ pub(super) enum Side<'a> {
 /// What the threads that compare one pair of arrays share.
 pub(super) struct Comparison<'a> {
     job: &'a Job<'a>,
-    arbiter: &'a Arbiter<'a>,
+    balancer: &'a Balancer<'a>,
     pub readers: [ChunkReader; 2],
     any_nan: bool,
     /// What a thread may hold for the device.
@@ -46,16 +46,16 @@ pub(super) struct Comparison<'a> {
 impl<'a> Comparison<'a> {
     pub fn new(
         job: &'a Job<'a>,
-        arbiter: &'a Arbiter<'a>,
+        balancer: &'a Balancer<'a>,
         readers: [ChunkReader; 2],
         any_nan: bool,
         batch_bytes: u64,
     ) -> Self {
         let [first, second] = readers.each_ref().map(|reader| &reader.array);
         let fills = [first, second].map(|array| array.data_type.bytes_of(array.background()));
-        let decodes_alike = first.chunks == second.chunks && first.chain.decodes_like(&second.chain);
+        let decodes_alike = first.chunks.lines_up_with(&second.chunks) && first.chain.decodes_like(&second.chain);
         let (buffers, feeders, difference) = Default::default();
-        Self { job, arbiter, readers, any_nan, batch_bytes, fills, decodes_alike, buffers, feeders, difference }
+        Self { job, balancer, readers, any_nan, batch_bytes, fills, decodes_alike, buffers, feeders, difference }
     }
 
     pub fn into_difference(self) -> Difference {
@@ -75,10 +75,10 @@ impl<'a> Comparison<'a> {
     /// For one thread and one task.
     pub fn comparer(&'a self) -> Comparer<'a> {
         let is_wanted = |_: &&_| {
-            !self.arbiter.is_auto()
+            !self.balancer.is_auto()
                 || self.feeders.fetch_update(Relaxed, Relaxed, |n| (n < FEEDERS).then_some(n + 1)).is_ok()
         };
-        let gpu = self.arbiter.device().filter(is_wanted).map(|gpu| &**gpu);
+        let gpu = self.balancer.device().filter(is_wanted).map(|gpu| &**gpu);
         Comparer { comparison: self, gpu, pairs: Vec::new(), notes: Vec::new(), load: Load::default() }
     }
 
@@ -116,7 +116,7 @@ impl<'a> Comparison<'a> {
                 .iter()
                 .zip(sides)
                 .filter(|(reader, side)| matches!(side, Side::Chunk(_)) && reader.array.chain.may_have_plan());
-            self.arbiter.on_host(decodable.map(|(reader, _)| reader.array.chunk_bytes()).sum(), || {
+            self.balancer.on_host(decodable.map(|(reader, _)| reader.array.chunk_bytes()).sum(), || {
                 let mut bytes = [&[][..]; 2];
                 for (side, (encoded, scratch)) in buffers.iter_mut().enumerate() {
                     bytes[side] = match sides[side] {
@@ -183,10 +183,10 @@ impl Comparer<'_> {
 
     pub fn flush(&mut self) -> Result<()> {
         let (Some(gpu), false) = (self.gpu, self.pairs.is_empty()) else { return Ok(()) };
-        let comparison @ Comparison { job, arbiter, readers, any_nan, .. } = self.comparison;
+        let comparison @ Comparison { job, balancer, readers, any_nan, .. } = self.comparison;
         let decoded_bytes = std::mem::take(&mut self.load).decoded as u64;
         let found =
-            arbiter.on_device(decoded_bytes, || gpu.compare(readers[0].array.data_type, *any_nan, &self.pairs))?;
+            balancer.on_device(decoded_bytes, || gpu.compare(readers[0].array.data_type, *any_nan, &self.pairs))?;
         let found = found.into_iter().flatten().chain(std::iter::repeat(None));
         for (pair, (cells, chunks), difference) in itertools::izip!(self.pairs.drain(..), self.notes.drain(..), found) {
             if let Some(difference) = difference {
@@ -210,7 +210,7 @@ impl Comparer<'_> {
 
 impl Drop for Comparer<'_> {
     fn drop(&mut self) {
-        if self.gpu.is_some() && self.comparison.arbiter.is_auto() {
+        if self.gpu.is_some() && self.comparison.balancer.is_auto() {
             self.comparison.feeders.fetch_sub(1, Relaxed);
         }
     }

@@ -14,7 +14,7 @@ pub(super) struct InCopy {
 
 impl InCopy {
     fn blame(&self, error: Error) -> Error {
-        if error.ends_job() { error } else { error.during(&self.location) }
+        error.within(&self.location)
     }
 }
 

@@ -11,13 +11,14 @@ use super::{Run, Scanner};
 
 use crate::codec::Scratch;
 use crate::convention::{MARKER_ATTRIBUTES, PACKING_ATTRIBUTES};
+use crate::engine::executor::Share;
 use crate::engine::job::{Hooks, Job};
-use crate::engine::retile::{Layer, Retile, Sink};
-use crate::engine::share::Share;
+use crate::engine::retile::{Retile, Sink};
 use crate::error::Result;
 use crate::format::b2nd::{self, FrameChunk, FrameWriter};
 use crate::geometry::{BlockLayout, cache_sized_block};
 use crate::setters::setters;
+use crate::source::{Description, Part};
 use crate::store::{Location, OutputFile};
 
 /// The memory that an export takes for each thread, unless one chunk needs more.
@@ -92,50 +93,27 @@ impl Scanner {
         output: impl Into<Location>,
         options: &ExportOptions,
     ) -> Result<ExportReport> {
-        let (job, location) = (Job::new(self, &options.hooks), array.into());
+        let job = Job::new(self, &options.hooks);
+        let location = array.into();
         let dataset = job.open(&location, options.array.as_slice())?;
-        let array = dataset.only_array(&location)?;
+        let array = dataset.only_array()?;
         let chunk_shape = options.chunks.clone().unwrap_or_else(|| array.chunks.longest_edges());
         let block_shape =
             options.blocks.clone().unwrap_or_else(|| cache_sized_block(&chunk_shape, array.data_type.size()));
         let layout = BlockLayout::new(array.shape(), &chunk_shape, &block_shape)?;
-        let (sizes, numpy_type) = (FrameChunk::new(&layout, array.data_type)?, array.numpy_type.clone());
-
-        // NaN needs no attribute to be missing.
-        let is_number = |bits| !array.data_type.is_nan(bits);
-        let has_marker = array.variable.cf_markers(array.data_type).into_iter().any(is_number);
-        let markers = if has_marker { &MARKER_ATTRIBUTES[..] } else { &[] }.iter().copied();
-        let mut lost: Vec<&str> = PACKING_ATTRIBUTES
-            .into_iter()
-            .chain(markers)
-            .filter(|name| array.variable.attributes.contains_key(*name))
-            .collect();
-        if array.variable.masks_by_fill() && array.fill.is_some_and(is_number) {
-            lost.push("the fill value as a mask");
-        }
-        if !lost.is_empty() {
-            job.meter.warn(format!("the file holds the cells as stored, and does not carry {}", lost.join(", ")));
-        }
+        let sizes = FrameChunk::new(&layout, array.data_type)?;
+        warn_of_lost_meaning(&job, &array);
 
         let fill = array.background();
-        let mut retile = Retile {
-            layers: vec![Layer::whole(&array)],
-            chunks: layout.grid(),
-            objects: layout.grid(),
-            placement: layout.placement(),
-            pad: 0,
-            fill: Some(fill),
-            keep_empty: false,
-            keeps_missing: false,
-            sink_bytes: 2 * (layout.blocks_per_chunk() + 1) * layout.cells_per_block() * array.data_type.size() as u64,
-            sink_overhead: 0,
-            max_mem: 0,
-        };
+        let mut retile = Retile::new(vec![Part::whole(&array)], layout.grid(), layout.placement())?;
+        retile.fill = Some(fill);
+        retile.sink_bytes =
+            2 * (layout.blocks_per_chunk() + 1) * layout.cells_per_block() * array.data_type.size() as u64;
         retile.max_mem = retile.least_memory().max(BYTES_PER_THREAD * self.threads as u64);
         let (output, file) =
-            OutputFile::begin(b2nd::OUTPUT, &output.into(), &[&location], options.overwrite, &job.opener)?;
-        let in_order =
-            Mutex::new(InOrder::new(FrameWriter::new(file, &layout, sizes, &numpy_type)?, &output.scratch_folder())?);
+            OutputFile::begin(b2nd::OUTPUT, &output.into(), &[location], options.overwrite, &job.opener)?;
+        let frame = FrameWriter::new(file, &layout, sizes, &array.numpy_type)?;
+        let in_order = Mutex::new(InOrder::new(frame, &output.scratch_folder())?);
         let new_sink = |first_chunk| {
             in_order.lock().begin_task(first_chunk);
             FrameSink { sizes, first_chunk, in_order: &in_order }
@@ -156,5 +134,22 @@ impl Scanner {
             file_bytes,
             run: job.finish(),
         })
+    }
+}
+
+fn warn_of_lost_meaning(job: &Job<'_>, array: &Description) {
+    let variable = &array.variable;
+    // NaN needs no attribute to be missing.
+    let is_number = |bits| !array.data_type.is_nan(bits);
+    let mut lost = PACKING_ATTRIBUTES.to_vec();
+    if variable.cf_markers(array.data_type).into_iter().any(is_number) {
+        lost.extend(MARKER_ATTRIBUTES);
+    }
+    lost.retain(|name| variable.attributes.contains_key(*name));
+    if variable.masks_by_fill() && array.fill.is_some_and(is_number) {
+        lost.push("the fill value as a mask");
+    }
+    if !lost.is_empty() {
+        job.meter.warn(format!("the file holds the cells as stored, and does not carry {}", lost.join(", ")));
     }
 }

@@ -9,10 +9,10 @@ use super::{ArrayReport, CoordinateRange, ScanOptions, ScanReport, refine};
 use crate::convention::Variable;
 use crate::element::{Judge, Masking, Measures, Question, exact_bits};
 use crate::engine::coordinates::{Along, Coordinates, require_dimension};
-use crate::engine::job::Job;
+use crate::engine::executor::{Partial, Share};
+use crate::engine::job::{Job, side_by_side};
 use crate::engine::report::PerArray;
-use crate::engine::share::{Partial, Share};
-use crate::engine::survey::{Subject, Survey, side_by_side, survey};
+use crate::engine::survey::{Subject, Survey, survey};
 use crate::error::{Result, bail};
 use crate::format::Dataset;
 use crate::geometry::Region;
@@ -31,12 +31,14 @@ pub(super) fn scan_dataset(job: &Job<'_>, dataset: &Dataset, options: &ScanOptio
     })?;
     let PerArray { mut arrays, skipped, errors } = surveys.then(|surveys| {
         let labelled = |(survey, report): (&Survey<'_>, Result<ArrayReport>)| match survey.subject.source() {
-            Some(source) if !job.is_worker() => label(&coordinates, &source.variable, report?, options),
+            Some(source) => label(&coordinates, &source.variable, report?, options),
             _ => report,
         };
         Ok(surveys.iter().zip(scan_all(job, &surveys, options)?).map(labelled).collect())
     })?;
-    arrays.iter_mut().for_each(|array| array.can_be_pruned = dataset.format.is_zarr());
+    for array in &mut arrays {
+        array.can_be_pruned = dataset.can_delete_objects();
+    }
     Ok(ScanReport { arrays, skipped, errors, run: job.finish() })
 }
 
@@ -96,7 +98,7 @@ fn prepare<'a>(
 
 fn scan_all(job: &Job<'_>, surveys: &[Survey<'_>], options: &ScanOptions) -> Result<Vec<Result<ArrayReport>>> {
     let paths: Vec<_> = surveys.iter().map(|survey| survey.subject.path()).collect();
-    let tallies = job.shared_each(&paths, None, |share| tallies(job, surveys, share))?;
+    let tallies = job.shared(&paths, |share| tallies(job, surveys, share))?;
     let report = |(survey, tally): (&Survey<'_>, Result<Tally>)| {
         tally
             .map(|tally| tally.into_report(job, survey, options))

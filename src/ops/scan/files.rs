@@ -39,11 +39,12 @@ impl Scanner {
             ));
         }
         let job = Job::new(self, &options.hooks);
-        let (picture, table) = if job.is_worker() { (None, None) } else { (picture, table) };
         let begin = |kind, path: Option<&Path>| {
-            path.map(|path| OutputFile::begin(kind, &path.into(), &[&store], true, &job.opener)).transpose()
+            path.map(|path| OutputFile::begin(kind, &path.into(), std::slice::from_ref(&store), true, &job.opener))
+                .transpose()
         };
-        let (mut picture, table) = (begin(PICTURE, picture)?, begin(TABLE, table)?);
+        let mut picture = begin(PICTURE, picture)?;
+        let table = begin(TABLE, table)?;
         let report = super::driver::scan_dataset(&job, &job.open(&store, &options.arrays)?, options)?;
         if let Some((_, file)) = &mut picture {
             file.write_all(&report.map_png()?)?;
@@ -51,7 +52,9 @@ impl Scanner {
         if let Some((_, file)) = &table {
             write_profiles(&job, &report, file)?;
         }
-        picture.into_iter().chain(table).try_for_each(|(output, _)| output.publish())?;
+        for (output, _) in picture.into_iter().chain(table) {
+            output.publish()?;
+        }
         Ok(report)
     }
 }

@@ -26,7 +26,7 @@ use crate::engine::host_cells::HostCells;
 use crate::engine::job::{Hooks, Job};
 use crate::engine::survey::Subject;
 use crate::error::Result;
-use crate::format::zarr::open_foreign;
+use crate::format::open_foreign;
 use crate::geometry::Grid;
 use crate::limits;
 use crate::setters::setters;

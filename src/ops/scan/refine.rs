@@ -10,8 +10,8 @@ use crate::buffer::{Buffer, Lender};
 use crate::codec::Scratch;
 use crate::cpu;
 use crate::element::{Measures, Summary};
-use crate::engine::job::{Job, Ticker};
-use crate::engine::survey::{Survey, side_by_side};
+use crate::engine::job::{Job, Ticker, side_by_side};
+use crate::engine::survey::Survey;
 use crate::error::Result;
 use crate::geometry::{Region, Runs, hull};
 use crate::source::{ChunkReader, Source};
@@ -76,7 +76,8 @@ impl Refiner<'_> {
         side_by_side(&layers.into_values().collect::<Vec<_>>(), |layer| {
             close(&layer[0])?;
             layer[1..].par_iter().try_for_each(close)
-        })
+        })?;
+        Ok(())
     }
 
     /// Widens `known` by the chunks in `unmeasured`, which have data somewhere.

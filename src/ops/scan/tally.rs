@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{ArrayReport, Profile, ScanOptions};
 use crate::convention::FillRole;
 use crate::element::{Depth, EmptyRule, Question, Scalar, Step, Steps, Summary};
+use crate::engine::executor::Partial;
 use crate::engine::job::Job;
-use crate::engine::share::Partial;
 use crate::engine::survey::{Finding, Judged, Survey, Verdict};
 use crate::error::Result;
 use crate::geometry::Runs;
@@ -88,8 +88,9 @@ impl Tally {
         match judged.object {
             None => tally.stored_bytes = bytes,
             Some(_) if is_elsewhere => {}
-            Some((_, stamp)) => {
-                (tally.objects, tally.stored_bytes) = (1, stamp.size);
+            Some(object) => {
+                tally.objects = 1;
+                tally.stored_bytes = object.stamp.size;
                 tally.prunable_objects =
                     (chunks > 0 && tally.stored.prunable.len() == chunks && !judged.has_others).into();
             }
@@ -145,7 +146,7 @@ impl Tally {
             .for_each(|it| it.sort_unstable());
         let (touching, stored) = (grid.touching(region), self.stored.all().count() as u64);
         let (chunks, absent_is_data) = (touching.cells(), judge.is_valid(judge.background()));
-        if absent_is_data && stored < chunks && !job.is_worker() {
+        if absent_is_data && stored < chunks {
             let hull = if measures.bounds { grid.hull_without(region, self.stored.all()) } else { None };
             self.summary.merge(Summary::uniform(judge, judge.background(), region.cells() - self.stored_cells, hull));
             job.meter.warn(format!(

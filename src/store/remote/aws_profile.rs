@@ -9,6 +9,7 @@ use crate::error::{Error, Result, bail, error};
 /// A section's settings by their names in lower case. A nested one has both names, as in `s3.endpoint_url`.
 type Section = HashMap<String, String>;
 
+#[derive(Default)]
 pub(super) struct Profile {
     pub name: String,
     /// Whether either file has a section for it, even an empty one.

@@ -75,14 +75,21 @@ impl Settings {
 }
 
 const S3_KEYS: [S3; 3] = [S3::AccessKeyId, S3::SecretAccessKey, S3::Token];
+const S3_ENDPOINTS: [S3; 2] = [S3::Endpoint, S3::S3Endpoint];
 
 /// In botocore's order: options, the environment, then the profile. A profile that the caller names outranks the environment.
 pub(super) fn for_s3(reach: &Reach) -> Result<Settings> {
     let mut settings = Settings::from_environment::<S3>("AWS_");
     let mut options = Settings::from_options::<S3>(reach)?;
     let named = reach.profile.clone().or(variable("AWS_PROFILE")).or(variable("AWS_DEFAULT_PROFILE"));
-    let profile = Profile::read(named.as_deref().unwrap_or("default"))?;
     let profile_is_first = reach.profile.is_some();
+    let has_keys = settings.has_any(&S3_KEYS[..2]) || options.has_any(&S3_KEYS[..2]);
+    let has_endpoint = reach.endpoint.is_some() || settings.has_any(&S3_ENDPOINTS) || options.has_any(&S3_ENDPOINTS);
+    let profile = match Profile::read(named.as_deref().unwrap_or("default")) {
+        // Then the profile decides neither who asks nor where a signed request goes.
+        Err(_) if !profile_is_first && (reach.anonymous || has_keys && has_endpoint) => Profile::default(),
+        profile => profile?,
+    };
 
     let region = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION"));
     if let Some(region) = preferred(region.as_deref(), profile.get("region"), profile_is_first) {
@@ -90,7 +97,7 @@ pub(super) fn for_s3(reach: &Reach) -> Result<Settings> {
     }
 
     let endpoint = settings.get(S3::S3Endpoint).or(settings.get(S3::Endpoint)).map(str::to_owned);
-    settings.remove(&[S3::Endpoint, S3::S3Endpoint]);
+    settings.remove(&S3_ENDPOINTS);
     if let Some(url) = reach.endpoint.as_deref().or(options.get(S3::S3Endpoint)).or(options.get(S3::Endpoint)) {
         settings.set_s3_endpoint(url);
     } else if !ignores_endpoints(&profile)
@@ -99,7 +106,6 @@ pub(super) fn for_s3(reach: &Reach) -> Result<Settings> {
         settings.set_s3_endpoint(url);
     }
 
-    let has_keys = settings.has_any(&S3_KEYS[..2]) || options.has_any(&S3_KEYS[..2]);
     let uses_profile = match named {
         _ if reach.anonymous => false,
         Some(_) => profile_is_first || !has_keys,
@@ -108,7 +114,7 @@ pub(super) fn for_s3(reach: &Reach) -> Result<Settings> {
     if uses_profile {
         settings.outrank_by(keys_of(&profile)?, &S3_KEYS);
     }
-    options.remove(&[S3::Endpoint, S3::S3Endpoint]);
+    options.remove(&S3_ENDPOINTS);
     settings.outrank_by(options, &S3_KEYS);
     Ok(settings)
 }

@@ -1,0 +1,119 @@
+//! One job's use of the device: always, never, or under `auto` for as long as it pays.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::auto::Balance;
+use super::{Backend, Backends};
+use crate::error::{Error, Result};
+use crate::gpu::{Gpu, Timing};
+use crate::work::Meter;
+
+pub(crate) struct Balancer<'a> {
+    pub(super) backends: &'a Arc<Backends>,
+    pub(super) meter: &'a Meter,
+    pub(super) balance: Mutex<Balance>,
+    /// Set once the job wants the device, with the thread that opens it while the CPU goes on.
+    opening: OnceLock<Option<JoinHandle<()>>>,
+    is_let_go: AtomicBool,
+}
+
+impl<'a> Balancer<'a> {
+    /// `decodable_bytes` bounds the decoded size of the chunks that the device could decode.
+    pub fn new(backends: &'a Arc<Backends>, meter: &'a Meter, decodable_bytes: u64, threads: usize) -> Self {
+        let balance = Mutex::new(Balance::new(decodable_bytes, threads, backends.injected));
+        Self { backends, meter, balance, opening: OnceLock::new(), is_let_go: AtomicBool::new(false) }
+    }
+
+    pub fn is_auto(&self) -> bool {
+        self.backends.backend == Backend::Auto
+    }
+
+    /// The device, if it is to be used now.
+    pub fn device(&self) -> Option<&'a Arc<Gpu>> {
+        if !self.is_auto() {
+            return self.backends.copier();
+        }
+        if self.opening.get().is_none() || self.is_let_go.load(Relaxed) || self.backends.abandoned.load(Relaxed) {
+            return None;
+        }
+        match self.backends.device.get()? {
+            Ok(gpu) => Some(gpu),
+            Err(error) => {
+                self.let_go(error.to_string());
+                None
+            }
+        }
+    }
+
+    /// Times the host on chunks that the device could have decoded, and starts the device if enough of them are left.
+    pub fn on_host<R>(&self, decoded_bytes: u64, work: impl FnOnce() -> R) -> R {
+        if !self.is_auto() {
+            return work();
+        }
+        let (started, result) = (Instant::now(), work());
+        let (mut balance, is_open) = (self.balance.lock(), self.backends.device.get().is_some());
+        balance.did_on_host(decoded_bytes, started.elapsed());
+        if self.opening.get().is_none() && balance.repays_starting(is_open) {
+            let backends = self.backends.clone();
+            self.opening.get_or_init(|| (!is_open).then(|| std::thread::spawn(move || _ = backends.device())));
+        }
+        result
+    }
+
+    /// Runs device work that this thread waits for, so that all of its time counts as the host's too.
+    ///
+    /// `None` if the device failed under `auto`, which leaves the work to the host.
+    pub fn on_device<R>(&self, decoded_bytes: u64, work: impl FnOnce() -> Result<R>) -> Result<Option<R>> {
+        let started = Instant::now();
+        match work() {
+            Ok(result) => {
+                let mut balance = self.balance.lock();
+                balance.fed(decoded_bytes, Duration::ZERO);
+                balance.landed(Timing { decoded_bytes, host: started.elapsed(), device: started.elapsed() });
+                self.judge(&balance);
+                Ok(Some(result))
+            }
+            Err(error) => self.failed(&error).map(|()| None),
+        }
+    }
+
+    /// Lets the device go if the measurements so far speak against it.
+    pub(super) fn judge(&self, balance: &Balance) {
+        if self.is_auto()
+            && let Some(objection) = balance.objection()
+        {
+            self.let_go(format!("the device was let go: {objection}"));
+        }
+    }
+
+    fn let_go(&self, reason: String) {
+        if !self.is_let_go.swap(true, Relaxed) {
+            *self.meter.choice.lock() = Some(reason);
+        }
+    }
+
+    /// An error under `gpu`. Under `auto` it is a warning, and the scanner leaves the device alone from then on.
+    pub fn failed(&self, error: &Error) -> Result<()> {
+        if !self.is_auto() {
+            return Err(error.clone());
+        }
+        if !self.backends.abandoned.swap(true, Relaxed) {
+            self.meter.warn(format!("{error}; finishing on the CPU"));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Balancer<'_> {
+    /// A process must not end while a driver is starting.
+    fn drop(&mut self) {
+        if let Some(Some(thread)) = self.opening.take() {
+            _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The stored objects of an array, whose cells need not be understood.
+
+use std::sync::Arc;
+
+use super::array::{every_index, parse_grid};
+use super::convert::v3_keys;
+use super::keys::Keys;
+use super::{METADATA_FILES, Node, ZarrFormat};
+use crate::element::DataType;
+use crate::error::Result;
+use crate::geometry::Region;
+use crate::json;
+use crate::store::{Stamp, Store, Walk, is_temporary, join};
+
+pub(crate) struct Objects {
+    pub store: Arc<dyn Store>,
+    pub(super) node: Arc<Node>,
+}
+
+impl Objects {
+    /// Whether equal objects under equal keys would mean equal cells.
+    pub fn are_laid_out_like(&self, other: &Self) -> bool {
+        self.node.layout() == other.node.layout()
+    }
+
+    /// `None` unless the cells are numbers.
+    pub fn data_type(&self) -> Option<DataType> {
+        self.node.data_type()
+    }
+
+    /// Visits each one's key, with its stamp if the listing has it.
+    pub fn list(&self, visit: &(dyn Fn(&str, Option<Stamp>) -> Result<()> + Sync)) -> Result<()> {
+        let Self { store, node } = self;
+        if store.access().lists {
+            let visit = |name: &str, stamp| {
+                let is_object = !METADATA_FILES.contains(&name) && !is_temporary(name);
+                if is_object { visit(&join(&node.path, name), stamp) } else { Ok(()) }
+            };
+            return store.walk(&node.path, &Walk { enters: &|_| true, visit: &visit });
+        }
+        let document = if node.format == ZarrFormat::V2 { &v3_keys(&node.document) } else { &node.document };
+        let grid = parse_grid(&document["chunk_grid"])?.over(&json::lengths(&document["shape"], "shape")?)?;
+        let keys = Keys::parse(&document["chunk_key_encoding"])?;
+        every_index(&Region::whole(grid.counts()), &|index| visit(&join(&node.path, &keys.key(&index)), None))
+    }
+}

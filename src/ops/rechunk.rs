@@ -1,0 +1,37 @@
+//! Writing a store or a file again, in other chunks and codecs, whole or cut.
+
+use super::Scanner;
+use crate::engine::job::Job;
+use crate::error::Result;
+use crate::store::Location;
+use crate::view;
+use crate::write::{RechunkOptions, RechunkReport, write};
+
+impl Scanner {
+    /// Writes an array, a group or a file to `output` as Zarr. Cells keep their bits, and all other metadata stays.
+    ///
+    /// ```no_run
+    /// use chunkscan::{Backend, RechunkOptions, Scanner};
+    ///
+    /// let options = RechunkOptions::new("time=-1,lat=32,lon=32".parse()?).compressor("zstd:5".parse()?);
+    /// Scanner::new(Backend::Auto)?.rechunk("maps.zarr", "series.zarr", &options)?;
+    /// # Ok::<(), chunkscan::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the request does not fit the store, the budget is too small, the output is refused, a chunk cannot be read,
+    /// or a filter would change a value. A local output then does not appear, and an old one stays whole.
+    pub fn rechunk(
+        &self,
+        source: impl Into<Location>,
+        output: impl Into<Location>,
+        options: &RechunkOptions,
+    ) -> Result<RechunkReport> {
+        let job = Job::new(self, &options.hooks).within(options.max_mem);
+        let source = source.into();
+        let chosen = view::open_chosen(&job, &source, &options.arrays)?.dataset;
+        chosen.require_readable()?;
+        let cut = view::cut(&job, chosen, &options.selection)?;
+        write(&job, &cut, &[source], &output.into(), options)
+    }
+}

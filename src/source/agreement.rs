@@ -1,0 +1,75 @@
+//! What arrays must share for their cells to stand side by side.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::Description;
+use crate::convention::PACKING_ATTRIBUTES;
+use crate::convention::meaning::Disagreement;
+use crate::element::{Bits, Masking};
+use crate::error::{Error, error};
+
+type Pair<'a> = [&'a Description; 2];
+
+pub(crate) fn on_type(arrays: Pair<'_>) -> Option<Disagreement> {
+    let [first, other] = arrays.map(Description::type_name);
+    let types = arrays.map(|array| (array.data_type, &array.numpy_type));
+    (types[0] != types[1]).then(|| Disagreement { what: "type".into(), first, other })
+}
+
+fn on_fill(arrays: Pair<'_>) -> Option<Disagreement> {
+    let show = |fill: &Option<Bits>| fill.map_or_else(|| "null".into(), |fill| arrays[0].show(fill));
+    Disagreement::on("fill value", arrays.map(|array| array.fill), show)
+}
+
+fn on_markers(arrays: Pair<'_>, markers: fn(Masking) -> Vec<Bits>) -> Option<Disagreement> {
+    let numbers = |array: &Description| -> BTreeSet<Bits> {
+        markers(array.masking()).into_iter().filter(|&bits| !array.data_type.is_nan(bits)).collect()
+    };
+    let show = |all: &BTreeSet<Bits>| format!("[{}]", all.iter().map(|&bits| arrays[0].show(bits)).join(", "));
+    Disagreement::on("markers (_FillValue, missing_value)", arrays.map(numbers), show)
+}
+
+fn on_attributes(arrays: Pair<'_>) -> impl Iterator<Item = Disagreement> {
+    let names = PACKING_ATTRIBUTES.into_iter().chain(["units", "calendar"]);
+    names.filter_map(move |name| Disagreement::on_attribute(name, arrays.map(|array| &array.variable)))
+}
+
+/// Where xarray would read the same bits of one type as different values.
+pub(crate) fn reading_disagreements(arrays: Pair<'_>) -> Vec<Disagreement> {
+    on_markers(arrays, |masking| masking.masked).into_iter().chain(on_attributes(arrays)).collect()
+}
+
+/// The first thing that keeps two arrays from being laid over one another.
+pub(crate) fn for_overlaying(arrays: Pair<'_>) -> Option<Disagreement> {
+    on_layout(arrays).or_else(|| on_fill(arrays)).or_else(|| on_meaning(arrays))
+}
+
+/// For arrays that do not overlap. Their fill values may differ where that makes no other cell missing.
+pub(crate) fn for_joining(arrays: Pair<'_>) -> Option<Disagreement> {
+    on_layout(arrays).or_else(|| on_meaning(arrays)).and_then(|_| for_overlaying(arrays))
+}
+
+/// For arrays of which only the first is written, so that only what their cells say must agree.
+pub(crate) fn for_repeating(arrays: Pair<'_>) -> Option<Disagreement> {
+    let reads_alike = on_type(arrays).is_none() && reading_disagreements(arrays).is_empty();
+    if reads_alike { None } else { for_joining(arrays) }
+}
+
+fn on_layout(arrays: Pair<'_>) -> Option<Disagreement> {
+    on_type(arrays).or_else(|| Disagreement::on("rank", arrays.map(|array| array.shape().len()), usize::to_string))
+}
+
+fn on_meaning(arrays: Pair<'_>) -> Option<Disagreement> {
+    Disagreement::on_dimension_names(arrays.map(|array| &array.variable))
+        // A plain v3 array's fill value is a marker as it is in v2, so arrays of both formats agree.
+        .or_else(|| on_markers(arrays, |masking| masking.automatic))
+        .or_else(|| on_attributes(arrays).next())
+}
+
+/// Fails if there is a disagreement. `subject` is what the arrays are to the user, in the plural.
+pub(crate) fn require(subject: &str, found: Option<Disagreement>) -> Result<(), Error> {
+    let Some(Disagreement { what, first, other }) = found else { return Ok(()) };
+    Err(error!(Refused, "the {subject} disagree on the {what}: this has {other}, and the first has {first}"))
+}

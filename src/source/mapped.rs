@@ -1,0 +1,134 @@
+//! An array whose cells are worked out from another's, as each chunk is read.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::{ChunkReader, Description, Listed, OpenObject, Source, StoredChunk};
+use crate::buffer::Buffer;
+use crate::codec::{Chain, Scratch, Stages};
+use crate::convention::Variable;
+use crate::element::{Bits, DataType};
+use crate::error::Result;
+use crate::geometry::{Region, Strided};
+use crate::store::{Object, Span, Stamp};
+use crate::work::Meter;
+
+/// From a cell of the input to one of the result.
+pub(crate) type CellMap = Box<dyn Fn(Bits) -> Result<Bits> + Send + Sync>;
+
+/// It has its input's chunks, and every one counts as stored, since an absent one may stand for another value now.
+pub(crate) struct Mapped(Arc<Mapping>);
+
+struct Mapping {
+    description: Description,
+    input: ChunkReader,
+    map: CellMap,
+    meter: Arc<Meter>,
+}
+
+impl Mapped {
+    /// The new cells have the type and the fill value of `model`, and mean what `variable` says.
+    pub fn new(
+        input: &Arc<dyn Source>,
+        model: &Description,
+        variable: &Variable,
+        map: CellMap,
+        meter: &Arc<Meter>,
+    ) -> Self {
+        let description = Description {
+            variable: Variable { shape: input.shape().to_vec(), ..variable.clone() },
+            data_type: model.data_type,
+            numpy_type: model.numpy_type.clone(),
+            fill: model.fill,
+            chunks: input.chunks.clone(),
+            objects: input.chunks.clone(),
+            is_sharded: false,
+            is_opened_whole: false,
+            chain: Chain::in_c_order(model.data_type, input.shape().len(), false, Stages::default()),
+            input_bytes: input.working_bytes() + input.open_object_bytes(),
+            access: input.access,
+        };
+        Self(Arc::new(Mapping { description, input: ChunkReader::on_demand(input), map, meter: meter.clone() }))
+    }
+}
+
+impl Mapping {
+    /// Fills `target` with a whole chunk, in C order.
+    fn work_out(&self, chunk: u64, target: &mut [u8]) -> Result<()> {
+        let input = &self.input.array;
+        let mut encoded = Buffer::default();
+        let mut scratch = Scratch::default();
+        let background = input.data_type.bytes_of(input.background());
+        let (_, region, places) = self.description.chunk_layout(chunk);
+        let (bytes, cells) = match self.input.read(chunk, &mut encoded, &mut scratch, &self.meter)? {
+            Some(decoded) => (decoded.bytes, decoded.cells),
+            None => (&background[..], Strided::repeated(&region.shape())),
+        };
+
+        let [input_size, size] = [input.data_type, self.description.data_type].map(DataType::size);
+        target.fill(0);
+        // Neighbours are often equal.
+        let mut last = None;
+        for (from, to) in cells.offsets().zip(places.offsets()) {
+            let old = DataType::bits_in(&bytes[from * input_size..][..input_size]);
+            let new = match last {
+                Some((before, new)) if before == old => new,
+                _ => (self.map)(old)?,
+            };
+            last = Some((old, new));
+            target[to * size..][..size].copy_from_slice(&new.to_le_bytes()[..size]);
+        }
+        Ok(())
+    }
+}
+
+/// A chunk that is worked out when it is read.
+struct MappedChunk {
+    mapping: Arc<Mapping>,
+    number: u64,
+    stamp: Stamp,
+}
+
+impl Object for MappedChunk {
+    fn stamp(&self) -> &Stamp {
+        &self.stamp
+    }
+
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        if bytes.len() as u64 == self.stamp.size {
+            return self.mapping.work_out(self.number, bytes);
+        }
+        let mut whole = Buffer::default();
+        self.mapping.work_out(self.number, whole.reset(self.stamp.size as usize)?)?;
+        bytes.copy_from_slice(&whole[offset as usize..][..bytes.len()]);
+        Ok(())
+    }
+}
+
+impl Source for Mapped {
+    fn description(&self) -> &Description {
+        &self.0.description
+    }
+
+    fn list(&self, within: &Region, visit: &(dyn Fn(Listed) -> Result<()> + Sync)) -> Result<()> {
+        within.indices().par_bridge().try_for_each(|index| visit(Listed { index, stamp: None }))
+    }
+
+    fn open(&self, Listed { index, .. }: &Listed) -> Result<Option<OpenObject>> {
+        let Description { chunks, data_type, .. } = self.description();
+        let number = chunks.number(index);
+        let stamp = Stamp::new(chunks.stored_shape(index).iter().product::<u64>() * data_type.size() as u64, None);
+        let span = Span::whole(Arc::new(MappedChunk { mapping: self.0.clone(), number, stamp: stamp.clone() }));
+        Ok(Some(OpenObject { stamp, chunks: vec![StoredChunk { number, span, own_chain: None }] }))
+    }
+
+    fn key(&self, object: &[u64]) -> String {
+        let input = &self.0.input.array;
+        input.key(&input.object_of(input.chunks.number(object)))
+    }
+
+    fn require_same_encoding(&self) -> Result<()> {
+        self.0.input.array.require_same_encoding()
+    }
+}

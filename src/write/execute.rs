@@ -1,0 +1,210 @@
+//! Writing the chunks of a plan. None of them shows until the output is published.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::plan::{Content, Kept, Rewrite};
+use super::{ArrayWritten, WritePlan};
+use crate::buffer::Buffer;
+use crate::codec::Scratch;
+use crate::cpu;
+use crate::engine::executor::Share;
+use crate::engine::job::{Job, side_by_side};
+use crate::engine::retile::{Retile, Sink};
+use crate::error::{Result, bail, error};
+use crate::format::Objects;
+use crate::format::zarr::{ChunkWriter, Node, TextWriter, ZarrArray};
+use crate::source::text::TextSource;
+use crate::source::{ChunkReader, OpenShards, Source};
+use crate::store::{OutputStore, Span, Stamp, Store};
+
+impl WritePlan {
+    /// Returns the arrays of numbers, with how many chunks each has stored.
+    pub fn execute(&self, job: &Job<'_>, output: &OutputStore) -> Result<Vec<ArrayWritten>> {
+        let rewritten = self.rewrites.iter().map(|rewrite| rewrite.node.path.as_str());
+        let paths = rewritten.chain(self.kept.iter().map(|kept| kept.node.path.as_str())).collect_vec();
+        let counts = job.shared_writing(output, &paths, |share| {
+            let scratch_folder = output.unpublished_folder().map_or_else(std::env::temp_dir, PathBuf::from);
+            let writer = Writer { job, plan: self, store: &output.store, scratch_folder, share };
+            let mut counts = writer.rewrite_all()?;
+            writer.keep_all()?;
+            counts.resize(paths.len(), 0);
+            Ok(counts.into_iter().map(Ok).collect())
+        })?;
+        let counts: Vec<u64> = counts.into_iter().try_collect()?;
+        let written = |(rewrite, stored): (&Rewrite, u64)| ArrayWritten {
+            path: rewrite.node.path.clone(),
+            plan: rewrite.plan.clone(),
+            stored,
+        };
+        Ok(self.rewrites.iter().zip(counts).map(written).collect())
+    }
+}
+
+/// Writes one share of a plan's objects.
+struct Writer<'a> {
+    job: &'a Job<'a>,
+    plan: &'a WritePlan,
+    store: &'a Arc<dyn Store>,
+    scratch_folder: PathBuf,
+    share: Share,
+}
+
+impl Writer<'_> {
+    fn workers_for<'r>(&self, retiles: impl IntoIterator<Item = &'r Retile>) -> usize {
+        let sources = retiles.into_iter().flat_map(|retile| &retile.parts).map(|part| part.array.access);
+        self.job.workers_for(sources.chain([self.store.access()]), 0)
+    }
+
+    /// Small arrays share the threads and the budget. A large one has them to itself.
+    fn rewrite_all(&self) -> Result<Vec<u64>> {
+        let rewrites = &self.plan.rewrites;
+        let workers = self.workers_for(rewrites.iter().map(|rewrite| &rewrite.retile));
+        let write_if_small = |rewrite: &Rewrite| {
+            let max_mem = rewrite.retile.max_mem / workers as u64;
+            if !rewrite.retile.is_small(max_mem / workers as u64) {
+                return Ok(None);
+            }
+            let mut retile = rewrite.retile.clone();
+            retile.max_mem = max_mem;
+            self.rewrite(&rewrite.node, &retile).map(Some)
+        };
+        let small_counts = self.job.on_workers(workers, || side_by_side(rewrites, write_if_small))?;
+        let mut counts = Vec::new();
+        for (rewrite, small_count) in rewrites.iter().zip(small_counts) {
+            counts.push(match small_count {
+                Some(count) => count,
+                None => self.rewrite(&rewrite.node, &rewrite.retile)?,
+            });
+        }
+        Ok(counts)
+    }
+
+    /// Returns how many chunks were stored.
+    fn rewrite(&self, node: &Node, retile: &Retile) -> Result<u64> {
+        let target = Arc::new(ZarrArray::open(self.store, node)?);
+        let workers = self.workers_for([retile]);
+        let stored = retile.run(self.job, workers, self.share, &self.scratch_folder, |_| ChunkWriter::new(&target));
+        let stored = stored.map_err(|error| error.in_array(&node.path))?;
+        // Without a chunk there is nothing to read back, and not yet a folder to list.
+        if self.plan.verifies && stored > 0 {
+            let verified = self.verify(retile, target, workers);
+            verified.map_err(|error| error.during("verifying the output").in_array(&node.path))?;
+        }
+        Ok(stored)
+    }
+
+    fn verify(&self, retile: &Retile, target: Arc<dyn Source>, workers: usize) -> Result<()> {
+        let job = self.job;
+        let Some(own) = retile.region_of(self.share) else { return Ok(()) };
+        let shards = OpenShards::for_workers(workers, [&target]);
+        let written = job.on_workers(workers, || ChunkReader::listed(&target, &own, &shards, &job.opener.stop))?;
+        let new_sink = |_| Verifier { job, written: &written, encoded: Buffer::default() };
+        let expected = retile.run(job, workers, self.share, &self.scratch_folder, new_sink)?;
+        let found = written.stored_within(&own)?.len() as u64;
+        if found != expected {
+            bail!(Damaged, "it has {found} chunks, where its source gives {expected}");
+        }
+        Ok(())
+    }
+
+    fn keep_all(&self) -> Result<()> {
+        let mut stores = vec![self.store.access()];
+        let mut hungriest = 0;
+        for kept in &self.plan.kept {
+            match &kept.content {
+                Content::Objects(objects) => stores.push(objects.store.access()),
+                Content::Text(text) => {
+                    stores.push(text.description().access);
+                    hungriest = text.description().working_bytes().max(hungriest);
+                }
+            }
+        }
+        let keep = |Kept { node, content, .. }: &Kept| {
+            let kept = match content {
+                Content::Objects(objects) => self.copy_objects(objects),
+                Content::Text(text) => self.write_text(node, &**text),
+            };
+            kept.map_err(|error| error.in_array(&node.path))
+        };
+        self.job.on_workers(self.job.workers_for(stores, hungriest), || side_by_side(&self.plan.kept, keep))?;
+        if let Some(files) = &self.plan.other_files {
+            for key in &files.keys {
+                self.copy_object(&*files.store, key, None)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_text(&self, node: &Node, text: &dyn TextSource) -> Result<()> {
+        let writer = TextWriter::new(node)?;
+        let chunks = (0..writer.chunks().len()).filter(|&chunk| self.share.holds(chunk)).collect_vec();
+        side_by_side(&chunks, |&chunk| {
+            self.job.proceed()?;
+            writer.write(chunk, text, self.store.writable()?)
+        })?;
+        Ok(())
+    }
+
+    fn copy_objects(&self, objects: &Objects) -> Result<()> {
+        objects.list(&|key, stamp| self.copy_object(&*objects.store, key, stamp))
+    }
+
+    fn copy_object(&self, source: &dyn Store, key: &str, stamp: Option<Stamp>) -> Result<()> {
+        self.job.proceed()?;
+        if !self.share.holds_key(key) {
+            return Ok(());
+        }
+        copy(source, key, stamp, &**self.store).map_err(|error| error.at(key))
+    }
+}
+
+fn copy(source: &dyn Store, key: &str, stamp: Option<Stamp>, target: &dyn Store) -> Result<()> {
+    let Some(object) = source.open(key, stamp)? else {
+        if source.access().lists {
+            bail!(Io, "the object vanished after it was listed");
+        }
+        return Ok(());
+    };
+    let mut draft = target.writable()?.draft(key, None)?;
+    Span::whole(object).copy_to(&mut draft)?;
+    draft.commit()?;
+    Ok(())
+}
+
+impl Sink for ChunkWriter<'_> {
+    fn put(&mut self, chunk: u64, cells: &[u8], scratch: &mut Scratch) -> Result<()> {
+        self.write(chunk, cells, scratch)
+    }
+
+    fn put_unchanged(&mut self, chunk: u64, _: &[u8], encoded: &[u8]) -> Result<()> {
+        self.write_encoded(chunk, encoded)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.close_shard()
+    }
+}
+
+/// Holds each chunk that would be written to the one that was.
+struct Verifier<'a> {
+    job: &'a Job<'a>,
+    written: &'a ChunkReader,
+    encoded: Buffer,
+}
+
+impl Sink for Verifier<'_> {
+    fn put(&mut self, chunk: u64, cells: &[u8], scratch: &mut Scratch) -> Result<()> {
+        let array = &self.written.array;
+        let found = self.written.read(chunk, &mut self.encoded, scratch, &self.job.meter)?;
+        let is_same = found.is_some_and(|found| {
+            cpu::compare(array.data_type, false, (cells, &found.cells), (found.bytes, &found.cells)).cells == 0
+        });
+        if !is_same {
+            return Err(array.blame(chunk, error!(Damaged, "it does not read back as the cells that it was made from")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! From the neutral model to Zarr's JSON. A dataset that comes from Zarr keeps all that no option changes.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::{NewFill, Plan, RechunkOptions};
+use crate::convention::{Group, Variable, ome};
+use crate::element::Bits;
+use crate::error::{Result, bail, error};
+use crate::format::zarr::{ArrayMetadata, Hierarchy, Node, Target, nczarr, separate_phony_dimensions, to_v3};
+use crate::format::{Dataset, ZarrFormat};
+use crate::source::Description;
+use crate::source::text::TextDescription;
+use crate::work::Meter;
+
+/// A coordinate in this many chunks of under a kibibyte makes every reader slow to open the store.
+const MANY_CHUNKS: u64 = 32;
+
+pub(super) struct Metadata<'a> {
+    origin: Option<&'a Hierarchy>,
+    options: &'a RechunkOptions,
+    meter: &'a Meter,
+}
+
+impl<'a> Metadata<'a> {
+    pub fn new(dataset: &'a Dataset, options: &'a RechunkOptions, meter: &'a Meter) -> Result<Self> {
+        let origin = dataset.format.zarr();
+        if origin.is_none() && options.zarr_format == Some(ZarrFormat::V2) {
+            bail!(InvalidArgument, "a netCDF or HDF5 file becomes Zarr v3, and cannot become v2");
+        }
+        Ok(Self { origin, options, meter })
+    }
+
+    /// An array's own document, with the attributes that it has in the dataset.
+    fn own_node(&self, variable: &Variable) -> Result<Option<Node>> {
+        let Some(origin) = self.origin else { return Ok(None) };
+        let node = Arc::unwrap_or_clone(origin.array_node(&variable.path)?);
+        Ok(Some(Node { attributes: variable.attributes.clone(), ..node }))
+    }
+
+    fn format_for(&self, node: &Node) -> Result<ZarrFormat> {
+        if self.options.zarr_format == Some(ZarrFormat::V2) && node.format == ZarrFormat::V3 {
+            bail!(
+                InvalidArgument,
+                "v3 cannot become v2: there the fill value is also the mask, and shards and some codecs have no form"
+            );
+        }
+        Ok(self.options.zarr_format.unwrap_or(node.format))
+    }
+
+    pub fn group(&self, group: &Group) -> Result<Node> {
+        let node = self.origin.map_or_else(|| Node::for_group(group, ZarrFormat::V3), |origin| origin.node_for(group));
+        if self.format_for(&node)? == node.format {
+            return Ok(node);
+        }
+        let mut converted = to_v3(&node)?;
+        if ome::is_ome_group(&node.name, &node.attributes) {
+            ome::to_v05(&mut converted.attributes)?;
+        }
+        Ok(converted)
+    }
+
+    /// For an array that keeps its chunks and codecs.
+    fn in_format(&self, node: Node, variable: &Variable) -> Result<Node> {
+        if self.format_for(&node)? == node.format {
+            return Ok(node);
+        }
+        Ok(with_axis_names(to_v3(&node)?, variable))
+    }
+
+    /// For an array whose objects are copied.
+    pub fn copy(&self, variable: &Variable) -> Result<Node> {
+        let node = self.own_node(variable)?.ok_or_else(|| error!(Unsupported, "only Zarr is copied as it is"))?;
+        self.in_format(node, variable)
+    }
+
+    pub fn text(&self, variable: &Variable, cells: &TextDescription) -> Result<Node> {
+        let Some(mut node) = self.own_node(variable)? else { return Node::for_text(variable, cells) };
+        if node.fit_to_text(cells)? {
+            self.meter.warn(format!("/{} keeps its chunks but not its shards, since it is not numeric", node.path));
+        }
+        self.in_format(node, variable)
+    }
+
+    /// An array of numbers as it would be written if no option changed it. `cells` are its first part.
+    pub fn template(&self, variable: &Variable, cells: &Description) -> Result<ArrayMetadata> {
+        match self.own_node(variable)? {
+            Some(node) => ArrayMetadata::of(node),
+            None => ArrayMetadata::of(Node::for_numbers(variable, cells, self.meter)?),
+        }
+    }
+
+    /// The same in the chunks of `plan`, with the options applied.
+    pub fn target(
+        &self,
+        template: &ArrayMetadata,
+        variable: &Variable,
+        plan: &Plan,
+        fill: Option<Bits>,
+    ) -> Result<ArrayMetadata> {
+        let format = self.format_for(&template.node)?;
+        let target = Target {
+            shape: &plan.shape,
+            chunks: &plan.chunk_shape,
+            shards: plan.shard_shape.as_deref(),
+            format,
+            fill,
+            compressor: self.options.compressor,
+            checksum: self.options.checksum,
+        };
+        let node = target.node(template)?;
+        ArrayMetadata::of(if self.options.zarr_format.is_some() { with_axis_names(node, variable) } else { node })
+    }
+
+    /// Fails if a new fill value was asked for and cannot be given.
+    pub fn require_room_for_fill(&self, template: &ArrayMetadata) -> Result<()> {
+        if self.format_for(&template.node)? == ZarrFormat::V2 && self.options.fill_value.is_some() {
+            let error =
+                error!(InvalidArgument, "a new fill value needs Zarr v3, since in v2 the fill value is also the mask");
+            return Err(error.suggest("zarr_format", Some("3"), "writes v3"));
+        }
+        Ok(())
+    }
+
+    /// Settles what depends on all nodes together.
+    pub fn complete(&self, nodes: &mut [Node]) {
+        match self.origin {
+            Some(origin) => {
+                nczarr::correct(nodes);
+                self.warn_of_null_fills(origin);
+            }
+            None => separate_phony_dimensions(nodes),
+        }
+        for node in nodes.iter().filter(|node| node.is_array && !node.path.is_empty()) {
+            self.warn_of_tiny_chunks(node);
+        }
+    }
+
+    fn warn_of_null_fills(&self, origin: &Hierarchy) {
+        let has_new_fill = matches!(self.options.fill_value, Some(NewFill::Value(_)));
+        if self.options.zarr_format != Some(ZarrFormat::V3) || has_new_fill {
+            return;
+        }
+        let becomes_zero = |node: &&Arc<Node>| {
+            node.format == ZarrFormat::V2
+                && node.data_type().is_some_and(|kind| kind.unset() == 0)
+                && node.document["fill_value"].is_null()
+        };
+        let arrays = origin.arrays.iter().filter(becomes_zero);
+        let names = arrays.map(|node| if node.path.is_empty() { &node.name } else { &node.path }).join(", ");
+        if !names.is_empty() {
+            self.meter
+                .warn(format!("v3 has no null fill value, so it becomes 0 in {names}; every cell reads as before"));
+        }
+    }
+
+    fn warn_of_tiny_chunks(&self, node: &Node) {
+        if node.variable().is_coordinate()
+            && let Ok(array) = ArrayMetadata::of(node.clone())
+            && array.chunks.len() >= MANY_CHUNKS
+            && array.chunk_bytes() < 1 << 10
+        {
+            let count = array.chunks.len();
+            let path = &node.path;
+            self.meter
+                .warn(format!("the coordinate {path} stays in {count} tiny chunks; --whole-coordinates makes it one"));
+        }
+    }
+}
+
+/// OME-Zarr 0.5 wants each level to name its axes itself.
+fn with_axis_names(mut node: Node, variable: &Variable) -> Node {
+    if let (ZarrFormat::V3, None, Some(names)) = (node.format, node.dimension_names(), &variable.dimension_names) {
+        node.document["dimension_names"] = names.clone().into();
+    }
+    node
+}

@@ -1,0 +1,38 @@
+//! Writing any dataset as Zarr, in three steps.
+//!
+//! *Planning* settles what will be written, from where and in how much memory, and touches no output.
+//! *Executing* writes the chunks, on threads or Dask workers. Only *publishing* makes anything visible.
+
+mod chunking;
+mod execute;
+mod metadata;
+mod options;
+mod plan;
+mod publish;
+
+pub use chunking::{ChunkSpec, Plan, PlanOptions};
+pub use options::{ArrayWritten, NewFill, RechunkOptions, RechunkReport};
+pub(crate) use plan::WritePlan;
+
+use crate::engine::job::Job;
+use crate::error::Result;
+use crate::format::Dataset;
+use crate::store::Location;
+
+/// All three steps. `inputs` are where the dataset lies, which the output must keep clear of.
+pub(crate) fn write(
+    job: &Job<'_>,
+    dataset: &Dataset,
+    inputs: &[Location],
+    output: &Location,
+    options: &RechunkOptions,
+) -> Result<RechunkReport> {
+    let plan = WritePlan::new(job, dataset, output, options)?;
+    if plan.loses_shards {
+        job.meter.warn("the source has shards and the output has none; --shards keep keeps them");
+    }
+    let store = plan.begin(job, output, inputs)?;
+    let written = plan.execute(job, &store)?;
+    plan.publish(job, dataset, store)?;
+    Ok(RechunkReport { arrays: written, copied: plan.copied(), run: job.finish() })
+}

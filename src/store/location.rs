@@ -142,6 +142,11 @@ impl Location {
         if matches!(self.place(), Ok(Place::Local(_))) { 0 } else { 2 * object_bytes.min(super::FIRST_PART_BYTES) }
     }
 
+    /// Whether a chunk's key must be `c/0/0`, since the store keeps chunks by index, as Icechunk does.
+    pub(crate) fn needs_standard_keys(&self) -> bool {
+        matches!(&self.client, Some(Given::Hosted(host)) if host.needs_metadata_first())
+    }
+
     /// Another place, reached with the same options.
     pub(crate) fn moved_to(&self, text: &Path) -> Self {
         Self { text: text.to_owned(), ..self.clone() }

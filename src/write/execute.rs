@@ -132,7 +132,7 @@ impl Writer<'_> {
         self.job.on_workers(self.job.workers_for(stores, hungriest), || side_by_side(&self.plan.kept, keep))?;
         if let Some(files) = &self.plan.other_files {
             for key in &files.keys {
-                self.copy_object(&*files.store, key, None)?;
+                self.copy_object(&*files.store, key, None, key)?;
             }
         }
         Ok(())
@@ -149,26 +149,32 @@ impl Writer<'_> {
     }
 
     fn copy_objects(&self, objects: &Objects) -> Result<()> {
-        objects.list(&|key, stamp| self.copy_object(&*objects.store, key, stamp))
+        objects.list(&|key, stamp| {
+            let new_key = if self.plan.renames_objects { objects.standard_key(key)? } else { Some(key.to_owned()) };
+            match new_key {
+                Some(new_key) => self.copy_object(&*objects.store, key, stamp, &new_key),
+                None => Ok(()),
+            }
+        })
     }
 
-    fn copy_object(&self, source: &dyn Store, key: &str, stamp: Option<Stamp>) -> Result<()> {
+    fn copy_object(&self, source: &dyn Store, key: &str, stamp: Option<Stamp>, new_key: &str) -> Result<()> {
         self.job.proceed()?;
         if !self.share.holds_key(key) {
             return Ok(());
         }
-        copy(source, key, stamp, &**self.store).map_err(|error| error.at(key))
+        copy(source, key, stamp, &**self.store, new_key).map_err(|error| error.at(key))
     }
 }
 
-fn copy(source: &dyn Store, key: &str, stamp: Option<Stamp>, target: &dyn Store) -> Result<()> {
+fn copy(source: &dyn Store, key: &str, stamp: Option<Stamp>, target: &dyn Store, new_key: &str) -> Result<()> {
     let Some(object) = source.open(key, stamp)? else {
         if source.access().lists {
             bail!(Io, "the object vanished after it was listed");
         }
         return Ok(());
     };
-    let mut draft = target.writable()?.draft(key, None)?;
+    let mut draft = target.writable()?.draft(new_key, None)?;
     Span::whole(object).copy_to(&mut draft)?;
     draft.commit()?;
     Ok(())

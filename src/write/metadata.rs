@@ -12,6 +12,7 @@ use crate::format::zarr::{ArrayMetadata, Hierarchy, Node, Target, nczarr, separa
 use crate::format::{Dataset, ZarrFormat};
 use crate::source::Description;
 use crate::source::text::TextDescription;
+use crate::store::Location;
 use crate::work::Meter;
 
 /// A coordinate in this many chunks of under a kibibyte makes every reader slow to open the store.
@@ -21,15 +22,16 @@ pub(super) struct Metadata<'a> {
     origin: Option<&'a Hierarchy>,
     options: &'a RechunkOptions,
     meter: &'a Meter,
+    needs_standard_keys: bool,
 }
 
 impl<'a> Metadata<'a> {
-    pub fn new(dataset: &'a Dataset, options: &'a RechunkOptions, meter: &'a Meter) -> Result<Self> {
+    pub fn new(dataset: &'a Dataset, output: &Location, options: &'a RechunkOptions, meter: &'a Meter) -> Result<Self> {
         let origin = dataset.format.zarr();
         if origin.is_none() && options.zarr_format == Some(ZarrFormat::V2) {
             bail!(InvalidArgument, "a netCDF or HDF5 file becomes Zarr v3, and cannot become v2");
         }
-        Ok(Self { origin, options, meter })
+        Ok(Self { origin, options, meter, needs_standard_keys: output.needs_standard_keys() })
     }
 
     /// An array's own document, with the attributes that it has in the dataset.
@@ -63,10 +65,16 @@ impl<'a> Metadata<'a> {
 
     /// For an array that keeps its chunks and codecs.
     fn in_format(&self, node: Node, variable: &Variable) -> Result<Node> {
-        if self.format_for(&node)? == node.format {
-            return Ok(node);
+        let stays = self.format_for(&node)? == node.format;
+        let node = if stays { node } else { with_axis_names(to_v3(&node)?, variable) };
+        Ok(self.with_keys_of_output(node))
+    }
+
+    fn with_keys_of_output(&self, mut node: Node) -> Node {
+        if self.needs_standard_keys {
+            node.use_standard_keys();
         }
-        Ok(with_axis_names(to_v3(&node)?, variable))
+        node
     }
 
     /// For an array whose objects are copied.
@@ -109,7 +117,7 @@ impl<'a> Metadata<'a> {
             compressor: self.options.compressor,
             checksum: self.options.checksum,
         };
-        let node = target.node(template)?;
+        let node = self.with_keys_of_output(target.node(template)?);
         ArrayMetadata::of(if self.options.zarr_format.is_some() { with_axis_names(node, variable) } else { node })
     }
 

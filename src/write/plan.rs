@@ -60,6 +60,8 @@ pub(crate) struct WritePlan {
     /// The paths of the groups that get consolidated metadata.
     pub(super) consolidated: Vec<String>,
     pub(super) loses_shards: bool,
+    /// Whether copied objects get v3's default keys in place of their own.
+    pub(super) renames_objects: bool,
     pub(super) verifies: bool,
     pub(super) overwrites: bool,
 }
@@ -74,8 +76,13 @@ impl WritePlan {
             dataset,
             output,
             options,
-            metadata: Metadata::new(dataset, options, &job.meter)?,
-            plan: Self { verifies: options.verify, overwrites: options.overwrite, ..Self::default() },
+            metadata: Metadata::new(dataset, output, options, &job.meter)?,
+            plan: Self {
+                verifies: options.verify,
+                overwrites: options.overwrite,
+                renames_objects: output.needs_standard_keys(),
+                ..Self::default()
+            },
             touched: 0,
             undecodable: None,
         };

@@ -20,6 +20,9 @@ fn position(text: &str) -> Option<u64> {
 }
 
 impl Keys {
+    /// Those of v3 by default: `c/0/0`.
+    pub const STANDARD: Self = Self { prefixed: true, separator: '/' };
+
     pub fn parse(encoding: &Value) -> Result<Self> {
         let (prefixed, configuration) = match json::named(encoding) {
             ("default", configuration) => (true, configuration),

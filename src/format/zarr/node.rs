@@ -1,6 +1,6 @@
 //! The metadata of one array or group, as it is stored.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::error::{Result, bail};
 use crate::json;
@@ -197,6 +197,13 @@ impl Node {
         ];
         let converted = super::to_v3(self);
         FIELDS.map(|field| converted.as_ref().unwrap_or(self).document[field].clone()).into()
+    }
+
+    /// Gives a v3 array the default chunk keys, `c/0/0`.
+    pub fn use_standard_keys(&mut self) {
+        if self.format == ZarrFormat::V3 {
+            self.document["chunk_key_encoding"] = json!({"name": "default", "configuration": {"separator": "/"}});
+        }
     }
 
     /// The key of the main document.

@@ -8,7 +8,7 @@ use super::keys::Keys;
 use super::{METADATA_FILES, Node, ZarrFormat};
 use crate::element::DataType;
 use crate::error::Result;
-use crate::geometry::Region;
+use crate::geometry::{ChunkGrid, Region};
 use crate::json;
 use crate::store::{Stamp, Store, Walk, is_temporary, join};
 
@@ -38,9 +38,22 @@ impl Objects {
             };
             return store.walk(&node.path, &Walk { enters: &|_| true, visit: &visit });
         }
+        let (grid, keys) = self.grid_and_keys()?;
+        every_index(&Region::whole(grid.counts()), &|index| visit(&join(&node.path, &keys.key(&index)), None))
+    }
+
+    /// An object's key as v3 spells it by default, or `None` for a stray file.
+    pub fn standard_key(&self, key: &str) -> Result<Option<String>> {
+        let (grid, keys) = self.grid_and_keys()?;
+        let name = key[self.node.path.len()..].trim_start_matches('/');
+        let index = keys.index(name, &grid)?;
+        Ok(index.map(|index| join(&self.node.path, &Keys::STANDARD.key(&index))))
+    }
+
+    fn grid_and_keys(&self) -> Result<(ChunkGrid, Keys)> {
+        let node = &self.node;
         let document = if node.format == ZarrFormat::V2 { &v3_keys(&node.document) } else { &node.document };
         let grid = parse_grid(&document["chunk_grid"])?.over(&json::lengths(&document["shape"], "shape")?)?;
-        let keys = Keys::parse(&document["chunk_key_encoding"])?;
-        every_index(&Region::whole(grid.counts()), &|index| visit(&join(&node.path, &keys.key(&index)), None))
+        Ok((grid, Keys::parse(&document["chunk_key_encoding"])?))
     }
 }

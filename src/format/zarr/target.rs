@@ -54,7 +54,7 @@ impl Target<'_> {
             codecs.push(json!({"name": "crc32c"}));
         }
         if source.node.format == ZarrFormat::V2 {
-            node.document["chunk_key_encoding"] = json!({"name": "default", "configuration": {"separator": "/"}});
+            node.use_standard_keys();
             // zarr-python's v3 forms of numcodecs' filters ignore a transpose before them, so such an array turns to C order.
             if codecs
                 .get(1)

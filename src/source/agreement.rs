@@ -63,9 +63,14 @@ fn on_layout(arrays: Pair<'_>) -> Option<Disagreement> {
 
 fn on_meaning(arrays: Pair<'_>) -> Option<Disagreement> {
     Disagreement::on_dimension_names(arrays.map(|array| &array.variable))
-        // A plain v3 array's fill value is a marker as it is in v2, so arrays of both formats agree.
-        .or_else(|| on_markers(arrays, |masking| masking.automatic))
+        .or_else(|| on_missing_cells(arrays))
         .or_else(|| on_attributes(arrays).next())
+}
+
+/// Formats differ in whether a fill value is a marker. That alone is no disagreement, since xarray reads both alike.
+fn on_missing_cells(arrays: Pair<'_>) -> Option<Disagreement> {
+    let are_read_alike = on_fill(arrays).is_none() && on_markers(arrays, |masking| masking.masked).is_none();
+    if are_read_alike { None } else { on_markers(arrays, |masking| masking.automatic) }
 }
 
 /// Fails if there is a disagreement. `subject` is what the arrays are to the user, in the plural.

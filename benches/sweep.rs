@@ -19,11 +19,12 @@ fn settings() -> Vec<(String, Change)> {
         };
     }
     sweep!(workgroup_size: [64, 128, 256, 512]);
+    sweep!(inflate_lanes: [64, 128]);
     sweep!(subgroups: [false]);
     sweep!(coherent: [false]);
     sweep!(direct_upload: [false, true]);
     sweep!(batch_bytes: [16 << 20, 64 << 20, 256 << 20]);
-    sweep!(decode_steps: [1 << 12, 1 << 14]);
+    sweep!(decode_steps: [1 << 12, 1 << 15]);
     settings
 }
 

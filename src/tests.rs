@@ -15,7 +15,7 @@ use crate::{
     Backend, BlockLayout, Depth, ErrorKind, Grid, Hooks, RepackOptions, Result, ScanOptions, ScanReport, Scanner,
 };
 
-fn new_device() -> Option<Gpu> {
+pub(crate) fn new_device() -> Option<Gpu> {
     adapter::or_left_out(Gpu::open(None, true))
 }
 
@@ -30,9 +30,11 @@ fn the_check_of_the_kernels_rejects_a_wrong_one() {
         ("> parameters.nan_above", ">= parameters.nan_above", "Reduce"),
         ("atomicAnd(&output[word], ~bits.y);", "", "Copy"),
         ("match_start - offset + along;", "match_start - vec4(1u);", "Decode"),
+        ("3u + size, size < 8u", "4u + size, size < 8u", "Decode"),
+        ("second + carried", "second", "Decode"),
     ] {
         let sabotaged = gpu.tuned(|tuning| tuning.sabotage = Some((right, wrong)));
-        let message = check_kernels(&sabotaged).unwrap_err().to_string();
+        let message = check_kernels(&Arc::new(sabotaged)).unwrap_err().to_string();
         assert!(message.contains("mismatch") && (culprit == "Reduce" || message.contains(culprit)), "{message}");
     }
     let sabotaged = gpu.tuned(|tuning| tuning.sabotage = Some(("valid += 1u;", "valid += 2u;")));
@@ -54,7 +56,7 @@ fn a_resident_scan_reads_back_under_a_hundredth_of_the_array() {
     let Some(scanner) = new_device().map(on) else { return };
     let field = ocean([4, 256, 512]);
     let resident = scanner.upload(field.view()).unwrap();
-    let read_back = || scanner.backends.device().unwrap().bytes_read_back.load(std::sync::atomic::Ordering::Relaxed);
+    let read_back = || scanner.backends.device().unwrap().account.lock().bytes_read_back;
     for (depth, chunk_shape) in
         [(Depth::Emptiness, [1, 16, 16]), (Depth::Emptiness, [4, 256, 512]), (Depth::Stats, [1, 128, 128])]
     {
@@ -97,11 +99,8 @@ type Scan = fn(&Scanner, &ScanOptions) -> Result<ScanReport>;
 const SCANS: [Scan; 2] = [
     |scanner, options| scanner.scan_view(ocean([8, 128, 128]).view(), &Grid::regular([1, 32, 64]), options),
     |scanner, options| {
-        let [(_, stage, metadata), ..] = device_codecs();
-        scanner.scan_source(
-            &stored_with(&HostCells::new(ocean([8, 128, 128]).view()), &[1, 32, 64], &stage, &metadata)?,
-            options,
-        )
+        let [codec, ..] = device_codecs();
+        scanner.scan_source(&stored_with(&HostCells::new(ocean([8, 128, 128]).view()), &[1, 32, 64], &codec)?, options)
     },
 ];
 
@@ -134,10 +133,10 @@ fn losing_the_device(
     let gpu = scanner.backends.device().unwrap().clone();
     let lose = move |progress: crate::Progress<'_>| {
         if progress.done == after {
-            while threads == 1 && gpu.bytes_read_back.load(std::sync::atomic::Ordering::Relaxed) == 0 {
+            while threads == 1 && gpu.account.lock().bytes_read_back == 0 {
                 std::thread::yield_now();
             }
-            gpu.lose();
+            gpu.device.destroy();
         }
     };
     let report = scan(&scanner, &every_cell().hooks(Hooks::default().on_progress(lose)));
@@ -198,7 +197,7 @@ fn a_store_is_loaded_with_next_to_nothing_read_back() {
     cpu.rechunk(sample, &copy, &recode).unwrap();
     let resident = scanner.load(&copy, &crate::ReadOptions::default().array("sst")).unwrap();
     let expected = cpu.read::<f32>(&copy, &crate::ReadOptions::default().array("sst")).unwrap();
-    let read_back = scanner.backends.device().unwrap().bytes_read_back.load(std::sync::atomic::Ordering::Relaxed);
+    let read_back = scanner.backends.device().unwrap().account.lock().bytes_read_back;
     assert!((1..4 * expected.len() as u64 / 100).contains(&read_back), "{read_back} bytes");
     let mut found = vec![0; 4 * expected.len()];
     resident.read_whole(&mut found).unwrap();
@@ -208,23 +207,23 @@ fn a_store_is_loaded_with_next_to_nothing_read_back() {
 #[test]
 fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
     use crate::backend::{Balancer, Reducer};
+    use crate::decode_plan::{DecodePlan, Headers};
     let Some(mut gpu) = new_device() else { return };
     // Past the device's own limit, which is the one refusal of memory that every adapter gives on demand.
     gpu.tuning.batch_bytes = 2 * gpu.device.limits().max_buffer_size.next_power_of_two();
     let (most_bytes, meter) = (gpu.tuning.batch_bytes, crate::work::Meter::default());
     let scanner = with_rates(Backend::Auto, gpu, FAST_DEVICE, 1);
     let reducer = Reducer::new(Balancer::new(&scanner.backends, &meter, most_bytes, 1), most_bytes);
-    reducer.balancer.on_host(1000, || ());
+    reducer.offload.balancer.on_host(1000, || ());
     let judge = crate::element::Judge::new(crate::DataType::UInt8, [], None).unwrap();
     let question = Arc::new(crate::element::Question { judge, measures: Depth::Stats.into() });
-    let plan = || {
-        let mut plan = crate::decode_plan::DecodePlan::new(4, None)?;
-        crate::decode_plan::stored::add(&mut plan, &[1; 4], 0..4, 0..4).map(|()| plan)
-    };
-    let offer = |tag| reducer.offer_encoded(&question, &[1; 4], &crate::geometry::Strided::dense(&[4]), plan, || tag);
-    assert!(offer("first"));
-    assert_eq!(reducer.finish().unwrap(), [("first", None)], "the chunk comes back for the host to judge");
-    assert!(!offer("second"));
+    let (bytes, view) = (&[1u8; 4][..], crate::geometry::Strided::dense(&[4]));
+    let mut plan = DecodePlan::new(4, None).unwrap();
+    crate::decode_plan::stored::add(&mut plan, &mut Headers::new(&bytes), 0..4, 0..4).unwrap();
+    assert!(reducer.offer(&question, &view).unwrap().send_encoded(&bytes, plan, "first").unwrap());
+    let reduced = reducer.finish().unwrap().pop().unwrap();
+    assert_eq!((reduced.tag, reduced.summary), ("first", None), "the chunk comes back for the host to judge");
+    assert!(reducer.offer(&question, &view).is_none());
     assert_eq!(meter.warnings().len(), 1);
 }
 

@@ -8,12 +8,12 @@ struct HuffmanRow {
     end: u32,
     output: u32,
     count: u32,
-    // The table's first word times 16, plus the log of its size.
+    // The table's first word.
     table: u32,
 }
 
 @group(0) @binding(2) var<storage, read> streams: array<HuffmanRow>;
-// Two entries to a word, each a symbol plus 256 times the length of its code.
+// After the log of a table's size come two entries to a word, each a symbol plus 256 times the length of its code.
 @group(0) @binding(3) var<storage, read> tables: array<u32>;
 // Atomic, since streams share the words at their ends.
 @group(0) @binding(4) var<storage, read_write> literals: array<atomic<u32>>;
@@ -21,9 +21,9 @@ struct HuffmanRow {
 @group(0) @binding(5) var<storage, read_write> marks: array<vec2<u32>>;
 
 // Looks up the code at the top of `bits`, and shifts it out.
-fn take_symbol(bits: ptr<function, vec2<u32>>, table: u32) -> u32 {
-    let index = (*bits).x >> (32u - table % 16u);
-    let entry = extractBits(tables[table / 16u + index / 2u], 16u * (index % 2u), 16u);
+fn take_symbol(bits: ptr<function, vec2<u32>>, table: u32, log: u32) -> u32 {
+    let index = (*bits).x >> (32u - log);
+    let entry = extractBits(tables[table + 1u + index / 2u], 16u * (index % 2u), 16u);
     *bits = vec2(bits_below((*bits).x, (*bits).y, entry >> 8u), (*bits).y << (entry >> 8u));
     return entry;
 }
@@ -39,6 +39,7 @@ fn main(
         return;
     }
     let row = streams[number];
+    let log = tables[row.table];
     let end = row.output + row.count;
     var stream = open_backward(row.start, row.end);
     var written = row.output;
@@ -50,10 +51,10 @@ fn main(
         // Four codes have at most 44 bits.
         var bits = peek(stream).xy;
         var entries: vec4<u32>;
-        entries.x = take_symbol(&bits, row.table);
-        entries.y = take_symbol(&bits, row.table);
-        entries.z = take_symbol(&bits, row.table);
-        entries.w = take_symbol(&bits, row.table);
+        entries.x = take_symbol(&bits, row.table, log);
+        entries.y = take_symbol(&bits, row.table, log);
+        entries.z = take_symbol(&bits, row.table, log);
+        entries.w = take_symbol(&bits, row.table, log);
 
         let count = min(4u - written % 4u, end - written);
         let wanted = vec4(0u, 1u, 2u, 3u) < vec4(count);

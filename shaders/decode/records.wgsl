@@ -1,20 +1,26 @@
 // What the parsers and the expand kernel tell each other. src/gpu/decode/rows.rs mirrors `Block`, and knows the
 // sizes of the other structs.
 
-// A zstd block, a whole LZ4 stream, or stored bytes.
+// A zstd block, a whole LZ4 or deflate stream, or stored bytes.
 struct Block {
     // The bytes of its sequences, in `encoded`.
     start: u32,
     end: u32,
     first_record: u32,
-    // Exact for zstd, and an upper bound for LZ4.
+    // Exact for zstd, and an upper bound for the others.
     records: u32,
     literal_source: u32,
     literal_start: u32,
     literal_count: u32,
-    // The most that it may decode to. An LZ4 stream must decode to just that.
+    // The most that it may decode to. An LZ4 or deflate stream must decode to just that.
     most_bytes: u32,
-    // For literal lengths, offsets and match lengths: the table's first word times 16, plus the log of its size.
+    // The bytes that describe its Huffman code, if it has one of its own, and the word where that table goes.
+    tree_start: u32,
+    tree_end: u32,
+    tree_table: u32,
+    // zstd's byte that says which of the next three tables the block gives itself, and how.
+    modes: u32,
+    // The first words of the tables for literal lengths, offsets and match lengths.
     tables: array<u32, 3>,
     // The length of the frame that it ends, ANY_LENGTH, or GOES_ON if it ends none.
     frame_bytes: u32,
@@ -40,13 +46,16 @@ alias Record = vec4<u32>;
 const INHERITED = vec3(0x8fffffffu, 0x9fffffffu, 0xafffffffu);
 const LEAST_INHERITED = 0x80000000u;
 
+// The phase of a zstd block whose tables are built.
+const HAS_TABLES = 1u;
+
 // What a parser found in a block.
 struct Parsed {
     recent: vec3<u32>,
     phase: u32,
     records: u32,
     bytes: u32,
-    // Where the LZ4 parser goes on.
+    // Where the zstd or the LZ4 parser goes on.
     read: u32,
     literals: u32,
     matched: u32,

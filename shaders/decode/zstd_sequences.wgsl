@@ -6,11 +6,12 @@
 // Vectors hold the literal length, the offset and the match length, in that order.
 
 @group(0) @binding(2) var<storage, read> blocks: array<Block>;
+// A table starts with the log of its size.
 // From its low end, an entry has 5 bits for the count of extra bits, 4 for the count of state bits, 9 for the next
 // state's base, and then the value's base. From 7 extra bits on, that base lacks its power of two.
 @group(0) @binding(3) var<storage, read> tables: array<u32>;
 @group(0) @binding(4) var<storage, read_write> records: array<Record>;
-// Zero at first.
+// As the tables kernel left it.
 @group(0) @binding(5) var<storage, read_write> parsed: array<Parsed>;
 
 // Three numbers in a row at the top of `bits`, with fewer than 32 bits in all.
@@ -40,13 +41,16 @@ fn main(
     }
     let block = blocks[number];
     let sequences = block.records - 1u;
-    let described = vec3(block.tables[0], block.tables[1], block.tables[2]);
-    let table = described / 16u;
+    let start = parsed[number].read;
+    if parsed[number].phase != HAS_TABLES || (sequences > 0u && start >= block.end) {
+        return;
+    }
+    let table = vec3(block.tables[0], block.tables[1], block.tables[2]) + 1u;
     var stream = Backward(block.start, 0);
     var states = vec3(0u);
     if sequences > 0u {
-        let widths = described % 16u;
-        stream = open_backward(block.start, block.end);
+        let widths = vec3(tables[table.x - 1u], tables[table.y - 1u], tables[table.z - 1u]) % 16u;
+        stream = open_backward(start, block.end);
         states = three_numbers(peek(stream).x, widths);
         stream.left -= i32(widths.x + widths.y + widths.z);
     }

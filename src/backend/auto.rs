@@ -47,9 +47,9 @@ pub(super) struct Balance {
     most_bytes: f64,
     threads: f64,
     injected: Option<Injected>,
-    /// One thread decoding and reducing.
+    /// One thread reading, decoding and reducing.
     host: Effort,
-    /// One thread planning, copying and recording for the device.
+    /// One thread planning, reading and recording for the device.
     feeding: Effort,
     device: Effort,
     batches: u32,
@@ -59,7 +59,9 @@ impl Balance {
     pub fn new(most_bytes: u64, threads: usize, injected: Option<Injected>) -> Self {
         let [host, feeding, mut device] = [Effort::default(); 3];
         // An injected rate is known before any batch has landed, so no test depends on when one does.
-        injected.iter().for_each(|costs| device.add(1, Duration::ZERO, Some(costs.device)));
+        if let Some(costs) = injected {
+            device.add(1, Duration::ZERO, Some(costs.device));
+        }
         Self { most_bytes: most_bytes as f64, threads: threads as f64, injected, host, feeding, device, batches: 0 }
     }
 
@@ -92,7 +94,9 @@ impl Balance {
 
     /// Why the device should be let go, if it should.
     pub fn objection(&self) -> Option<String> {
-        let (host, feeding, device) = (self.host.rate()?, self.feeding.rate()?, self.device.rate()?);
+        let host = self.host.rate()?;
+        let feeding = self.feeding.rate()?;
+        let device = self.device.rate()?;
         let gb = |rate: f64| format!("{:.2} GB/s", rate / 1e9);
         if self.batches < BATCHES_TO_JUDGE {
             None

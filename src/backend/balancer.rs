@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::auto::Balance;
-use super::{Backend, Backends};
+use super::choice::{Backend, Backends};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, Timing};
 use crate::work::Meter;
@@ -55,9 +55,12 @@ impl<'a> Balancer<'a> {
         if !self.is_auto() {
             return work();
         }
-        let (started, result) = (Instant::now(), work());
-        let (mut balance, is_open) = (self.balance.lock(), self.backends.device.get().is_some());
-        balance.did_on_host(decoded_bytes, started.elapsed());
+        let started = Instant::now();
+        let result = work();
+        let elapsed = started.elapsed();
+        let is_open = self.backends.device.get().is_some();
+        let mut balance = self.balance.lock();
+        balance.did_on_host(decoded_bytes, elapsed);
         if self.opening.get().is_none() && balance.repays_starting(is_open) {
             let backends = self.backends.clone();
             self.opening.get_or_init(|| (!is_open).then(|| std::thread::spawn(move || _ = backends.device())));
@@ -65,25 +68,10 @@ impl<'a> Balancer<'a> {
         result
     }
 
-    /// Runs device work that this thread waits for, so that all of its time counts as the host's too.
-    ///
-    /// `None` if the device failed under `auto`, which leaves the work to the host.
-    pub fn on_device<R>(&self, decoded_bytes: u64, work: impl FnOnce() -> Result<R>) -> Result<Option<R>> {
-        let started = Instant::now();
-        match work() {
-            Ok(result) => {
-                let mut balance = self.balance.lock();
-                balance.fed(decoded_bytes, Duration::ZERO);
-                balance.landed(Timing { decoded_bytes, host: started.elapsed(), device: started.elapsed() });
-                self.judge(&balance);
-                Ok(Some(result))
-            }
-            Err(error) => self.failed(&error).map(|()| None),
-        }
-    }
-
     /// Lets the device go if the measurements so far speak against it.
-    pub(super) fn judge(&self, balance: &Balance) {
+    pub(super) fn landed(&self, timing: Timing) {
+        let mut balance = self.balance.lock();
+        balance.landed(timing);
         if self.is_auto()
             && let Some(objection) = balance.objection()
         {

@@ -1,6 +1,6 @@
 //! A buffer that is put together from strided copies, on either backend.
 
-use super::Backends;
+use super::choice::Backends;
 use crate::buffer::zeroed;
 use crate::cpu;
 use crate::element::{Judge, Measures, Summary};
@@ -73,7 +73,9 @@ impl<'a> Canvas<'a> {
                 send(device.gpu, self.cell_bytes, source, &[(transfers, only_valid)], &device.memory)?;
             }
             (Some(device), _) => {
-                transfers.iter_mut().for_each(|transfer| transfer.from += device.sources.len() / self.cell_bytes);
+                for transfer in &mut transfers {
+                    transfer.from += device.sources.len() / self.cell_bytes;
+                }
                 device.sources.extend_from_slice(source);
                 device.sources.resize(device.sources.len().next_multiple_of(16), 0);
                 match device.copies.last_mut() {
@@ -140,11 +142,11 @@ fn send(
 ) -> Result<()> {
     gpu.run(|commands| {
         let source = commands.scratch(sources.len());
-        commands.write(&source, 0, &[sources])?;
-        copies
-            .iter()
-            .for_each(|(transfers, only_valid)| commands.copy(cell_bytes, &source, transfers, *only_valid, target));
+        commands.write(&source, 0, sources)?;
+        for (transfers, only_valid) in copies {
+            commands.copy(cell_bytes, &source, transfers, *only_valid, target);
+        }
         Ok(())
-    })
-    .map(drop)
+    })?;
+    Ok(())
 }

@@ -1,107 +1,139 @@
-//! Reducing the chunks of a job, from many threads, on whichever backend applies.
+//! Reducing the chunks of a job on the device, from many threads.
 
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::sync::Arc;
 
-use super::Balancer;
-use crate::decode_plan::DecodePlan;
-use crate::element::Question;
+use parking_lot::Mutex;
+
+use super::balancer::Balancer;
+use super::offload::{Admission, Offload};
+use crate::decode_plan::{DecodePlan, EncodedBytes};
+use crate::element::{Question, Summary};
 use crate::error::Result;
-use crate::geometry::Strided;
-use crate::gpu::{Pipeline, Reduced, STEP_RECORD_BYTES};
+use crate::geometry::{Strided, slabs};
+use crate::gpu::{Delivery, Inbox, Input, Order, STEP_RECORD_BYTES};
 
-/// The caller's tag, and whether the device decodes the chunk.
-type Tagged<T> = (T, bool);
+pub(crate) struct Reduced<T> {
+    pub tag: T,
+    /// `None` means that the device could not vouch for the chunk, so the host must judge it.
+    pub summary: Option<Summary>,
+}
+
+/// A chunk on the device. One that is larger than a slot goes in several parts.
+struct Whole<T> {
+    reduced: Option<Reduced<T>>,
+    parts_left: usize,
+}
+
+pub(crate) struct Part<T> {
+    whole: Arc<Mutex<Whole<T>>>,
+    /// Where it starts in its chunk.
+    origin: Vec<u64>,
+}
+
+fn whole<T>(tag: T, parts_left: usize) -> Arc<Mutex<Whole<T>>> {
+    Arc::new(Mutex::new(Whole { reduced: Some(Reduced { tag, summary: Some(Summary::NOTHING) }), parts_left }))
+}
 
 /// Offers chunks to the device, which answers later, through [`Self::collect`], under the chunk's tag.
 pub(crate) struct Reducer<'a, T: Send + 'static> {
-    pipeline: OnceLock<Pipeline<Tagged<T>>>,
-    pub balancer: Balancer<'a>,
-    most_bytes: u64,
+    pub offload: Offload<'a, Question, Part<T>>,
+    inbox: Inbox<Summary, Part<T>>,
+}
+
+/// Leave to send one chunk.
+pub(crate) struct Offer<'a, T: Send + 'static> {
+    admission: Admission<'a, Question, Part<T>>,
+    inbox: &'a Inbox<Summary, Part<T>>,
+    question: &'a Arc<Question>,
+    view: &'a Strided,
 }
 
 impl<'a, T: Send + 'static> Reducer<'a, T> {
     /// `most_bytes` bounds the cells of the whole job.
     pub fn new(balancer: Balancer<'a>, most_bytes: u64) -> Self {
-        Self { pipeline: OnceLock::new(), balancer, most_bytes }
+        Self { offload: Offload::new(balancer, most_bytes), inbox: Inbox::default() }
     }
 
-    fn pipeline(&self) -> Option<&Pipeline<Tagged<T>>> {
-        let gpu = self.balancer.device()?;
-        Some(self.pipeline.get_or_init(|| Pipeline::new(gpu, self.most_bytes)))
+    /// `None` if the host should reduce the cells of `view` itself.
+    pub fn offer<'o>(&'o self, question: &'o Arc<Question>, view: &'o Strided) -> Option<Offer<'o, T>> {
+        let bytes = view.cells() * question.judge.data_type.size();
+        // Steps of a few cells each would bring back more than went up.
+        let steps = question.measures.steps.map_or(0, |axis| view.shape[axis] as usize);
+        if steps * STEP_RECORD_BYTES > bytes.max(4096) {
+            return None;
+        }
+        Some(Offer { admission: self.offload.admit(bytes as u64)?, inbox: &self.inbox, question, view })
     }
 
-    /// Whether cells that the host holds go to the device. Under `auto` never: it reduces them faster than it could upload them.
-    pub fn takes_cells(&self) -> bool {
-        self.balancer.backends.copier().is_some()
-    }
-
-    /// True if the device has taken the cells.
-    pub fn offer_cells(&self, question: &Arc<Question>, bytes: &[u8], view: &Strided, tag: impl FnOnce() -> T) -> bool {
-        let pipeline = if self.takes_cells() && suits_device(question, view) { self.pipeline() } else { None };
-        pipeline.map(|pipeline| pipeline.push_cells((tag(), false), question, bytes, view)).is_some()
-    }
-
-    /// True if the device has taken the chunk to decode it. `plan` is only asked for if it might.
-    pub fn offer_encoded(
+    /// Like [`Self::offer`] and [`Offer::send_cells`] in one. True if the device has taken them.
+    pub fn offer_cells(
         &self,
         question: &Arc<Question>,
-        encoded: &[u8],
+        bytes: &[u8],
         view: &Strided,
-        plan: impl FnOnce() -> Option<DecodePlan>,
         tag: impl FnOnce() -> T,
-    ) -> bool {
-        let (Some(pipeline), true) = (self.pipeline(), suits_device(question, view)) else { return false };
-        let (mut batch_limit, has_room) = (usize::MAX, pipeline.has_room());
-        if self.balancer.is_auto() {
-            // While the device is busy, this thread is better used decoding.
-            let balance = self.balancer.balance.lock();
-            if !has_room && !balance.is_worth_waiting((view.cells() * question.judge.data_type.size()) as u64) {
-                return false;
-            }
-            batch_limit = balance.batch_limit();
-        }
-        let started = Instant::now();
-        let Some(plan) = plan().filter(|plan| pipeline.can_decode(encoded.len(), plan)) else { return false };
-        let decoded_bytes = plan.decoded_bytes as u64;
-        pipeline.push_encoded((tag(), true), question, encoded, plan, view, batch_limit);
-        // Time spent waiting for a slot is the device's, not the host's.
-        if has_room {
-            self.balancer.balance.lock().fed(decoded_bytes, started.elapsed());
-        }
-        true
+    ) -> Result<bool> {
+        let offer = if self.offload.takes_cells() { self.offer(question, view) } else { None };
+        let Some(offer) = offer else { return Ok(false) };
+        offer.send_cells(bytes, tag())?;
+        Ok(true)
     }
 
-    /// What the device has finished. A chunk without a summary is for the host to judge.
+    /// What the device has finished.
     pub fn collect(&self) -> Result<Vec<Reduced<T>>> {
-        let Some(pipeline) = self.pipeline.get() else { return Ok(Vec::new()) };
-        // In this order, since a failure is set before its chunks are delivered.
-        let (delivered, timings) = pipeline.take_delivered();
-        pipeline.failure().map_or(Ok(()), |error| self.balancer.failed(error))?;
-        for timing in timings {
-            let mut balance = self.balancer.balance.lock();
-            balance.landed(timing);
-            self.balancer.judge(&balance);
-        }
-        let count = |((tag, decoded), summary): Reduced<Tagged<T>>| {
-            if summary.is_some() {
-                self.balancer.meter.chunks_reduced_on_gpu.add(1);
-                self.balancer.meter.chunks_decoded_on_gpu.add(decoded.into());
-            }
-            (tag, summary)
-        };
-        Ok(delivered.into_iter().map(count).collect())
+        Ok(self.join(self.offload.collect(&self.inbox)?))
     }
 
     /// Waits for the rest. No other thread may be offering.
     pub fn finish(&self) -> Result<Vec<Reduced<T>>> {
-        self.pipeline.get().inspect(|pipeline| pipeline.finish());
-        self.collect()
+        Ok(self.join(self.offload.finish(&self.inbox)?))
+    }
+
+    /// The chunks that these parts complete.
+    fn join(&self, parts: Vec<Delivery<Summary, Part<T>>>) -> Vec<Reduced<T>> {
+        let mut complete = Vec::new();
+        for Delivery { tag: part, answer, .. } in parts {
+            let mut whole = part.whole.lock();
+            let Some(reduced) = &mut whole.reduced else { continue };
+            match (&mut reduced.summary, answer) {
+                (Some(summary), Some(answer)) => summary.merge(answer.shifted(&part.origin)),
+                _ => reduced.summary = None,
+            }
+            whole.parts_left -= 1;
+            if whole.parts_left == 0 {
+                complete.extend(whole.reduced.take());
+            }
+        }
+        let vouched = complete.iter().filter(|reduced| reduced.summary.is_some()).count();
+        self.offload.balancer.meter.chunks_reduced_on_gpu.add(vouched as u64);
+        complete
     }
 }
 
-/// Steps of a few cells each would bring back more than went up.
-fn suits_device(question: &Question, view: &Strided) -> bool {
-    let steps = question.measures.steps.map_or(0, |axis| view.shape[axis] as usize);
-    steps * STEP_RECORD_BYTES <= 4096.max(view.cells() * question.judge.data_type.size())
+impl<T: Send + 'static> Offer<'_, T> {
+    fn order<'i>(&self, input: Input<'i>, part: Part<T>) -> Order<'i, Question, Part<T>> {
+        Order { task: self.question.clone(), inputs: vec![input], detail: (), tag: part }
+    }
+
+    fn send_cells(self, bytes: &[u8], tag: T) -> Result<()> {
+        let most_cells = self.admission.feeder.most_cells(1, self.question.judge.data_type.size());
+        let slabs: Vec<_> = slabs(&self.view.shape, most_cells).collect();
+        let whole = whole(tag, slabs.len());
+        for slab in slabs {
+            let input = Input::Cells { bytes, view: self.view.window(&slab) };
+            self.admission.send(self.inbox, self.order(input, Part { whole: whole.clone(), origin: slab.start() }))?;
+        }
+        Ok(())
+    }
+
+    /// False if the chunk is too large for the device to decode.
+    pub fn send_encoded(self, bytes: &dyn EncodedBytes, plan: DecodePlan, tag: T) -> Result<bool> {
+        let input = Input::Encoded { bytes, plan, view: self.view.clone() };
+        let order = self.order(input, Part { whole: whole(tag, 1), origin: vec![0; self.view.shape.len()] });
+        if !self.admission.feeder.fits(order.load()) {
+            return Ok(false);
+        }
+        self.admission.send(self.inbox, order)?;
+        Ok(true)
+    }
 }

@@ -1,10 +1,10 @@
 //! Four bytes before or after the data, which show whether it changed.
 
-use super::stage::fletcher32;
 use crate::buffer::Buffer;
+use crate::decode_plan::SumKind;
 use crate::error::{Result, error};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Algorithm {
     Crc32,
     Crc32c,
@@ -13,7 +13,30 @@ pub(crate) enum Algorithm {
     Lookup3 { seed: u32 },
 }
 
-#[derive(Clone, Copy, Debug)]
+impl Algorithm {
+    pub(super) fn of(self, data: &[u8]) -> u32 {
+        match self {
+            Self::Crc32 => crc32fast::hash(data),
+            Self::Crc32c => crc32c::crc32c(data),
+            Self::Adler32 => simd_adler32::adler32(&data),
+            Self::Fletcher32 => fletcher32(data),
+            Self::Lookup3 { seed } => lookup3(data, seed),
+        }
+    }
+
+    /// `None` for a hash that cannot be worked out in pieces.
+    pub(super) fn on_device(self) -> Option<SumKind> {
+        match self {
+            Self::Crc32 => Some(SumKind::Crc32),
+            Self::Crc32c => Some(SumKind::Crc32c),
+            Self::Adler32 => Some(SumKind::Adler32),
+            Self::Fletcher32 => Some(SumKind::Fletcher32),
+            Self::Lookup3 { .. } => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Checksum {
     pub algorithm: Algorithm,
     pub at_start: bool,
@@ -35,18 +58,11 @@ impl Checksum {
     }
 
     fn of(self, data: &[u8]) -> [u8; 4] {
-        let sum = match self.algorithm {
-            Algorithm::Crc32 => crc32fast::hash(data),
-            Algorithm::Crc32c => crc32c::crc32c(data),
-            Algorithm::Adler32 => simd_adler32::adler32(&data),
-            Algorithm::Fletcher32 => fletcher32(data),
-            Algorithm::Lookup3 { seed } => lookup3(data, seed),
-        };
-        sum.to_le_bytes()
+        self.algorithm.of(data).to_le_bytes()
     }
 
     /// The data, if the sum matches them.
-    pub(super) fn checked(self, encoded: &[u8]) -> Option<&[u8]> {
+    fn checked(self, encoded: &[u8]) -> Option<&[u8]> {
         let parts = match self.at_start {
             true => encoded.split_first_chunk::<4>().map(|(sum, data)| (data, sum)),
             false => encoded.split_last_chunk::<4>(),
@@ -66,6 +82,23 @@ impl Checksum {
         encoded[sum_start..][..4].copy_from_slice(&self.of(data));
         Ok(())
     }
+}
+
+/// HDF5's checksum. The one in zarrs leaves out the last byte of an odd length.
+fn fletcher32(bytes: &[u8]) -> u32 {
+    // Sums are one's complement: zero only if every byte is.
+    let fold = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 0xffff + 1 };
+    let mut low = 0;
+    let mut high = 0;
+    for stretch in bytes.chunks(1 << 20) {
+        for pair in stretch.chunks(2) {
+            low += u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0));
+            high += low;
+        }
+        low = fold(low);
+        high = fold(high);
+    }
+    (high << 16 | low) as u32
 }
 
 /// Bob Jenkins' hash of little-endian words, as HDF5 and numcodecs have it.

@@ -5,7 +5,7 @@ use crate::buffer::Buffer;
 use crate::element::{Bits, Class, DataType, Scalar};
 use crate::error::Result;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Operation {
     Cast,
     Delta,
@@ -13,7 +13,7 @@ pub(crate) enum Operation {
     Value(ValueCodec),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Filter {
     operation: Operation,
     decoded: DataType,
@@ -57,6 +57,16 @@ fn add(a: Scalar, sign: i8, b: Scalar, within: DataType) -> Scalar {
 }
 
 impl Filter {
+    /// Whether both are known to give the same bits. An offset of -0 equals one of 0, but keeps the sign of a zero.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let has_negative_offset = |filter: &Self| match filter.operation {
+            Operation::ScaleOffset { offset, .. } => offset.is_sign_negative(),
+            Operation::Value(ValueCodec::ScaleOffset { offset, .. }) => offset.as_f64().is_sign_negative(),
+            _ => false,
+        };
+        self == other && has_negative_offset(self) == has_negative_offset(other)
+    }
+
     /// `None` unless it can turn `decoded` cells, which its settings call `given`, into `encoded` ones.
     pub fn new(operation: Operation, decoded: DataType, given: DataType, encoded: DataType) -> Option<Self> {
         // Times are integers to a filter, and the arithmetic must not treat NaT apart.

@@ -9,12 +9,12 @@ use lzma_rust2::{
     XzReader, XzWriter,
 };
 
-use super::stage::read_all;
+use super::guard::read_all;
 
 /// That of the highest preset. An encoder may always use less than its settings allow.
 const LARGEST_ENCODING_DICTIONARY: usize = 64 << 20;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Container {
     Xz(CheckType),
     /// The older `.lzma` files.
@@ -29,6 +29,17 @@ pub(crate) struct Settings {
     pub options: LzmaOptions,
     /// The distances of the delta filters before a raw stream. The other containers describe themselves.
     pub deltas: Vec<usize>,
+}
+
+impl PartialEq for Settings {
+    fn eq(&self, other: &Self) -> bool {
+        let format = |options: &LzmaOptions| [options.lc, options.lp, options.pb, options.dict_size];
+        let effort = |options: &LzmaOptions| (options.mode, options.mf, options.nice_len, options.depth_limit);
+        self.container == other.container
+            && self.deltas == other.deltas
+            && format(&self.options) == format(&other.options)
+            && effort(&self.options) == effort(&other.options)
+    }
 }
 
 impl Settings {

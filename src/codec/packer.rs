@@ -7,7 +7,7 @@ use pco::ChunkConfig;
 use pco::data_types::Number;
 use pco::standalone::{simple_compress, simple_decompress_into};
 
-use super::without_panic;
+use super::guard::without_panic;
 use crate::buffer::{Buffer, zeroed};
 use crate::element::{Bits, Class, DataType};
 use crate::error::{Result, bail, error};

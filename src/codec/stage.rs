@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::io::{self, Read};
 use std::sync::Arc;
 
 use libdeflater::DecompressionError;
@@ -10,8 +9,9 @@ use zarrs::array::{BytesRepresentation, BytesToBytesCodecTraits, CodecOptions};
 use zstd::zstd_safe::{self, DCtx};
 
 use super::checksum::Checksum;
+use super::guard::{read_all, through_zarrs, without_panic};
 use super::shuffle::{shuffle, unshuffle};
-use super::{blosc, lzma, through_zarrs, without_panic, zstd_encoder};
+use super::{blosc, lzma, zstd_encoder};
 use crate::buffer::Buffer;
 use crate::error::{Result, error};
 
@@ -50,11 +50,32 @@ impl Stage {
         }
     }
 
-    /// The bytes before a checksum that matches them.
-    pub(super) fn checked<'a>(&self, encoded: &'a [u8]) -> Option<&'a [u8]> {
-        match self {
-            Self::Checksum(checksum) if !checksum.at_start => checksum.checked(encoded),
-            _ => None,
+    /// Whether the same bytes are known to decode alike. Levels and the like only matter to writing.
+    pub(super) fn decodes_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Zstd { .. }, Self::Zstd { .. })
+            | (Self::Gzip(_), Self::Gzip(_))
+            | (Self::Zlib(_), Self::Zlib(_))
+            | (Self::Bz2(_), Self::Bz2(_))
+            | (Self::Blosc(_), Self::Blosc(_)) => true,
+            _ => self.encodes_like(other),
+        }
+    }
+
+    /// Whether both are known to have the same settings.
+    pub(super) fn encodes_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Zstd { level, checksum }, Self::Zstd { level: other_level, checksum: other_checksum }) => {
+                level == other_level && checksum == other_checksum
+            }
+            (Self::Gzip(ours), Self::Gzip(theirs)) | (Self::Zlib(ours), Self::Zlib(theirs)) => ours == theirs,
+            (Self::Bz2(ours), Self::Bz2(theirs)) => ours == theirs,
+            (Self::Lz4, Self::Lz4) => true,
+            (Self::Lzma(ours), Self::Lzma(theirs)) => ours == theirs,
+            (Self::Blosc(ours), Self::Blosc(theirs)) => ours == theirs,
+            (Self::Shuffle(ours), Self::Shuffle(theirs)) => ours == theirs,
+            (Self::Checksum(ours), Self::Checksum(theirs)) => ours == theirs,
+            _ => false,
         }
     }
 
@@ -130,34 +151,4 @@ impl Stage {
         encoded.truncate(length);
         Ok(())
     }
-}
-
-/// Reads to the very end, where a decoder checks its checksum. Fails if that is more than `target` holds.
-pub(super) fn read_all(mut source: impl Read, target: &mut [u8]) -> io::Result<usize> {
-    let mut length = 0;
-    while length < target.len() {
-        match source.read(&mut target[length..])? {
-            0 => return Ok(length),
-            read => length += read,
-        }
-    }
-    match source.read(&mut [0])? {
-        0 => Ok(length),
-        _ => Err(io::Error::other(format!("there are more than the expected {length} bytes"))),
-    }
-}
-
-/// HDF5's checksum. The one in zarrs leaves out the last byte of an odd length.
-pub(crate) fn fletcher32(bytes: &[u8]) -> u32 {
-    // Sums are one's complement: zero only if every byte is.
-    let fold = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 0xffff + 1 };
-    let (mut low, mut high) = (0, 0);
-    for stretch in bytes.chunks(1 << 20) {
-        for pair in stretch.chunks(2) {
-            low += u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0));
-            high += low;
-        }
-        (low, high) = (fold(low), fold(high));
-    }
-    (high << 16 | low) as u32
 }

@@ -6,7 +6,7 @@ use crate::buffer::Buffer;
 use crate::element::{Bits, Class, DataType, Scalar};
 use crate::error::{Result, error};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Rounding {
     NearestEven,
     NearestAway,
@@ -25,7 +25,7 @@ pub(crate) enum OutOfRange {
 /// Values with the cells that they become, whatever the other rules say.
 pub(crate) type ScalarMap = Vec<(Scalar, Bits)>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ValueCodec {
     /// Both are values of the cells' type, and the scale is not zero.
     ScaleOffset {

@@ -1,4 +1,6 @@
-//! The two entropy codes of zstd (RFC 8878, section 4), decoded one symbol at a time. `None` always means malformed.
+//! The two entropy codes of zstd (RFC 8878, section 4), decoded one symbol at a time for a probe.
+//!
+//! The device's twin is `shaders/decode/zstd_tables.wgsl`. `None` always means malformed.
 
 /// Up to 32 bits from bit `start` on, least significant first. Bits past the end are zero.
 fn bits_at(bytes: &[u8], start: usize, count: u32) -> usize {
@@ -188,15 +190,6 @@ impl Huffman {
             let symbols = &self.symbols[self.firsts[usize::from(weight)]..self.firsts[usize::from(weight) + 1]];
             (symbols, self.longest + 1 - weight, weight - 1)
         })
-    }
-
-    /// For each value of the longest code's bits, the symbol that it starts with and that symbol's length.
-    pub fn entries(&self) -> Vec<(u8, u8)> {
-        let mut entries = Vec::with_capacity(1 << self.longest);
-        for (symbols, length, spare) in self.classes() {
-            symbols.iter().for_each(|&symbol| entries.resize(entries.len() + (1 << spare), (symbol, length)));
-        }
-        entries
     }
 
     pub fn symbol(&self, stream: &mut Backward<'_>) -> Option<u8> {

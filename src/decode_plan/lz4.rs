@@ -2,19 +2,34 @@
 
 use std::ops::Range;
 
-use super::{Block, Codec, DecodePlan, Literals};
+use super::bytes::Headers;
+use super::plan::{Block, DecodePlan, Literals, Parser};
 
 /// Adds one LZ4 block, which must decode to just the bytes `decoded`.
-pub(crate) fn add(plan: &mut DecodePlan, chunk: &[u8], encoded: Range<usize>, decoded: Range<usize>) -> Option<()> {
-    let without_last_token = plan.admit(chunk, &encoded, &decoded)?.len().checked_sub(1)?;
+pub(crate) fn add(
+    plan: &mut DecodePlan,
+    _: &mut Headers<'_>,
+    encoded: Range<usize>,
+    decoded: Range<usize>,
+) -> Option<()> {
+    plan.admit(&encoded, &decoded)?;
     // Each sequence but the last takes at least 3 bytes and gives at least 4.
-    let records = (without_last_token / 3).min(decoded.len() / 4) + 1;
-    plan.push_block(Block {
-        sequences: encoded.clone(),
-        records,
-        most_bytes: decoded.len(),
-        ..Block::of_literals(Literals::Plain(encoded.start), 0)
-    })?;
-    plan.end_stream(Codec::Lz4, encoded, decoded);
+    let records = ((encoded.len() - 1) / 3).min(decoded.len() / 4) + 1;
+    let block = Block::of_literals(Literals::Plain(encoded.start), 0);
+    plan.push_block(Block { sequences: encoded, records, most_bytes: decoded.len(), ..block })?;
+    plan.end_stream(Parser::Lz4, decoded);
     Some(())
+}
+
+/// The same after four bytes that give its decoded length, as numcodecs writes it.
+pub(crate) fn add_with_length(
+    plan: &mut DecodePlan,
+    headers: &mut Headers<'_>,
+    mut encoded: Range<usize>,
+    decoded: Range<usize>,
+) -> Option<()> {
+    if headers.number(&mut encoded, 4)? != decoded.len() {
+        return None;
+    }
+    add(plan, headers, encoded, decoded)
 }

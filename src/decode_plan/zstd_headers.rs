@@ -3,21 +3,16 @@
 //! Each reader moves its bytes past what it read. `None` means malformed, or a frame that needs a dictionary.
 //! Where libzstd is stricter than the format, so are these.
 
-use super::entropy::{Fse, Huffman};
+use super::bytes::take_number;
+use super::entropy::Fse;
 
 const MOST_BLOCK_BYTES: usize = 128 << 10;
 
-pub(super) fn take_number(bytes: &mut &[u8], length: usize) -> Option<usize> {
-    Some(bytes.split_off(..length)?.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
-}
-
-/// Moves past the skippable frames at the start of `bytes`, if there are any.
-pub(super) fn pass_skippable_frames(bytes: &mut &[u8]) -> Option<()> {
-    while matches!(**bytes, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]) {
-        let length = take_number(bytes, 8)? >> 32;
-        bytes.split_off(..length)?;
-    }
-    Some(())
+/// The length of a skippable frame's content, if `bytes` start with such a frame.
+pub(super) fn skippable_frame(bytes: &mut &[u8]) -> Option<usize> {
+    const MAGIC: usize = 0x184d_2a50;
+    take_number(bytes, 4).filter(|magic| magic & !15 == MAGIC)?;
+    take_number(bytes, 4)
 }
 
 pub(crate) struct FrameHeader {
@@ -73,45 +68,50 @@ impl BlockHeader {
     }
 }
 
-pub(crate) enum LiteralsSection<'a> {
-    Plain(&'a [u8]),
-    /// Holds one byte.
-    Repeated(&'a [u8]),
+#[derive(Clone, Copy)]
+pub(crate) enum LiteralsKind {
+    Plain,
+    /// The section is one byte.
+    Repeated,
     Coded {
-        /// `None` stands for the frame's last tree.
-        tree: Option<Huffman>,
-        /// One or four, none of them empty, each with its number of literals.
-        streams: Vec<(&'a [u8], usize)>,
+        /// Whether the section starts with a tree. If not, the frame's last tree serves.
+        has_tree: bool,
+        /// Whether there are four streams, after the lengths of three.
+        is_split: bool,
     },
 }
 
-impl<'a> LiteralsSection<'a> {
-    /// The section and its number of literals.
-    pub fn read(block: &mut &'a [u8]) -> Option<(Self, usize)> {
-        let (kind, format) = (block.first()? & 3, usize::from(block.first()? >> 2 & 3));
+pub(crate) struct LiteralsHeader {
+    pub kind: LiteralsKind,
+    pub count: usize,
+    /// What follows the header.
+    pub section_bytes: usize,
+}
+
+impl LiteralsHeader {
+    pub fn read(block: &mut &[u8]) -> Option<Self> {
+        let kind = block.first()? & 3;
+        let format = usize::from(block.first()? >> 2 & 3);
         if kind < 2 {
             let count = take_number(block, [1, 2, 1, 3][format])? >> [3, 4, 3, 4][format];
-            let bytes = block.split_off(..if kind == 0 { count } else { 1 })?;
-            return Some((if kind == 0 { Self::Plain(bytes) } else { Self::Repeated(bytes) }, count));
+            return Some(match kind {
+                0 => Self { kind: LiteralsKind::Plain, count, section_bytes: count },
+                _ => Self { kind: LiteralsKind::Repeated, count, section_bytes: 1 },
+            });
         }
-        let (sizes, width) = (take_number(block, [3, 3, 4, 5][format])? >> 4, [10, 10, 14, 18][format]);
-        let (mut section, count) = (block.split_off(..sizes >> width)?, sizes % (1 << width));
-        let tree = if kind == 2 { Some(Huffman::read(&mut section)?) } else { None };
-        let (mut streams, mut left) = (Vec::with_capacity(4), count);
-        if format > 0 {
-            if count < 6 {
-                return None;
-            }
-            let lengths = take_number(&mut section, 6)?;
-            for shift in [0, 16, 32] {
-                streams.push((section.split_off(..lengths >> shift & 0xffff)?, count.div_ceil(4)));
-                left = left.checked_sub(count.div_ceil(4))?;
-            }
-        }
-        streams.push((section, left));
-        let sound = count > 0 && streams.iter().all(|(stream, _)| !stream.is_empty());
-        sound.then_some((Self::Coded { tree, streams }, count))
+        let sizes = take_number(block, [3, 3, 4, 5][format])? >> 4;
+        let width = [10, 10, 14, 18][format];
+        let count = sizes % (1 << width);
+        let is_split = format > 0;
+        let kind = LiteralsKind::Coded { has_tree: kind == 2, is_split };
+        let fewest = if is_split { 6 } else { 1 };
+        (count >= fewest).then_some(Self { kind, count, section_bytes: sizes >> width })
     }
+}
+
+/// The length of a tree's description, with the first byte that tells it.
+pub(super) fn tree_bytes(first_byte: usize) -> usize {
+    1 + if first_byte < 128 { first_byte } else { (first_byte - 127).div_ceil(2) }
 }
 
 /// A symbol stands for `base` plus the number in so many more bits of the stream.
@@ -150,7 +150,7 @@ const MATCH_LENGTHS: [Meaning; 53] =
 /// How one of the three numbers of a sequence is coded.
 pub(crate) struct Code {
     pub meanings: &'static [Meaning],
-    most_accuracy: u32,
+    pub most_accuracy: u32,
     /// Those of the predefined table, as (share, repeats).
     shares: &'static [(i16, usize)],
 }
@@ -166,28 +166,40 @@ pub(crate) static CODES: [Code; 3] = [
     Code { meanings: &MATCH_LENGTHS, most_accuracy: 9, shares: &[(1, 1), (4, 1), (3, 1), (2, 6), (1, 37), (-1, 7)] },
 ];
 
-/// The table that a block names for a code. All its symbols have a meaning.
-pub(crate) enum Described {
+/// How a block gives the table of a code.
+#[derive(Clone, Copy)]
+pub(crate) enum Mode {
     Predefined,
-    Own(Fse),
+    /// One symbol, which a byte names.
+    Constant,
+    Described,
     /// That of the frame's last block with sequences.
     AsBefore,
 }
 
+impl Mode {
+    /// From the byte after a count of sequences that is not zero, in the order of [`CODES`].
+    pub fn of_each(modes: u8) -> Option<[Self; 3]> {
+        const RESERVED: u8 = 0b11;
+        let all = [Self::Predefined, Self::Constant, Self::Described, Self::AsBefore];
+        (modes & RESERVED == 0).then(|| [6, 4, 2].map(|shift| all[usize::from(modes >> shift & 3)]))
+    }
+}
+
 impl Code {
-    pub fn predefined(&self) -> Fse {
-        let shares = self.shares.iter().flat_map(|&(share, repeats)| std::iter::repeat_n(share, repeats));
-        Fse::from_shares(shares.collect())
+    pub fn predefined_shares(&self) -> Vec<i16> {
+        self.shares.iter().flat_map(|&(share, repeats)| std::iter::repeat_n(share, repeats)).collect()
     }
 
-    fn read_table(&self, mode: usize, section: &mut &[u8]) -> Option<Described> {
+    /// A table of a frame's first block. All its symbols have a meaning.
+    pub fn read_table(&self, mode: Mode, section: &mut &[u8]) -> Option<Fse> {
         let symbols = self.meanings.len();
-        Some(match mode & 3 {
-            0 => Described::Predefined,
-            1 => Described::Own(Fse::constant(take_number(section, 1).filter(|&symbol| symbol < symbols)? as u8)),
-            2 => Described::Own(Fse::read(section, self.most_accuracy, symbols)?),
-            _ => Described::AsBefore,
-        })
+        match mode {
+            Mode::Predefined => Some(Fse::from_shares(self.predefined_shares())),
+            Mode::Constant => Some(Fse::constant(take_number(section, 1).filter(|&symbol| symbol < symbols)? as u8)),
+            Mode::Described => Fse::read(section, self.most_accuracy, symbols),
+            Mode::AsBefore => None,
+        }
     }
 }
 
@@ -197,15 +209,4 @@ pub(crate) fn sequence_count(section: &mut &[u8]) -> Option<usize> {
         255 => take_number(section, 2)? + 0x7f00,
         high => ((high - 128) << 8) + take_number(section, 1)?,
     })
-}
-
-/// What follows a count that is not zero, in the order of [`CODES`].
-pub(crate) fn sequence_tables(section: &mut &[u8]) -> Option<[Described; 3]> {
-    const RESERVED: usize = 0b11;
-    let modes = take_number(section, 1).filter(|modes| modes & RESERVED == 0)?;
-    Some([
-        CODES[0].read_table(modes >> 6, section)?,
-        CODES[1].read_table(modes >> 4, section)?,
-        CODES[2].read_table(modes >> 2, section)?,
-    ])
 }

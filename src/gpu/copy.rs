@@ -2,12 +2,47 @@
 
 use bytemuck::Zeroable;
 
+use super::commands::{Commands, Results};
+use super::device::Gpu;
+use super::feeder::{Placed, Task};
 use super::kernel::{CellKind, Kernel};
+use super::memory::DeviceBytes;
 use super::table::{Parameters, Piece, Tables, cut};
-use super::{Commands, DeviceBytes, Gpu};
 use crate::element::Judge;
 use crate::error::Result;
-use crate::geometry::{CopyAxis, Transfer};
+use crate::geometry::{CopyAxis, Strided, Transfer};
+
+/// Copying the input of each order to its place in memory that stays on the device.
+pub(crate) struct Place {
+    pub cell_bytes: usize,
+    pub target: DeviceBytes,
+}
+
+impl Task for Place {
+    /// Where the cells go in the target.
+    type Detail = Strided;
+    /// The number of orders.
+    type Recorded = usize;
+    type Answer = ();
+
+    fn cell_bytes(&self) -> usize {
+        self.cell_bytes
+    }
+
+    fn kernels(&self) -> Vec<Kernel> {
+        vec![Kernel::CopyVectors, Kernel::CopyCells { cells: CellKind::opaque(self.cell_bytes), overlay: false }]
+    }
+
+    fn record(&self, commands: &mut Commands<'_>, cells: &DeviceBytes, orders: &[Placed<'_, Strided>]) -> usize {
+        let transfers: Vec<_> = orders.iter().map(|order| Transfer::between(&order.views[0], order.detail)).collect();
+        commands.copy(self.cell_bytes, cells, &transfers, None, &self.target);
+        orders.len()
+    }
+
+    fn answers(&self, orders: usize, _: &Results) -> Result<Vec<()>> {
+        Ok(vec![(); orders])
+    }
+}
 
 impl Gpu {
     /// Does [`Commands::copy`] alone, and waits for it.
@@ -28,6 +63,14 @@ impl Gpu {
 }
 
 impl Commands<'_> {
+    /// Writes one cell to all the targets of `transfers`.
+    pub fn repeat(&mut self, cell: &[u8], transfers: &[Transfer], target: &DeviceBytes) -> Result<()> {
+        let source = self.scratch(cell.len());
+        self.write(&source, 0, cell)?;
+        self.copy(cell.len(), &source, transfers, None, target);
+        Ok(())
+    }
+
     /// Carries out `transfers`, which have no negative stride and do not overlap in the target.
     ///
     /// With `only_valid`, a missing cell leaves the target as it is.
@@ -40,7 +83,8 @@ impl Commands<'_> {
         target: &DeviceBytes,
     ) {
         let window_bytes = source.window_bytes as usize;
-        let (mut vectors, mut cells) = (Tables::new(self), Tables::new(self));
+        let mut vectors = Tables::new(self);
+        let mut cells = Tables::new(self);
         for transfer in transfers {
             if let Some(Transfer { from, to, mut steps }) = in_vectors(transfer, 16 / cell_bytes)
                 && only_valid.is_none()

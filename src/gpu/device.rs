@@ -1,83 +1,39 @@
 //! An open device, its reusable buffers, and the catching of its errors.
 
-use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use wgpu::{BufferUsages as Usage, Features};
 
 use super::adapter::{self, Adapter, AdapterKind};
+use super::clock::DeviceTime;
 use super::kernel::Kernel;
-use crate::error::{Result, bail, error};
+use super::pipelines::{KeptPipelines, Pipelines};
+use super::tuning::Tuning;
+use crate::error::{Error, Result, bail, error};
 
-/// The choices that only measurement can settle, and the limits that tests shrink.
-#[derive(Clone, Debug)]
-pub struct Tuning {
-    /// Invocations in a workgroup of the reduce and copy kernels. At least 16.
-    pub workgroup_size: u32,
-    /// Whether to use subgroup operations where the device has them.
-    pub subgroups: bool,
-    /// Whether lanes share bytes through a coherent buffer where the device has those, instead of through atomics.
-    pub coherent: bool,
-    /// Whether shaders read the buffer that the host wrote, where the device allows it, instead of a copy.
-    pub direct_upload: bool,
-    /// Whether chunks are decoded on the device, where they can be.
-    pub decodes: bool,
-    /// Whether to time submissions on the device, where it can.
-    pub timestamps: bool,
-    /// The most bytes in one binding. A power of two, at least 256.
-    pub window_bytes: u64,
-    /// The most bytes that go up together. A power of two, at least 256.
-    pub batch_bytes: u64,
-    /// The most boxes in one dispatch.
-    pub pieces_per_dispatch: usize,
-    /// The most workgroups along one dimension of a dispatch.
-    pub groups_per_dimension: u32,
-    /// The loop passes that a decoder takes in one dispatch.
-    pub decode_steps: u32,
-    /// A replacement in every shader's text, to show that checks notice a wrong kernel.
-    #[cfg(test)]
-    pub sabotage: Option<(&'static str, &'static str)>,
+/// Submissions are bounded in size, so one that takes this long will never end.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub(super) type Mapped = mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>;
+
+pub(super) fn lost(cause: impl std::fmt::Display) -> Error {
+    error!(Gpu, "the device failed or was lost: {cause}")
 }
 
-impl Tuning {
-    fn for_adapter(kind: AdapterKind) -> Self {
-        let software = kind == AdapterKind::Software;
-        Self {
-            workgroup_size: if software { 64 } else { 256 },
-            subgroups: true,
-            coherent: true,
-            direct_upload: matches!(kind, AdapterKind::Integrated | AdapterKind::Software),
-            decodes: true,
-            timestamps: false,
-            // Offsets within a window then fit in 32 bits with room to spare.
-            window_bytes: 1 << 30,
-            batch_bytes: if kind == AdapterKind::Discrete { 128 << 20 } else { 16 << 20 },
-            pieces_per_dispatch: 1 << 16,
-            groups_per_dimension: u32::MAX,
-            // Half of the 65,535 loop passes after which Mesa's software driver gives up silently.
-            decode_steps: 1 << 15,
-            #[cfg(test)]
-            sabotage: None,
-        }
-    }
-
-    fn within(mut self, device: &wgpu::Device) -> Self {
-        let (limits, features) = (device.limits(), device.features());
-        let invocations = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
-        self.workgroup_size = self.workgroup_size.min(invocations);
-        self.subgroups &= features.contains(Features::SUBGROUP);
-        self.coherent &= features.contains(Features::MEMORY_DECORATION_COHERENT);
-        self.direct_upload &= features.contains(Features::MAPPABLE_PRIMARY_BUFFERS);
-        self.timestamps &= features.contains(Features::TIMESTAMP_QUERY);
-        let binding = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
-        self.window_bytes = 1 << self.window_bytes.min(binding).max(256).ilog2();
-        self.batch_bytes = self.batch_bytes.min(self.window_bytes);
-        self.groups_per_dimension = self.groups_per_dimension.min(limits.max_compute_workgroups_per_dimension).max(1);
-        self
-    }
+/// What all work on a device has taken so far.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Account {
+    /// Only counted if `tuning.timestamps` is set.
+    pub device: DeviceTime,
+    /// The processor time of the feeders' own threads, once those have ended.
+    pub feeding: Duration,
+    pub bytes_read_back: u64,
+    /// Over all deflate streams: their symbols, and the loop passes that had to follow one another.
+    pub deflate_symbols: u64,
+    pub deflate_chain: u64,
 }
 
 const FILTERS: [wgpu::ErrorFilter; 3] =
@@ -87,7 +43,8 @@ const FILTERS: [wgpu::ErrorFilter; 3] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     Storage,
-    Uniform,
+    /// What the host writes for kernels to read, as a uniform or as storage.
+    Table,
     /// Mapped for writing whenever it is not in use.
     Upload,
     Readback,
@@ -100,16 +57,11 @@ pub(crate) struct Gpu {
     pub tuning: Tuning,
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    /// The device's own time in submissions, if `tuning.timestamps` is set.
-    pub busy_nanoseconds: AtomicU64,
-    pub bytes_read_back: AtomicU64,
-    pub(super) pipelines: Mutex<HashMap<Kernel, Arc<OnceLock<wgpu::ComputePipeline>>>>,
+    pub account: Mutex<Account>,
+    pipelines: Pipelines,
     spare: Mutex<Vec<(Purpose, wgpu::Buffer)>>,
     /// Why the device is gone. Only set for a device of our own: a caller's callbacks are theirs.
     loss: Arc<OnceLock<String>>,
-    /// Shared while a mapped range is in use, and exclusive in a call that frees every buffer of a lost device.
-    /// Nobody waits for the device while holding it.
-    pub(super) mappings: Arc<RwLock<()>>,
 }
 
 impl Gpu {
@@ -122,7 +74,8 @@ impl Gpu {
         let useful = Features::SUBGROUP
             | Features::TIMESTAMP_QUERY
             | Features::MAPPABLE_PRIMARY_BUFFERS
-            | Features::MEMORY_DECORATION_COHERENT;
+            | Features::MEMORY_DECORATION_COHERENT
+            | Features::PIPELINE_CACHE;
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("chunkscan"),
             required_features: handle.features() & useful,
@@ -131,10 +84,15 @@ impl Gpu {
         };
         let (device, queue) = pollster::block_on(handle.request_device(&descriptor))
             .map_err(|cause| error!(Gpu, "cannot open the adapter {}: {cause}", adapter.name))?;
-        let gpu = Self::on_device(device, queue);
-        let (lost, uncaptured) = (gpu.loss.clone(), gpu.loss.clone());
+        let mut gpu = Self::on_device(device, queue);
+        let lost = gpu.loss.clone();
+        let uncaptured = gpu.loss.clone();
         gpu.device.set_device_lost_callback(move |reason, detail| _ = lost.set(format!("{reason:?} {detail}")));
         gpu.device.on_uncaptured_error(Arc::new(move |cause: wgpu::Error| _ = uncaptured.set(cause.to_string())));
+        if let Some(folder) = KeptPipelines::usual_folder() {
+            let kept = gpu.guarded(|| Ok(KeptPipelines::open(&gpu.device, folder)));
+            gpu.pipelines.kept = kept.ok().flatten().map(Arc::new);
+        }
         Ok(gpu)
     }
 
@@ -145,12 +103,10 @@ impl Gpu {
             adapter,
             device,
             queue,
-            busy_nanoseconds: AtomicU64::new(0),
-            bytes_read_back: AtomicU64::new(0),
-            pipelines: Mutex::default(),
+            account: Mutex::default(),
+            pipelines: Pipelines::default(),
             spare: Mutex::default(),
             loss: Arc::default(),
-            mappings: Arc::default(),
         }
     }
 
@@ -158,21 +114,52 @@ impl Gpu {
     pub fn tuned(&self, change: impl FnOnce(&mut Tuning)) -> Self {
         let mut tuning = self.tuning.clone();
         change(&mut tuning);
-        let fresh = Self::on_device(self.device.clone(), self.queue.clone());
-        Self { tuning: tuning.within(&self.device), loss: self.loss.clone(), mappings: self.mappings.clone(), ..fresh }
+        let mut fresh = Self::on_device(self.device.clone(), self.queue.clone());
+        fresh.tuning = tuning.within(&self.device);
+        fresh.loss = self.loss.clone();
+        fresh.pipelines.kept = self.pipelines.kept.clone();
+        fresh
     }
 
-    /// Takes the device away as a driver would: without unmapping memory under a thread that is writing to it.
-    #[cfg(test)]
-    pub fn lose(&self) {
-        let _alone = self.mappings.write();
-        self.device.destroy();
+    pub(super) fn pipeline(&self, kernel: Kernel) -> wgpu::ComputePipeline {
+        self.pipelines.get(&self.device, &self.tuning, kernel)
     }
 
-    /// Runs the callbacks of finished work, and does not wait for any.
-    pub(super) fn poll(&self) -> Result<(), wgpu::PollError> {
-        let _alone = self.mappings.write();
-        self.device.poll(wgpu::PollType::Poll).map(drop)
+    pub(super) fn has_pipeline(&self, kernel: Kernel) -> bool {
+        self.pipelines.has(kernel)
+    }
+
+    /// A process may end without dropping its device.
+    pub(super) fn keep_pipelines(&self) {
+        if let Some(kept) = &self.pipelines.kept {
+            kept.save_if_grown();
+        }
+    }
+
+    /// Sleeps until a submission is done, and `pending` calls of `map_async` with it. No reader waits for that.
+    pub(super) fn await_mappings(
+        &self,
+        submission: Option<wgpu::SubmissionIndex>,
+        mapped: &Mapped,
+        mut pending: usize,
+    ) -> Result<()> {
+        let started = Instant::now();
+        while pending > 0 {
+            let wait = wgpu::PollType::Wait { submission_index: submission.clone(), timeout: Some(PATIENCE) };
+            self.device.poll(wait).map_err(lost)?;
+            // Another thread's poll may have taken the callbacks, and be about to run them.
+            match mapped.recv_timeout(Duration::from_millis(1)) {
+                Ok(first) => {
+                    for outcome in [first].into_iter().chain(mapped.try_iter()) {
+                        outcome.map_err(lost)?;
+                        pending -= 1;
+                    }
+                }
+                Err(mpsc::RecvTimeoutError::Timeout) if started.elapsed() < PATIENCE => {}
+                Err(cause) => return Err(lost(cause)),
+            }
+        }
+        Ok(())
     }
 
     /// Runs device work on this thread. Whatever goes wrong in it comes back as an error, and nowhere else.
@@ -197,11 +184,14 @@ impl Gpu {
     fn responds(&self) -> bool {
         let scopes = FILTERS.map(|filter| self.device.push_error_scope(filter));
         let maps = catch_unwind(AssertUnwindSafe(|| {
-            let (buffer, (sender, mapped)) = (self.create(Purpose::Readback, 256), std::sync::mpsc::channel());
+            let buffer = self.create(Purpose::Readback, 256);
+            let (sender, mapped) = mpsc::channel();
             buffer.map_async(wgpu::MapMode::Read, .., move |outcome| _ = sender.send(outcome));
-            self.await_mappings(&mapped, 1).is_ok()
+            self.await_mappings(None, &mapped, 1).is_ok()
         }));
-        scopes.into_iter().rev().for_each(|scope| _ = pollster::block_on(scope.pop()));
+        for scope in scopes.into_iter().rev() {
+            pollster::block_on(scope.pop());
+        }
         maps.unwrap_or(false)
     }
 
@@ -221,7 +211,7 @@ impl Gpu {
     pub(super) fn create(&self, purpose: Purpose, size: u64) -> wgpu::Buffer {
         let usage = match purpose {
             Purpose::Storage => Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST,
-            Purpose::Uniform => Usage::UNIFORM | Usage::COPY_DST,
+            Purpose::Table => Usage::UNIFORM | Usage::STORAGE | Usage::COPY_DST,
             Purpose::Upload if self.tuning.direct_upload => Usage::MAP_WRITE | Usage::COPY_SRC | Usage::STORAGE,
             Purpose::Upload => Usage::MAP_WRITE | Usage::COPY_SRC,
             Purpose::Readback => Usage::MAP_READ | Usage::COPY_DST,
@@ -233,12 +223,13 @@ impl Gpu {
 
     pub(super) fn free_spare_buffers(&self) {
         self.spare.lock().clear();
-        _ = self.guarded(|| Ok(self.poll().is_ok()));
+        _ = self.guarded(|| Ok(self.device.poll(wgpu::PollType::Poll).is_ok()));
     }
 
     pub(super) fn give_back(&self, purpose: Purpose, buffer: wgpu::Buffer) {
         const SPARE_BUFFERS: usize = 256;
-        let budget = 12 * self.tuning.batch_bytes.max(1 << 20);
+        // The slots, and all that one batch works in, with sizes rounded up to powers of two.
+        let budget = 24 * self.tuning.batch_bytes.max(1 << 20);
         let mut spare = self.spare.lock();
         spare.push((purpose, buffer));
         while spare.len() > SPARE_BUFFERS || spare.iter().map(|(_, buffer)| buffer.size()).sum::<u64>() > budget {

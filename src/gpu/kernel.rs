@@ -1,12 +1,12 @@
-//! The shader variants, compiled on first use.
+//! The shader variants: the source and the constants of each.
 
-use super::Gpu;
-use super::decode::Pass;
+use super::pass::Pass;
+use super::tuning::Tuning;
 use crate::element::{Class, Judge};
 
 /// What `shaders/shared/cells.wgsl` is specialised on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct CellKind {
+pub(crate) struct CellKind {
     bytes: u8,
     complex: bool,
     markers: u8,
@@ -38,7 +38,7 @@ impl CellKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kernel {
+pub(crate) enum Kernel {
     Reduce { cells: CellKind, measure: bool },
     CopyCells { cells: CellKind, overlay: bool },
     ReduceSteps { cells: CellKind, low_words: bool },
@@ -68,48 +68,32 @@ impl Kernel {
         };
         shader!("shared/walk").to_owned() + &parts.concat()
     }
-}
 
-impl Gpu {
-    pub(super) fn pipeline(&self, kernel: Kernel) -> wgpu::ComputePipeline {
-        let slot = self.pipelines.lock().entry(kernel).or_default().clone();
-        slot.get_or_init(|| self.compile(kernel)).clone()
+    /// That of its shader's file.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Reduce { .. } => "reduce",
+            Self::CopyCells { .. } => "copy_cells",
+            Self::ReduceSteps { .. } => "reduce_steps",
+            Self::Compare { .. } => "compare",
+            Self::CopyVectors => "copy_vectors",
+            Self::Decode(pass) => pass.name(),
+        }
     }
 
-    fn compile(&self, kernel: Kernel) -> wgpu::ComputePipeline {
-        let size = if let Kernel::Decode(pass) = kernel {
-            pass.workgroup_size(&self.tuning)
-        } else {
-            self.tuning.workgroup_size
+    pub fn constants(self, tuning: &Tuning) -> Vec<(&'static str, f64)> {
+        let (cells, switch) = match self {
+            Self::Reduce { cells, measure } => (Some(cells), Some(("MEASURE", measure))),
+            Self::CopyCells { cells, overlay } => (Some(cells), Some(("OVERLAY", overlay))),
+            Self::ReduceSteps { cells, low_words } => (Some(cells), Some(("LOW_WORDS", low_words))),
+            Self::Compare { cells } => (Some(cells), None),
+            Self::CopyVectors | Self::Decode(_) => (None, None),
         };
-        let mut constants = vec![("WORKGROUP_SIZE", f64::from(size))];
-        match kernel {
-            Kernel::Reduce { cells, measure } => {
-                constants.extend(cells.constants().into_iter().chain([("MEASURE", measure.into())]))
-            }
-            Kernel::CopyCells { cells, overlay } => {
-                constants.extend(cells.constants().into_iter().chain([("OVERLAY", overlay.into())]))
-            }
-            Kernel::ReduceSteps { cells, low_words } => {
-                constants.extend(cells.constants().into_iter().chain([("LOW_WORDS", low_words.into())]))
-            }
-            Kernel::Compare { cells } => constants.extend(cells.constants()),
-            Kernel::CopyVectors | Kernel::Decode(_) => {}
-        }
-        let source = kernel.source(self.tuning.subgroups, self.tuning.coherent);
-        #[cfg(test)]
-        let source = self.tuning.sabotage.map_or(source.clone(), |(right, wrong)| source.replace(right, wrong));
-        let label = format!("{kernel:?}");
-        let descriptor =
-            wgpu::ShaderModuleDescriptor { label: Some(&label), source: wgpu::ShaderSource::Wgsl(source.into()) };
-        self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: Some(&label),
-            layout: None,
-            module: &self.device.create_shader_module(descriptor),
-            entry_point: Some("main"),
-            compilation_options: wgpu::PipelineCompilationOptions { constants: &constants, ..Default::default() },
-            cache: None,
-        })
+        let lanes = if let Self::Decode(pass) = self { pass.workgroup_size(tuning) } else { tuning.workgroup_size };
+        let mut constants = vec![("WORKGROUP_SIZE", f64::from(lanes))];
+        constants.extend(cells.into_iter().flat_map(CellKind::constants));
+        constants.extend(switch.map(|(name, is_on)| (name, is_on.into())));
+        constants
     }
 }
 
@@ -151,13 +135,50 @@ mod tests {
         assert!(needs_none(&Kernel::Decode(Pass::Expand).source(false, true)).is_err());
     }
 
+    /// Those two are not run here, so this is all that shows that their drivers can be given every kernel.
+    #[test]
+    fn every_kernel_translates_to_metal_and_hlsl() {
+        use naga::back::{hlsl, msl, pipeline_constants::process_overrides};
+
+        let tuning = Tuning::for_adapter(crate::AdapterKind::Discrete);
+        for (kernel, is_optional) in itertools::iproduct!(every_kernel(), [false, true]) {
+            let (module, info) = validated(&kernel.source(is_optional, is_optional), Capabilities::all()).unwrap();
+            let constants = kernel.constants(&tuning).into_iter().map(|(name, value)| (name.to_owned(), value));
+            let entry = Some((naga::ShaderStage::Compute, "main"));
+            let (module, info) = process_overrides(&module, &info, entry, &constants.collect()).unwrap();
+
+            let options = msl::Options { lang_version: (3, 2), ..Default::default() };
+            let (metal, entries) = msl::write_string(&module, &info, &options, &Default::default()).unwrap();
+            assert!(entries.entry_point_names[0].is_ok() && metal.contains("kernel void"), "{kernel:?}");
+
+            let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
+            let mut text = String::new();
+            let entries =
+                hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None).unwrap();
+            assert!(entries.entry_point_names[0].is_ok() && text.contains("[numthreads("), "{kernel:?}");
+        }
+    }
+
+    #[test]
+    fn every_kernel_fits_the_least_workgroup_memory_of_webgpu() {
+        for kernel in every_kernel() {
+            let (module, _) = validated(&kernel.source(true, true), Capabilities::all()).unwrap();
+            let shared = module.global_variables.iter().filter(|(_, global)| global.space == AddressSpace::WorkGroup);
+            let sizes = shared.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx()));
+            let bytes: u32 = sizes.map(|size| size.next_multiple_of(16)).sum();
+            assert!(bytes <= wgpu::Limits::default().max_compute_workgroup_storage_size, "{kernel:?} takes {bytes}");
+        }
+    }
+
     /// The buffers that a shader both reads and writes, and that are neither coherent nor atomic.
     fn unshared_buffers(source: &str) -> Vec<String> {
         let (module, info) = validated(source, Capabilities::all()).unwrap();
         let mut names = Vec::new();
         for (handle, global) in module.global_variables.iter() {
             let TypeInner::Array { base, .. } = module.types[global.ty].inner else { continue };
-            let is_shared = matches!(module.types[base].inner, TypeInner::Atomic(_))
+            let is_atomic = |part| matches!(module.types[part].inner, TypeInner::Atomic(_));
+            let is_shared = is_atomic(base)
+                || matches!(&module.types[base].inner, TypeInner::Struct { members, .. } if members.iter().all(|it| is_atomic(it.ty)))
                 || global.memory_decorations.contains(MemoryDecorations::COHERENT);
             let is_read_and_written = info.get_entry_point(0)[handle].contains(GlobalUse::READ | GlobalUse::WRITE);
             if matches!(global.space, AddressSpace::Storage { .. }) && is_read_and_written && !is_shared {
@@ -173,7 +194,8 @@ mod tests {
         for kernel in every_kernel() {
             // In these, a word is read only by the lane that writes it, or was written by an earlier dispatch.
             let with_one_owner: &[&str] = match kernel {
-                Kernel::Decode(Pass::Lz4Sequences) => &["parsed"],
+                Kernel::Decode(Pass::Lz4Sequences | Pass::ZstdSequences) => &["parsed"],
+                Kernel::Decode(Pass::Inflate) => &["states"],
                 Kernel::Decode(Pass::Expand) => &["progress"],
                 Kernel::Decode(Pass::Checksum) => &["digests"],
                 Kernel::Decode(Pass::Unshuffle) => &["cells"],

@@ -1,12 +1,13 @@
 //! The host's side of `shaders/reduce.wgsl`.
 
-use super::commands::{Read, Results, require_complete};
-use super::device::Purpose;
+use super::commands::{Commands, Read, Results, require_complete};
+use super::device::{Gpu, Purpose};
+use super::feeder::{Placed, Task};
 use super::kernel::{CellKind, Kernel};
+use super::memory::DeviceBytes;
 use super::steps::StepReduction;
-use super::table::{Origin, Parameters, Table, Tables, cut};
-use super::{Commands, DeviceBytes, Gpu};
-use crate::element::{Class, Judge, Measures, Summary};
+use super::table::{Origin, Parameters, Table, Tables, cut, extremes};
+use crate::element::{Judge, Measures, Question, Summary};
 use crate::error::Result;
 use crate::geometry::{CopyAxis, Reorder, Strided, Transfer};
 
@@ -22,7 +23,7 @@ const START: usize = 8;
 const RECORD_WORDS: usize = 16;
 
 /// A recorded reduction, waiting for its records.
-pub(super) struct Reduction {
+pub(crate) struct Reduction {
     tables: Vec<(Table<Origin>, Read)>,
     steps: Option<StepReduction>,
     reorders: Vec<Reorder>,
@@ -31,6 +32,34 @@ pub(super) struct Reduction {
 
 fn record_words(measures: Measures) -> usize {
     if measures != Measures::FLAGS { RECORD_WORDS } else { 1 }
+}
+
+fn kernel(judge: &Judge, measures: Measures) -> Kernel {
+    Kernel::Reduce { cells: CellKind::judged(judge), measure: Measures { steps: None, ..measures } != Measures::FLAGS }
+}
+
+/// Summarising the one input of each order.
+impl Task for Question {
+    type Detail = ();
+    type Recorded = Reduction;
+    type Answer = Summary;
+
+    fn cell_bytes(&self) -> usize {
+        self.judge.data_type.size()
+    }
+
+    fn kernels(&self) -> Vec<Kernel> {
+        vec![kernel(&self.judge, self.measures)]
+    }
+
+    fn record(&self, commands: &mut Commands<'_>, cells: &DeviceBytes, orders: &[Placed<'_, ()>]) -> Reduction {
+        let views: Vec<_> = orders.iter().map(|order| order.views[0].clone()).collect();
+        commands.reduce(cells, &views, &self.judge, self.measures)
+    }
+
+    fn answers(&self, reduction: Reduction, results: &Results) -> Result<Vec<Summary>> {
+        reduction.summaries(results, &self.judge)
+    }
 }
 
 impl Gpu {
@@ -56,7 +85,8 @@ impl Commands<'_> {
         measures: Measures,
     ) -> Reduction {
         let steps = measures.steps.map(|axis| self.reduce_steps(memory, views, judge, measures, axis));
-        let (cell_bytes, measures) = (judge.data_type.size(), Measures { steps: None, ..measures });
+        let cell_bytes = judge.data_type.size();
+        let measures = Measures { steps: None, ..measures };
         let mut tables = Tables::new(self);
         let mut reorders = Vec::with_capacity(views.len());
         for (view, strided) in views.iter().enumerate() {
@@ -78,22 +108,17 @@ impl Commands<'_> {
             });
         }
 
-        let kernel = Kernel::Reduce { cells: CellKind::judged(judge), measure: measures != Measures::FLAGS };
-        let dispatch = |((window, _), table, mut parameters): ((usize, usize), Table<Origin>, Parameters)| {
+        let mut recorded = Vec::new();
+        for ((window, _), table, mut parameters) in tables.finish(Parameters::judging(judge)) {
             let words = &memory.windows[window];
             parameters.whole_vectors = (words.bytes / 16) as u32;
             // A binding must hold one element, even if it is never read.
             let vectors = if parameters.whole_vectors > 0 { words.clone() } else { self.borrow(Purpose::Storage, 16) };
             let records = self.zeros(u64::from(parameters.groups) * 4 * record_words(measures) as u64);
-            self.dispatch(kernel, &parameters, &table.pieces, &[&vectors, words, &records]);
-            (table, self.read(&records.buffer, 0, records.bytes))
-        };
-        Reduction {
-            tables: tables.finish(Parameters::judging(judge)).map(dispatch).collect(),
-            steps,
-            reorders,
-            measures,
+            self.dispatch(kernel(judge, measures), &parameters, &table.pieces, &[&vectors, words, &records]);
+            recorded.push((table, self.read(&records)));
         }
+        Reduction { tables: recorded, steps, reorders, measures }
     }
 }
 
@@ -137,7 +162,9 @@ fn fold<'a>(
         return summary;
     }
 
-    let (mut corners, mut keys, mut valid) = ([0; 8], [0; 2], 0);
+    let mut corners = [0; 8];
+    let mut keys = [0; 2];
+    let mut valid = 0;
     for record in records {
         corners = std::array::from_fn(|word| corners[word].max(record[START + word]));
         let [least, greatest] =
@@ -149,10 +176,4 @@ fn fold<'a>(
     summary.valid = if measures.count { valid } else { 0 };
     summary.extremes = if measures.extremes { extremes(keys, judge) } else { None };
     summary
-}
-
-/// From a shader's keys, which are aligned to the left, with the least one inverted.
-pub(super) fn extremes([least, greatest]: [u64; 2], judge: &Judge) -> Option<(u64, u64)> {
-    let unused = 64usize.saturating_sub(8 * judge.data_type.size());
-    (judge.data_type.class() != Class::Complex).then_some((!least >> unused, greatest >> unused))
 }

@@ -4,11 +4,10 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::commands::{Read, Results, require_complete};
+use super::commands::{Commands, Read, Results, require_complete};
 use super::kernel::{CellKind, Kernel};
-use super::reduce::extremes;
-use super::table::{Parameters, Tables, cut};
-use super::{Commands, DeviceBytes};
+use super::memory::DeviceBytes;
+use super::table::{Parameters, Tables, cut, extremes};
 use crate::element::{Class, Judge, Measures, Steps};
 use crate::error::Result;
 use crate::geometry::{CopyAxis, Strided};
@@ -39,14 +38,17 @@ fn boxes(view: &Strided, axis: usize) -> Vec<(usize, usize, Vec<CopyAxis>)> {
     };
     let mut axes =
         (0..view.shape.len()).map(along).sorted_by_key(|it| Reverse((it.length == 1, it.from))).collect_vec();
-    let (from, last) = (view.rows().0.offset, axes.len() - 1);
+    let from = view.rows().0.offset;
+    let last = axes.len() - 1;
     let row = axes[last];
     let strips = row.length / STRIP_CELLS;
     if row.to == 0 || strips == 0 || view.cells() / row.length < 64 {
         return vec![(from, 0, axes)];
     }
-    let (mut rest, done) = (axes.clone(), strips * STRIP_CELLS);
-    (rest[last].length, axes[last].length) = (row.length - done, STRIP_CELLS);
+    let done = strips * STRIP_CELLS;
+    let mut rest = axes.clone();
+    rest[last].length = row.length - done;
+    axes[last].length = STRIP_CELLS;
     axes.insert(0, CopyAxis { length: strips, from: row.from * STRIP_CELLS as isize, to: STRIP_CELLS as isize });
     let rest = (done < row.length).then(|| (from + done * row.from as usize, done, rest));
     [(from, 0, axes)].into_iter().chain(rest).collect()
@@ -62,7 +64,8 @@ impl Commands<'_> {
         axis: usize,
     ) -> StepReduction {
         let window = [judge.data_type.size(), STEP_RECORD_BYTES].map(|bytes| memory.window_bytes as usize / bytes);
-        let (mut tables, mut steps) = (Tables::new(self), 0);
+        let mut tables = Tables::new(self);
+        let mut steps = 0;
         for view in views {
             for (from, to, mut axes) in boxes(view, axis) {
                 cut(from, steps + to, &mut axes, window, &mut |cut| tables.push(cut.windows, cut.piece, ()));
@@ -79,7 +82,7 @@ impl Commands<'_> {
             let kernel = Kernel::ReduceSteps { cells: CellKind::judged(judge).with_any_markers(), low_words };
             self.dispatch(kernel, parameters, &table.pieces, &[&memory.windows[*input], &records[*output]]);
         }
-        let records = records.iter().map(|window| self.read(&window.buffer, 0, window.bytes)).collect();
+        let records = records.iter().map(|window| self.read(window)).collect();
         StepReduction { records, views: views.to_vec(), measures, axis, dispatches: rounds.len() as u64 }
     }
 }

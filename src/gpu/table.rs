@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Commands;
-use super::bytes::Window;
-use super::device::Purpose;
+use super::commands::Commands;
 use super::kernel::Kernel;
+use super::memory::Window;
 use crate::element::{Bits, Class, Judge};
 use crate::geometry::{CopyAxis, Region};
 use crate::limits;
@@ -43,6 +42,7 @@ impl Parameters {
     pub fn without_nan() -> Self {
         Self { nan_above: u32::MAX, ..Self::zeroed() }
     }
+
     pub fn judging(judge: &Judge) -> Self {
         let data_type = judge.data_type;
         let words = |bits: Bits, bytes: usize| [96, 64, 32, 0].map(|shift| (bits << (128 - 8 * bytes) >> shift) as u32);
@@ -62,6 +62,12 @@ impl Parameters {
         }
         parameters
     }
+}
+
+/// From a shader's keys, which are aligned to the left, with the least one inverted.
+pub(super) fn extremes([least, greatest]: [u64; 2], judge: &Judge) -> Option<(u64, u64)> {
+    let unused = 64usize.saturating_sub(8 * judge.data_type.size());
+    (judge.data_type.class() != Class::Complex).then_some((!least >> unused, greatest >> unused))
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -173,7 +179,9 @@ pub(super) fn cut(
             return;
         }
         let mut axes = [None, None, None, Some(last)];
-        axes[..3].iter_mut().rev().zip(long_axes().rev()).for_each(|(slot, axis)| *slot = Some(axis));
+        for (slot, axis) in axes[..3].iter_mut().rev().zip(long_axes().rev()) {
+            *slot = Some(axis);
+        }
         let kept = axes.map(|axis| axis.map_or(CopyAxis { length: 1, from: 0, to: 0 }, |axis| steps[axis]));
         let piece = Piece {
             shape: kept.map(|step| step.length as u32),
@@ -255,8 +263,9 @@ impl<N> Tables<N> {
                 groups += piece.items().div_ceil(passes * self.workgroup_size) as u32;
             }
             let mut parameters = template;
-            (parameters.groups, parameters.pieces, parameters.passes) =
-                (groups, table.pieces.len() as u32, passes as u32);
+            parameters.groups = groups;
+            parameters.pieces = table.pieces.len() as u32;
+            parameters.passes = passes as u32;
             (windows, table, parameters)
         })
     }
@@ -265,31 +274,8 @@ impl<N> Tables<N> {
 impl Commands<'_> {
     /// Runs a kernel over a table. `buffers` are its bindings from 2 on.
     pub(super) fn dispatch(&mut self, kernel: Kernel, parameters: &Parameters, pieces: &[Piece], buffers: &[&Window]) {
-        let uniform = self.table(Purpose::Uniform, bytemuck::bytes_of(parameters));
-        let pieces = self.table(Purpose::Storage, bytemuck::cast_slice(pieces));
+        let uniform = self.table(bytemuck::bytes_of(parameters));
+        let pieces = self.table(bytemuck::cast_slice(pieces));
         self.launch(kernel, &[&[&uniform, &pieces], buffers].concat(), parameters.groups, 1);
-    }
-
-    /// Runs a kernel `rounds` times. `windows` are all its bindings.
-    pub(super) fn launch(&mut self, kernel: Kernel, windows: &[&Window], groups: u32, rounds: u64) {
-        let entries: Vec<_> = (0..)
-            .zip(windows)
-            .map(|(binding, window)| wgpu::BindGroupEntry { binding, resource: window.binding() })
-            .collect();
-        let pipeline = self.gpu.pipeline(kernel);
-        let layout = pipeline.get_bind_group_layout(0);
-        let bindings = self.gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &layout,
-            entries: &entries,
-        });
-
-        let rows = groups.div_ceil(self.gpu.tuning.groups_per_dimension);
-        let mut pass = self.encoder.begin_compute_pass(&Default::default());
-        pass.set_pipeline(&pipeline);
-        pass.set_bind_group(0, &bindings, &[]);
-        for _ in 0..rounds {
-            pass.dispatch_workgroups(groups.div_ceil(rows), rows, 1);
-        }
     }
 }

@@ -51,7 +51,7 @@ impl Wanted<'_> {
 
     fn load(&self) -> Result<Resident> {
         let resident = self.job.scanner.allocate(self.source.data_type, &self.region.shape())?;
-        gather::to_device(&self.job, &resident.gpu, &self.source, &self.region, &resident.memory)?;
+        crate::engine::load::to_device(&self.job, &resident.gpu, &self.source, &self.region, &resident.memory)?;
         self.source.require_same_encoding().map(|()| resident)
     }
 }

@@ -85,8 +85,9 @@ impl Scanner {
         limits::RANK.check(shape.len() as u64)?;
         limits::MEMORY_BYTES
             .check_product(shape.iter().map(|&length| length.max(1)).chain([data_type.size() as u64]))?;
-        let (gpu, cells) = (self.backends.device()?.clone(), Strided::dense(shape));
-        let memory = DeviceBytes::wrap(&gpu, buffer, (cells.cells() * data_type.size()) as u64)?;
+        let gpu = self.backends.device()?.clone();
+        let cells = Strided::dense(shape);
+        let memory = gpu.wrap(buffer, (cells.cells() * data_type.size()) as u64)?;
         Ok(Resident { scanner: self.clone(), gpu, memory, data_type, cells })
     }
 
@@ -187,13 +188,10 @@ impl Resident {
         let (pad, judge) = options.resolve(self.data_type, &cells.shape, layout)?;
         let cell_bytes = self.data_type.size();
         for atlas in atlases(layout) {
-            let (copies, padding) = (atlas.placing(&cells, &Region::whole(&cells.shape)), atlas.padding());
+            let copies = atlas.placing(&cells, &Region::whole(&cells.shape));
             self.gpu.run(|commands| {
-                let value = commands.scratch(cell_bytes);
-                commands.write(&value, 0, &[&self.data_type.bytes_of(pad)])?;
                 commands.copy(cell_bytes, &self.memory, &copies, None, target);
-                commands.copy(cell_bytes, &value, &padding, None, target);
-                Ok(())
+                commands.repeat(&self.data_type.bytes_of(pad), &atlas.padding(), target)
             })?;
         }
 

@@ -295,7 +295,26 @@ fn bench(f: &mut Formatter<'_>, report: &BenchReport) -> fmt::Result {
         ]
     });
     write!(f, "{}", Table::new(["job", ">adapter", ">device time only", ">cpu", ">ratio"], rows))?;
+    if !report.kernels.is_empty() {
+        let total: f64 = report.kernels.iter().map(|kernel| kernel.seconds).sum();
+        let rows = report.kernels.iter().map(|kernel| {
+            [
+                kernel.name.into(),
+                format!("{:.3}", 1e3 * kernel.seconds),
+                format!("{:.0}%", 100.0 * kernel.seconds / total),
+            ]
+        });
+        write!(f, "\n{}", Table::new(["kernel", ">ms", ">share"], rows))?;
+    }
     writeln!(f, "\nThe adapter's own copy moves {} GB/s, read plus written.", rate(report.copy_gb_per_s))?;
+    if let Some(host) = report.host {
+        let [read, feed, decode] = [host.read_gb_per_s, host.feed_gb_per_s, host.decode_gb_per_s].map(rate);
+        writeln!(f, "One thread reads {read} GB/s, feeds the device {feed}, and decodes {decode} itself.")?;
+    }
+    if let Some(deflate) = report.deflate {
+        let ratio = deflate.symbols as f64 / deflate.longest_chain as f64;
+        writeln!(f, "Deflate took one dependent step for every {ratio:.1} symbols.")?;
+    }
     if report.adapter_kind == AdapterKind::Software {
         writeln!(f, "This is a software adapter: its figures say nothing about any GPU.")?;
     }

@@ -172,6 +172,21 @@ impl Description {
         self.objects.touching(&self.chunks.region_of(chunk)).start()
     }
 
+    pub fn stored_shape(&self, chunk: u64) -> Vec<u64> {
+        self.chunks.stored_shape(&self.chunks.index(chunk))
+    }
+
+    /// What a chunk decodes to, with its overhang.
+    pub fn stored_bytes(&self, chunk: u64) -> u64 {
+        self.stored_shape(chunk).iter().product::<u64>() * self.data_type.size() as u64
+    }
+
+    /// Where the cells of `part`, which lies within a chunk, are once that is decoded.
+    pub fn view_in(&self, chunk: u64, part: &Region) -> Strided {
+        let (_, region, cells) = self.chunk_layout(chunk);
+        cells.window(&part.relative_to(&region.start()))
+    }
+
     /// A chunk's stored shape, its region, and where the array's cells lie in it once it is decoded.
     pub fn chunk_layout(&self, chunk: u64) -> (Vec<u64>, Region, Strided) {
         let index = self.chunks.index(chunk);

@@ -10,6 +10,7 @@ use super::{Description, Listed, Source, StoredChunk};
 use crate::buffer::Buffer;
 use crate::cache::Cache;
 use crate::codec::Scratch;
+use crate::decode_plan::DecodePlan;
 use crate::error::{Result, error};
 use crate::geometry::{Region, Strided};
 use crate::store::{SpanReader, Stamp};
@@ -104,7 +105,8 @@ impl ChunkReader {
     ///
     /// An object is only opened here if that is the way to know.
     pub fn stored_within(&self, region: &Region) -> Result<Vec<u64>> {
-        let (array, mut found) = (&self.array, Vec::new());
+        let array = &self.array;
+        let mut found = Vec::new();
         for number in self.candidates(&array.objects.touching(region)) {
             if !array.is_sharded && array.access.lists && self.listing.is_some() {
                 found.extend(self.seen(number).map(|_| number));
@@ -150,12 +152,24 @@ impl ChunkReader {
             .ok_or_else(|| self.array.blame(chunk, error!(Io, "the chunk vanished while the array was read")))
     }
 
+    /// A reader of a chunk's stored bytes that has read none yet.
+    pub fn begin<'a>(&self, chunk: &'a StoredChunk, encoded: &'a mut Buffer) -> Result<SpanReader<'a>> {
+        let array = &self.array;
+        let checked = array.chain_of(chunk).check_length(chunk.span.len(), &array.stored_shape(chunk.number));
+        checked.map_err(|error| array.blame(chunk.number, error))?;
+        Ok(SpanReader::new(&chunk.span, array.access, encoded))
+    }
+
     /// Reads a chunk's stored bytes into `encoded`.
     pub fn fetch(&self, chunk: &StoredChunk, encoded: &mut Buffer) -> Result<()> {
-        let (array, shape) = (&self.array, self.array.chunks.stored_shape(&self.array.chunks.index(chunk.number)));
-        let read = array.chain_of(chunk).check_length(chunk.span.len(), &shape);
-        read.and_then(|()| SpanReader::new(&chunk.span, array.access, encoded).all().map(drop))
-            .map_err(|error| array.blame(chunk.number, error))
+        self.begin(chunk, encoded)?.all().map_err(|error| self.array.blame(chunk.number, error))?;
+        Ok(())
+    }
+
+    /// How a device would decode a chunk, if it can.
+    pub fn plan(&self, chunk: &StoredChunk, bytes: &mut SpanReader<'_>) -> Result<Option<DecodePlan>> {
+        bytes.hold_unless_direct().map_err(|error| self.array.blame(chunk.number, error))?;
+        Ok(self.array.chain_of(chunk).plan(bytes, &self.array.stored_shape(chunk.number)))
     }
 
     /// Decodes what [`Self::fetch`] has read.
@@ -205,7 +219,8 @@ impl ChunkReader {
     }
 
     fn object(&self, number: u64) -> Result<Chunks> {
-        let (array, seen) = (&self.array, self.seen(number));
+        let array = &self.array;
+        let seen = self.seen(number);
         if self.listing.is_some() && seen.is_none() {
             return Ok(Arc::new([]));
         }

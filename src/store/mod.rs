@@ -32,7 +32,7 @@ pub use location::Location;
 pub(crate) use memory::MemoryStore;
 pub(crate) use output::{OutputFile, OutputKind, OutputStore, starts_with};
 pub(crate) use path::{groups_above, is_within, join, names, split, tidy};
-pub(crate) use span::{Span, SpanReader, coalesce};
+pub(crate) use span::{DIRECT_BYTES, Span, SpanReader, coalesce};
 
 use crate::buffer::zeroed;
 use crate::error::{Error, Result, bail};

@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use super::{Access, Object, Stamp};
 use crate::buffer::{Buffer, zeroed};
+use crate::decode_plan::EncodedBytes;
 use crate::error::{Result, bail};
 
 /// The most that one read of neighbouring spans, or one step of a copy, holds in memory.
 const READ_BYTES: u64 = 4 << 20;
 /// A long read of a local file goes through a window that stays in the processor's cache.
 const WINDOW_BYTES: u64 = 128 << 10;
+
+/// From this length on, reading a local chunk's headers apart costs less than copying it once more.
+pub(crate) const DIRECT_BYTES: u64 = 64 << 10;
 
 struct InMemory {
     stamp: Stamp,
@@ -181,5 +185,28 @@ impl<'a> SpanReader<'a> {
 
     pub fn all(&mut self) -> Result<&[u8]> {
         self.get(0..self.len())
+    }
+
+    /// Call it before using this as [`EncodedBytes`]. A long local span stays unread, to go straight to its place.
+    pub fn hold_unless_direct(&mut self) -> Result<()> {
+        if !self.access.is_local || self.len() < DIRECT_BYTES {
+            self.all()?;
+        }
+        Ok(())
+    }
+}
+
+impl EncodedBytes for SpanReader<'_> {
+    fn length(&self) -> usize {
+        self.len() as usize
+    }
+
+    fn read(&self, position: usize, target: &mut [u8]) -> Result<()> {
+        let start = position.checked_sub(self.start as usize);
+        match start.and_then(|start| self.held.get(start..start + target.len())) {
+            Some(held) => target.copy_from_slice(held),
+            None => self.span.read(position as u64, target)?,
+        }
+        Ok(())
     }
 }

@@ -2,12 +2,12 @@
 
 use std::ffi::CString;
 
-use super::{HEADER_BYTES, Header};
+use super::header::{HEADER_BYTES, Header};
 use crate::buffer::Buffer;
 use crate::error::{Result, bail, error};
 
 /// How to compress.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {
     pub codec: String,
     pub level: i32,

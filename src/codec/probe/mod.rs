@@ -10,7 +10,9 @@ use readers::{Compressed, Zstd};
 use zstd::zstd_safe::ResetDirective;
 use zstd_start::{BlockStart, HEADERS_BYTES, first_block};
 
-use super::{Chain, Scratch, Stage, swap_bytes, with_zstd_decoder};
+use super::chain::{Chain, swap_bytes};
+use super::stage::{Stage, with_zstd_decoder};
+use super::stages::Scratch;
 use crate::buffer::Buffer;
 use crate::codec::blosc::{self, HEADER_BYTES, Header};
 use crate::cpu;

@@ -6,7 +6,9 @@
 use std::ops::Range;
 
 use crate::decode_plan::entropy::{Backward, Fse, Huffman};
-use crate::decode_plan::zstd_headers::{self, BlockHeader, BlockKind, CODES, Described, FrameHeader, LiteralsSection};
+use crate::decode_plan::zstd_headers::{
+    self, BlockHeader, BlockKind, CODES, FrameHeader, LiteralsHeader, LiteralsKind, Mode,
+};
 
 /// The longest frame header and the first block's header.
 pub(super) const HEADERS_BYTES: u64 = 21;
@@ -34,14 +36,23 @@ enum Literals<'a> {
 impl<'a> Literals<'a> {
     /// Moves `block` past the section. Returns how many can be read: of four streams, only the first is.
     fn read(block: &mut &'a [u8]) -> Option<(Self, usize)> {
-        Some(match LiteralsSection::read(block)? {
-            (LiteralsSection::Plain(bytes), count) => (Self::Plain(bytes), count),
-            (LiteralsSection::Repeated(byte), count) => (Self::Repeated(*byte.first()?), count),
-            (LiteralsSection::Coded { tree, streams }, _) => {
-                let &(stream, count) = streams.first()?;
-                (Self::Coded(tree?, Backward::new(stream)?), count)
+        let LiteralsHeader { kind, count, section_bytes } = LiteralsHeader::read(block)?;
+        let mut section = block.split_off(..section_bytes)?;
+        match kind {
+            LiteralsKind::Plain => Some((Self::Plain(section), count)),
+            LiteralsKind::Repeated => Some((Self::Repeated(*section.first()?), count)),
+            LiteralsKind::Coded { has_tree: false, .. } => None,
+            LiteralsKind::Coded { is_split: false, .. } => {
+                let tree = Huffman::read(&mut section)?;
+                Some((Self::Coded(tree, Backward::new(section)?), count))
             }
-        })
+            LiteralsKind::Coded { is_split: true, .. } => {
+                let tree = Huffman::read(&mut section)?;
+                let lengths = section.split_off(..6)?;
+                let first = section.get(..u16::from_le_bytes([lengths[0], lengths[1]]).into())?;
+                Some((Self::Coded(tree, Backward::new(first)?), count.div_ceil(4)))
+            }
+        }
     }
 
     fn next(&mut self) -> Option<u8> {
@@ -73,13 +84,9 @@ struct Sequence {
 impl<'a> Sequences<'a> {
     fn read(mut section: &'a [u8]) -> Option<Self> {
         let count = zstd_headers::sequence_count(&mut section)?;
-        let [literals, offsets, matches] = zstd_headers::sequence_tables(&mut section)?;
-        let table = |code: usize, described: Described| match described {
-            Described::Predefined => Some(CODES[code].predefined()),
-            Described::Own(table) => Some(table),
-            Described::AsBefore => None,
-        };
-        let tables = [table(0, literals)?, table(1, offsets)?, table(2, matches)?];
+        let modes = Mode::of_each(*section.split_off_first()?)?;
+        let mut table = |code: usize| CODES[code].read_table(modes[code], &mut section);
+        let tables = [table(0)?, table(1)?, table(2)?];
         let mut stream = Backward::new(section)?;
         let states = [
             tables[0].first_state(&mut stream)?,

@@ -2,7 +2,7 @@
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Survey;
+use super::subject::Survey;
 use crate::source::Listed;
 
 const READS_IN_FLIGHT: u64 = 32;

@@ -58,18 +58,22 @@ pub(super) fn repeats(reader: &mut SpanReader<'_>, cell: &[u8]) -> Result<u64> {
 
 /// The empty chunks seen so far in one array.
 #[derive(Default)]
-pub(super) struct KnownEmpty(RwLock<Vec<Arc<EmptyChunk>>>, AtomicBool);
+pub(super) struct KnownEmpty {
+    chunks: RwLock<Vec<Arc<EmptyChunk>>>,
+    is_forgotten: AtomicBool,
+}
 
 impl KnownEmpty {
     /// Frees them for good, once the array has been read. A job may have thousands of arrays.
     pub fn forget(&self) {
-        self.1.store(true, Relaxed);
-        self.0.write().clear();
+        self.is_forgotten.store(true, Relaxed);
+        self.chunks.write().clear();
     }
-    /// Reads only as far as the chunk agrees with some known.
+
+    /// Reads only as far as the chunk agrees with a known one.
     pub fn recognise(&self, reader: &mut SpanReader<'_>, stored_shape: &[u64], judged: &Region) -> Result<Likeness> {
         let mut candidates: Vec<_> = self
-            .0
+            .chunks
             .read()
             .iter()
             .filter(|known| known.speaks_for(reader.len(), stored_shape, judged))
@@ -85,12 +89,12 @@ impl KnownEmpty {
         Ok(known.map_or(Likeness::Start(position), |known| Likeness::Whole(known.summary.clone())))
     }
 
-    /// Keeps the chunk if it is empty. When memory is short, the known that has served least makes room.
+    /// Keeps the chunk if it is empty. When memory is short, the one that has served least makes room.
     pub fn learn(&self, encoded: &[u8], stored_shape: Vec<u64>, judged: Region, summary: &Summary) {
-        if summary.has_data || self.1.load(Relaxed) || encoded.len() > MOST_BYTES {
+        if summary.has_data || self.is_forgotten.load(Relaxed) || encoded.len() > MOST_BYTES {
             return;
         }
-        let mut known_empty = self.0.write();
+        let mut known_empty = self.chunks.write();
         if known_empty
             .iter()
             .any(|known| known.speaks_for(encoded.len() as u64, &stored_shape, &judged) && known.encoded == encoded)

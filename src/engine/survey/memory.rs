@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::{Running, Surveyor, Tag, pending};
+use super::surveyor::{Running, Surveyor, Tag, pending};
 use crate::cpu;
 use crate::element::{Measures, Question, Summary};
 use crate::engine::host_cells::HostCells;
@@ -37,13 +37,13 @@ impl Surveyor<'_> {
         running.in_batches(|chunks| {
             let batch = pending(None, false);
             chunks.par_iter().try_for_each(|(chunk, region)| {
-                let (chunk, encoded_bytes) = (*chunk, running.bytes_in(region));
+                let chunk = *chunk;
+                let encoded_bytes = running.bytes_in(region);
                 let tag =
                     || Tag { survey: running.position, object: batch.clone(), chunk, encoded_bytes, encoded: None };
-                let offer = |bytes: &[u8], view: &Strided| {
-                    Ok(self.reducer.offer_cells(&running.survey.question, bytes, view, tag))
-                };
-                if !(self.reducer.takes_cells() && cells.with_region(region, offer)?) {
+                let offer =
+                    |bytes: &[u8], view: &Strided| self.reducer.offer_cells(&running.survey.question, bytes, view, tag);
+                if !(self.reducer.offload.takes_cells() && cells.with_region(region, offer)?) {
                     let summary = self.reduce_in_slabs(running, cells, region)?;
                     running.record(&batch, chunk, encoded_bytes, Ok(summary.into()))?;
                 }
@@ -55,8 +55,8 @@ impl Surveyor<'_> {
 
     fn reduce_in_slabs(&self, running: &Running<'_>, cells: &HostCells<'_>, region: &Region) -> Result<Summary> {
         let Question { judge, measures } = &*running.survey.question;
-        let (stops_early, has_data) =
-            (running.survey.shortcuts && *measures == Measures::FLAGS, AtomicBool::new(false));
+        let stops_early = running.survey.shortcuts && *measures == Measures::FLAGS;
+        let has_data = AtomicBool::new(false);
         let slabs: Vec<_> = slabs(&region.shape(), SLAB_BYTES / cells.data_type.size() as u64).collect();
         let reduce = |slab: &Region| {
             if stops_early && has_data.load(Relaxed) {
@@ -80,8 +80,8 @@ impl Surveyor<'_> {
     ) -> Result<()> {
         let Question { judge, measures } = &*running.survey.question;
         running.in_batches(|chunks| {
-            let (batch, views) =
-                (pending(None, false), chunks.iter().map(|(_, region)| cells.window(region)).collect_vec());
+            let batch = pending(None, false);
+            let views = chunks.iter().map(|(_, region)| cells.window(region)).collect_vec();
             for ((chunk, region), summary) in chunks.iter().zip(gpu.reduce(bytes, &views, judge, *measures)?) {
                 running.record(&batch, *chunk, running.bytes_in(region), Ok(summary.into()))?;
             }

@@ -1,15 +1,18 @@
 //! Holding every kernel variant of an adapter to the CPU.
 
+use std::sync::Arc;
+
 use itertools::iproduct;
 use rayon::prelude::*;
 
 use super::data::noise;
+use crate::codec::checksum::{Algorithm, Checksum};
 use crate::codec::{Chain, Scratch, Stage, Stages, blosc};
 use crate::cpu;
 use crate::element::{Bits, DataType, Depth, Judge, Measures, Scalar};
 use crate::error::{Result, bail};
 use crate::geometry::{Region, Strided, Transfer};
-use crate::gpu::{DeviceBytes, Gpu, Operand};
+use crate::gpu::{Compare, DeviceBytes, Feeder, Gpu, Input, Order, Place};
 
 /// Rows that are no whole number of vectors, and more of them than one workgroup takes.
 const SHAPE: [u64; 3] = [5, 61, 77];
@@ -32,29 +35,54 @@ enum Check {
 }
 
 /// Returns the number of comparisons, or an error that names the first to fail.
-pub(crate) fn check_kernels(gpu: &Gpu) -> Result<usize> {
-    let reduce = iproduct!(TYPES, [0, 2, 3], [Depth::Emptiness, Depth::Stats])
-        .map(|(data_type, markers, depth)| Check::Reduce { data_type, markers, measures: depth.into() });
-    let steps = iproduct!(TYPES, [0, 2]).map(|(data_type, axis)| Check::Reduce {
-        data_type,
-        markers: 2,
-        measures: Measures { steps: Some(axis), ..Measures::STATS },
-    });
-    let compare = iproduct!(TYPES, [false, true]).map(|(data_type, any_nan)| Check::Compare { data_type, any_nan });
-    let blosc = iproduct!(["lz4", "zstd"], 0..3).map(|(codec, shuffle)| {
-        vec![Stage::Blosc(blosc::Settings { codec: codec.into(), level: 5, shuffle, type_size: 4, block_bytes: 0 })]
-    });
-    let zstd = |level| Stage::Zstd { level, checksum: level > 3 };
-    let decode = blosc.chain([vec![Stage::Lz4], vec![zstd(19)], vec![Stage::Shuffle(4), zstd(3)]]).map(Check::Decode);
-    let copy = iproduct!(TYPES, [false, true]).map(|(data_type, overlay)| Check::Copy { data_type, overlay });
-    let checks: Vec<_> = itertools::chain!(reduce, steps, copy, compare, decode).collect();
+pub(crate) fn check_kernels(gpu: &Arc<Gpu>) -> Result<usize> {
+    // Few steps at a time, so that streams are also resumed.
+    let resuming = Arc::new(gpu.tuned(|tuning| tuning.decode_steps = 500));
+    let checks = every_check();
     checks.par_iter().with_max_len(1).try_for_each(|check| {
-        if !check.passes(gpu)? {
+        if !check.passes(if matches!(check, Check::Decode(_)) { &resuming } else { gpu })? {
             bail!(Gpu, "mismatch: {} and the CPU disagree on {check:?}", gpu.adapter.name);
         }
         Ok(())
     })?;
     Ok(checks.len())
+}
+
+fn every_check() -> Vec<Check> {
+    let mut checks = Vec::new();
+    for (data_type, markers, depth) in iproduct!(TYPES, [0, 2, 3], [Depth::Emptiness, Depth::Stats]) {
+        checks.push(Check::Reduce { data_type, markers, measures: depth.into() });
+    }
+    for (data_type, axis) in iproduct!(TYPES, [0, 2]) {
+        checks.push(Check::Reduce {
+            data_type,
+            markers: 2,
+            measures: Measures { steps: Some(axis), ..Measures::STATS },
+        });
+    }
+    checks.extend(iproduct!(TYPES, [false, true]).map(|(data_type, overlay)| Check::Copy { data_type, overlay }));
+    checks.extend(iproduct!(TYPES, [false, true]).map(|(data_type, any_nan)| Check::Compare { data_type, any_nan }));
+    checks.extend(every_chain().into_iter().map(Check::Decode));
+    checks
+}
+
+fn every_chain() -> Vec<Vec<Stage>> {
+    let zstd = |level| Stage::Zstd { level, checksum: level > 3 };
+    let zlib = |level| Stage::Zlib(flate2::Compression::new(level));
+    let sum = |algorithm| Stage::Checksum(Checksum::at_end(algorithm));
+    let mut chains = vec![
+        vec![Stage::Lz4, sum(Algorithm::Crc32c)],
+        vec![zstd(19)],
+        vec![Stage::Shuffle(4), zstd(3)],
+        vec![zlib(0)],
+        vec![Stage::Gzip(flate2::Compression::new(1)), sum(Algorithm::Fletcher32)],
+        vec![sum(Algorithm::Fletcher32), Stage::Shuffle(4), zlib(6)],
+    ];
+    for (codec, shuffle) in iproduct!(["lz4", "zstd"], 0..3) {
+        let settings = blosc::Settings { codec: codec.into(), level: 5, shuffle, type_size: 4, block_bytes: 0 };
+        chains.push(vec![Stage::Blosc(settings)]);
+    }
+    chains
 }
 
 /// Plane 0 is the fill, plane 1 is missing in several ways, and the others have arbitrary bits and infinities among missing cells.
@@ -77,70 +105,79 @@ fn sample(data_type: DataType, markers: usize) -> Result<(Judge, Vec<u8>)> {
 
 fn upload(gpu: &Gpu, bytes: &[u8]) -> Result<DeviceBytes> {
     let memory = gpu.allocate(bytes.len())?;
-    gpu.run(|commands| commands.write(&memory, 0, &[bytes]))?;
+    gpu.run(|commands| commands.write(&memory, 0, bytes))?;
     Ok(memory)
 }
 
+fn whole() -> Strided {
+    Strided::dense(&SHAPE)
+}
+
+fn part() -> Strided {
+    whole().window(&Region::new([2..5, 3..58, 5..70]))
+}
+
 impl Check {
-    fn passes(&self, gpu: &Gpu) -> Result<bool> {
-        let whole = Strided::dense(&SHAPE);
-        let part = whole.window(&Region::new([2..5, 3..58, 5..70]));
+    fn passes(&self, gpu: &Arc<Gpu>) -> Result<bool> {
         match *self {
-            Self::Reduce { data_type, markers, measures } => {
-                let (judge, bytes) = sample(data_type, markers)?;
-                let plane = |plane| whole.window(&Region::new([plane..plane + 1, 0..SHAPE[1], 0..SHAPE[2]]));
-                let views =
-                    [plane(0), plane(1), whole.window(&Region::new([3..4, 20..31, 7..30])), part, whole.clone()];
-                let found = gpu.reduce(&upload(gpu, &bytes)?, &views, &judge, measures)?;
-                Ok(views.iter().map(|view| cpu::reduce(&bytes, view, &judge, measures)).eq(found))
-            }
-            Self::Copy { data_type, overlay } => {
-                let ((judge, bytes), size) = (sample(data_type, 2)?, data_type.size());
-                let transposed = Strided::ordered(&part.shape, [2, 0, 1].into_iter()).at(4099);
-                let aligned = Strided::dense(&[4096]);
-                let transfers =
-                    [Transfer::between(&part, &transposed), Transfer::between(&aligned.clone().at(8192), &aligned)];
-                let mut expected = vec![0xa5; bytes.len()];
-                let (source, target, mut found) = (upload(gpu, &bytes)?, upload(gpu, &expected)?, expected.clone());
-                gpu.copy(size, &source, &transfers, overlay.then_some(&judge), &target)?;
-                gpu.read(&target, &mut found)?;
-                if overlay {
-                    cpu::overlay(&judge, &bytes, &transfers, &mut expected)
-                } else {
-                    cpu::copy(size, &bytes, &transfers, &mut expected)
-                }
-                Ok(found == expected)
-            }
-            Self::Compare { data_type, any_nan } => {
-                let (bytes, others) = (sample(data_type, 2)?.1, sample(data_type, 0)?.1);
-                let pairs = [(&bytes, &part), (&others, &part), (&others, &whole)];
-                let cells =
-                    |bytes: &[u8], view: &Strided| (Operand { bytes: bytes.to_vec(), plan: None }, view.clone());
-                let found = gpu.compare(
-                    data_type,
-                    any_nan,
-                    &pairs.map(|(second, view)| [cells(&bytes, view), cells(second, view)]),
-                )?;
-                Ok(found
-                    == pairs
-                        .map(|(second, view)| Some(cpu::compare(data_type, any_nan, (&bytes, view), (second, view)))))
-            }
-            Self::Decode(ref stages) => {
-                // Few steps at a time, so that streams are also resumed.
-                let gpu = &gpu.tuned(|tuning| tuning.decode_steps = 500);
-                let (data_type, bytes) = (DataType::Float32, sample(DataType::Float32, 2)?.1);
-                let chain = Chain::in_c_order(data_type, SHAPE.len(), false, Stages(stages.clone()));
-                let encoded = chain.encode(&bytes, &SHAPE, &mut Scratch::default())?.to_vec();
-                let Some(plan) = chain.plan(&encoded, &SHAPE) else { return Ok(false) };
-                let (target, mut found) = (gpu.allocate(bytes.len())?, vec![0; bytes.len()]);
-                let sound = gpu.place(
-                    4,
-                    &[(Operand { bytes: encoded, plan: Some(plan) }, Transfer::between(&whole, &whole))],
-                    &target,
-                )?;
-                gpu.read(&target, &mut found)?;
-                Ok(sound == [true] && found == bytes)
-            }
+            Self::Reduce { data_type, markers, measures } => reduces(gpu, data_type, markers, measures),
+            Self::Copy { data_type, overlay } => copies(gpu, data_type, overlay),
+            Self::Compare { data_type, any_nan } => compares(gpu, data_type, any_nan),
+            Self::Decode(ref stages) => decodes(gpu, stages),
         }
     }
+}
+
+fn reduces(gpu: &Gpu, data_type: DataType, markers: usize, measures: Measures) -> Result<bool> {
+    let (judge, bytes) = sample(data_type, markers)?;
+    let plane = |plane| whole().window(&Region::new([plane..plane + 1, 0..SHAPE[1], 0..SHAPE[2]]));
+    let views = [plane(0), plane(1), whole().window(&Region::new([3..4, 20..31, 7..30])), part(), whole()];
+    let found = gpu.reduce(&upload(gpu, &bytes)?, &views, &judge, measures)?;
+    Ok(views.iter().map(|view| cpu::reduce(&bytes, view, &judge, measures)).eq(found))
+}
+
+fn copies(gpu: &Gpu, data_type: DataType, overlay: bool) -> Result<bool> {
+    let (judge, bytes) = sample(data_type, 2)?;
+    let transposed = Strided::ordered(&part().shape, [2, 0, 1].into_iter()).at(4099);
+    let aligned = Strided::dense(&[4096]);
+    let transfers = [Transfer::between(&part(), &transposed), Transfer::between(&aligned.clone().at(8192), &aligned)];
+    let mut expected = vec![0xa5; bytes.len()];
+    let mut found = expected.clone();
+    let target = upload(gpu, &expected)?;
+    gpu.copy(data_type.size(), &upload(gpu, &bytes)?, &transfers, overlay.then_some(&judge), &target)?;
+    gpu.read(&target, &mut found)?;
+    if overlay {
+        cpu::overlay(&judge, &bytes, &transfers, &mut expected);
+    } else {
+        cpu::copy(data_type.size(), &bytes, &transfers, &mut expected);
+    }
+    Ok(found == expected)
+}
+
+fn compares(gpu: &Arc<Gpu>, data_type: DataType, any_nan: bool) -> Result<bool> {
+    let (_, bytes) = sample(data_type, 2)?;
+    let (_, others) = sample(data_type, 0)?;
+    let task = Arc::new(Compare::new(data_type, any_nan)?);
+    for (second, view) in [(&bytes, part()), (&others, part()), (&others, whole())] {
+        let inputs = [&bytes, second].map(|bytes| Input::Cells { bytes, view: view.clone() });
+        let found = Feeder::answer(gpu, Order { task: task.clone(), inputs: inputs.into(), detail: (), tag: () })?;
+        if found != Some(cpu::compare(data_type, any_nan, (&bytes, &view), (second, &view))) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn decodes(gpu: &Arc<Gpu>, stages: &[Stage]) -> Result<bool> {
+    let (_, bytes) = sample(DataType::Float32, 2)?;
+    let chain = Chain::in_c_order(DataType::Float32, SHAPE.len(), false, Stages(stages.to_vec()));
+    let mut scratch = Scratch::default();
+    let encoded = chain.encode(&bytes, &SHAPE, &mut scratch)?;
+    let Some(plan) = chain.plan(&encoded, &SHAPE) else { return Ok(false) };
+    let task = Arc::new(Place { cell_bytes: 4, target: gpu.allocate(bytes.len())? });
+    let inputs = vec![Input::Encoded { bytes: &encoded, plan, view: whole() }];
+    let placed = Feeder::answer(gpu, Order { task: task.clone(), inputs, detail: whole(), tag: () })?;
+    let mut found = vec![0; bytes.len()];
+    gpu.read(&task.target, &mut found)?;
+    Ok(placed.is_some() && found == bytes)
 }

@@ -35,44 +35,58 @@ pub fn ocean(shape: [usize; 3]) -> Array3<f32> {
     })
 }
 
-/// Each codec that a device decodes, with the name of its row.
-pub(crate) fn device_codecs() -> [(&'static str, Stage, Value); 4] {
-    let blosc = |codec: &str| {
+/// Codecs that a device decodes.
+pub(crate) struct DeviceCodec {
+    /// The name of its row in the report.
+    pub row: &'static str,
+    stages: Vec<Stage>,
+    /// The same in the words of Zarr v2.
+    filters: Value,
+    compressor: Value,
+}
+
+pub(crate) fn device_codecs() -> [DeviceCodec; 5] {
+    let alone = |row, stage, compressor| DeviceCodec { row, stages: vec![stage], filters: Value::Null, compressor };
+    let blosc = |row, codec: &str| {
         let settings = Settings { codec: codec.into(), level: 5, shuffle: 1, type_size: 4, block_bytes: 0 };
-        (Stage::Blosc(settings), json!({"id": "blosc", "cname": codec, "clevel": 5, "shuffle": 1, "blocksize": 0}))
+        alone(
+            row,
+            Stage::Blosc(settings),
+            json!({"id": "blosc", "cname": codec, "clevel": 5, "shuffle": 1, "blocksize": 0}),
+        )
     };
+    let zstd = Stage::Zstd { level: 3, checksum: false };
     [
-        ("statistics, device decoding", blosc("lz4")),
-        (
-            "statistics, device decoding zstd",
-            (Stage::Zstd { level: 3, checksum: false }, json!({"id": "zstd", "level": 3})),
-        ),
-        ("statistics, device decoding blosc-zstd", blosc("zstd")),
-        ("statistics, device decoding lz4", (Stage::Lz4, json!({"id": "lz4", "acceleration": 1}))),
+        blosc("statistics, device decoding", "lz4"),
+        alone("statistics, device decoding zstd", zstd, json!({"id": "zstd", "level": 3})),
+        blosc("statistics, device decoding blosc-zstd", "zstd"),
+        alone("statistics, device decoding lz4", Stage::Lz4, json!({"id": "lz4", "acceleration": 1})),
+        // As netCDF-4 has it.
+        DeviceCodec {
+            row: "statistics, device decoding deflate",
+            stages: vec![Stage::Shuffle(4), Stage::Zlib(flate2::Compression::new(4))],
+            filters: json!([{"id": "shuffle", "elementsize": 4}]),
+            compressor: json!({"id": "zlib", "level": 4}),
+        },
     ]
-    .map(|(name, (stage, metadata))| (name, stage, metadata))
 }
 
 /// A Zarr v2 array in memory, from float32 cells that `chunk_shape` divides.
-pub(crate) fn stored_with(
-    cells: &HostCells<'_>,
-    chunk_shape: &[u64],
-    stage: &Stage,
-    compressor: &Value,
-) -> Result<Arc<dyn Source>> {
-    let (grid, dense) = (ChunkGrid::regular(&cells.shape, chunk_shape)?, Strided::dense(chunk_shape));
+pub(crate) fn stored_with(cells: &HostCells<'_>, chunk_shape: &[u64], codec: &DeviceCodec) -> Result<Arc<dyn Source>> {
+    let grid = ChunkGrid::regular(&cells.shape, chunk_shape)?;
+    let dense = Strided::dense(chunk_shape);
     let encode = |number| {
         cells.with_region(&grid.region_of(number), |bytes, view| {
             let mut chunk = vec![0; 4 * dense.cells()];
             cpu::copy(4, bytes, &[Transfer::between(view, &dense)], &mut chunk);
-            let encoded = Stages(vec![stage.clone()]).encode(&chunk, &mut Scratch::default())?.to_vec();
+            let encoded = Stages(codec.stages.clone()).encode(&chunk, &mut Scratch::default())?.to_vec();
             Ok((itertools::join(grid.index(number), "."), encoded))
         })
     };
     let mut objects: BTreeMap<_, _> = (0..grid.len()).into_par_iter().map(encode).collect::<Result<_>>()?;
     let metadata = json!({
-        "zarr_format": 2, "shape": cells.shape, "chunks": chunk_shape, "dtype": "<f4", "fill_value": "NaN", "order": "C", "filters": null,
-        "compressor": compressor,
+        "zarr_format": 2, "shape": cells.shape, "chunks": chunk_shape, "dtype": "<f4", "fill_value": "NaN", "order": "C",
+        "filters": codec.filters, "compressor": codec.compressor,
     });
     objects.insert(".zarray".into(), metadata.to_string().into());
     only_array_in(Arc::new(MemoryStore::new(objects)), &"the sample".into())

@@ -12,7 +12,7 @@ use serde::Serialize;
 use self::matching::{Matches, match_up};
 use self::walk::{Compared, Pair};
 use super::{Run, Scanner, Skipped};
-use crate::backend::Balancer;
+use crate::backend::{Balancer, Offload};
 use crate::engine::Selection;
 use crate::engine::executor::Share;
 use crate::engine::job::{Hooks, Job, side_by_side};
@@ -144,7 +144,8 @@ fn compare_all(job: &Job<'_>, pairs: &[Pair]) -> Result<Vec<Result<ArrayDiff>>> 
 fn compare_share(job: &Job<'_>, pairs: &[Pair], share: Share) -> Result<Vec<Result<Compared>>> {
     let decodable_bytes = pairs.iter().map(Pair::decodable_bytes).fold(0, u64::saturating_add);
     let balancer = Balancer::new(job.backends(), &job.meter, decodable_bytes, job.scanner.threads);
-    let compare = |pair: &Pair| match pair.compare(job, &balancer, share) {
+    let device = Offload::new(balancer, pairs.iter().map(Pair::most_upload).max().unwrap_or(0));
+    let compare = |pair: &Pair| match pair.compare(job, &device, share) {
         Err(error) if error.ends_job() => Err(error),
         outcome => Ok(outcome),
     };

@@ -8,8 +8,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::DiffOptions;
-use super::comparer::{Comparer, Comparison, Side};
-use crate::backend::Balancer;
+use super::comparer::{Comparison, Device, Side};
 use crate::codec::Scratch;
 use crate::element::Difference;
 use crate::engine::executor::{Partial, Share};
@@ -85,6 +84,15 @@ impl Pair {
         self.arrays.iter().map(bytes).sum()
     }
 
+    /// What the slots of the device's feeder may be sized for.
+    pub fn most_upload(&self) -> u64 {
+        let cell_bytes = self.region.cells().saturating_mul(2 * self.arrays[0].data_type.size() as u64);
+        let two_chunks = self.arrays.iter().map(|array| array.chunk_bytes()).sum();
+        // Cells of another grid are also kept on the host while the device has them.
+        let most = if self.is_aligned() { u64::MAX } else { self.retile.max_mem / 32 };
+        cell_bytes.min(most).max(two_chunks)
+    }
+
     pub fn decodable_bytes(&self) -> u64 {
         let sides = self.arrays.iter().filter(|array| array.chain.may_have_plan()).count() as u64;
         self.region.cells().saturating_mul(sides * self.arrays[0].data_type.size() as u64)
@@ -95,7 +103,7 @@ impl Pair {
     }
 
     /// Compares the tiles in which either side stores something.
-    pub fn compare(&self, job: &Job<'_>, balancer: &Balancer<'_>, share: Share) -> Result<Compared> {
+    pub fn compare(&self, job: &Job<'_>, device: &Device<'_>, share: Share) -> Result<Compared> {
         let workers = job.workers_for(self.accesses(), 0);
         let Some(own) = self.retile.region_of(share).and_then(|own| own.intersection(&self.region)) else {
             return Ok(Compared::default());
@@ -105,12 +113,11 @@ impl Pair {
             job.on_workers(workers, || ChunkReader::listed(&self.arrays[side], &own, &shards, &job.opener.stop))
         };
         let first = if self.is_aligned() { listed(0)? } else { ChunkReader::on_demand(&self.arrays[0]) };
-        let batch_bytes = self.retile.max_mem / workers as u64 / 2;
-        let comparison = Comparison::new(job, balancer, [first, listed(1)?], self.any_nan, batch_bytes);
+        let comparison = Comparison::new(job, device, [first, listed(1)?], self.any_nan)?;
 
         let done = Mutex::new(Runs::default());
         if !self.is_aligned() {
-            let new_sink = |_| TileSink { pair: self, comparer: comparison.comparer(), done: &done };
+            let new_sink = |_| TileSink { pair: self, comparison: &comparison, done: &done };
             self.retile.run(job, workers, share, &std::env::temp_dir(), new_sink)?;
         }
         let mut done = done.into_inner();
@@ -118,10 +125,11 @@ impl Pair {
             let rest = self.tiles_left(&comparison, &own, &mut done)?;
             self.compare_tiles(job, &comparison, &rest)
         })?;
+        let difference = comparison.finish()?;
         for array in &self.arrays {
             array.require_same_encoding()?;
         }
-        Ok(Compared { difference: comparison.into_difference(), tiles: done })
+        Ok(Compared { difference, tiles: done })
     }
 
     /// The tiles within `own` that have a stored chunk and are not `done`, shard by shard. They then count as done.
@@ -144,26 +152,22 @@ impl Pair {
 
     fn compare_tiles(&self, job: &Job<'_>, comparison: &Comparison<'_>, tiles: &[u64]) -> Result<()> {
         let ticker = job.ticker(self.path(), tiles.len() as u64);
-        tiles.par_chunks(comparison.chunks_per_task(tiles.len())).try_for_each(|tiles| {
-            let mut comparer = comparison.comparer();
-            for &tile in tiles {
-                let first = match self.is_aligned() {
-                    true => comparison.side(0, self.arrays[0].chunks.number(&self.tiles.index(tile)))?,
-                    false => Side::Fill,
-                };
-                self.against_second(&mut comparer, &first, tile)?;
-                ticker.advance(1)?;
-            }
-            comparer.flush()
+        tiles.par_iter().try_for_each(|&tile| {
+            let first = match self.is_aligned() {
+                true => comparison.side(0, self.arrays[0].chunks.number(&self.tiles.index(tile)))?,
+                false => Side::Fill,
+            };
+            self.against_second(comparison, &first, tile)?;
+            ticker.advance(1)
         })
     }
 
-    fn against_second(&self, comparer: &mut Comparer<'_>, first: &Side<'_>, tile: u64) -> Result<()> {
+    fn against_second(&self, comparison: &Comparison<'_>, first: &Side<'_>, tile: u64) -> Result<()> {
         let grid = &self.arrays[1].chunks;
         let cells = self.clip(tile);
         for index in grid.touching(&cells).indices() {
             if let Some(shared) = grid.region(&index).intersection(&cells) {
-                comparer.push([first, &comparer.comparison.side(1, grid.number(&index))?], shared)?;
+                comparison.compare([first, &comparison.side(1, grid.number(&index))?], &shared)?;
             }
         }
         Ok(())
@@ -187,7 +191,7 @@ impl Pair {
 
 struct TileSink<'a> {
     pair: &'a Pair,
-    comparer: Comparer<'a>,
+    comparison: &'a Comparison<'a>,
     done: &'a Mutex<Runs>,
 }
 
@@ -197,10 +201,10 @@ impl Sink for TileSink<'_> {
         self.done.lock().insert(tile..tile + 1);
         let first =
             Side::Cells { bytes, cells: Strided::dense(&tiles.longest_edges()), origin: tiles.region_of(tile).start() };
-        self.pair.against_second(&mut self.comparer, &first, tile)
+        self.pair.against_second(self.comparison, &first, tile)
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.comparer.flush()
+        Ok(())
     }
 }

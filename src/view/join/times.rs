@@ -72,11 +72,18 @@ fn restate(inputs: &Inputs<'_>, time: &str, bounds: &BTreeSet<String>) -> Result
         return Ok(members.iter().map(|member| member.restated(inputs, None, &member.cells[0])).collect());
     }
     let own_units = members[0].sources[0].variable.text("units").unwrap_or_default().to_owned();
+    let mut too_narrow = &members[0];
     for (units, clock) in [(own_units, first.clock)].into_iter().chain(first.clock.finer_units()) {
         let targets = members.iter().map(|member| member.cells[0].with_clock(clock)).collect_vec();
         let mut all_fit = true;
         for (member, target) in members.iter().zip(&targets) {
-            all_fit = all_fit && member.fits(inputs, target).map_err(|error| error.in_array(&member.path))?;
+            if !member.fits(inputs, target).map_err(|error| error.in_array(&member.path))? {
+                all_fit = false;
+                if clock == first.clock {
+                    too_narrow = member;
+                }
+                break;
+            }
         }
         if all_fit {
             return Ok(members
@@ -88,8 +95,9 @@ fn restate(inputs: &Inputs<'_>, time: &str, bounds: &BTreeSet<String>) -> Result
     }
     bail!(
         Refused,
-        "the inputs disagree on the units, and the first one's {} cannot hold all their times exactly",
-        members[0].sources[0].data_type
+        "the inputs disagree on the units, and the first one's {} cannot hold all their times exactly{}",
+        too_narrow.sources[0].data_type,
+        if too_narrow.path == time { String::new() } else { format!(" in {}", too_narrow.path) }
     )
 }
 

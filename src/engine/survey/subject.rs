@@ -1,0 +1,72 @@
+//! What is surveyed, and what is asked about it.
+
+use std::sync::Arc;
+
+use crate::element::{DataType, Question};
+use crate::engine::host_cells::HostCells;
+use crate::geometry::{ChunkGrid, Region, Strided};
+use crate::gpu::{DeviceBytes, Gpu};
+use crate::source::Source;
+
+/// Where an array's cells are.
+#[derive(Clone)]
+pub(crate) enum Subject<'a> {
+    Stored(Arc<dyn Source>),
+    Host(&'a HostCells<'a>, ChunkGrid),
+    Device(&'a Gpu, &'a DeviceBytes, &'a Strided, ChunkGrid, DataType),
+}
+
+impl Subject<'_> {
+    pub fn grid(&self) -> &ChunkGrid {
+        match self {
+            Self::Stored(source) => &source.chunks,
+            Self::Host(_, grid) | Self::Device(.., grid, _) => grid,
+        }
+    }
+
+    pub fn source(&self) -> Option<&Arc<dyn Source>> {
+        if let Self::Stored(source) = self { Some(source) } else { None }
+    }
+
+    pub fn data_type(&self) -> DataType {
+        match self {
+            Self::Stored(source) => source.data_type,
+            Self::Host(cells, _) => cells.data_type,
+            Self::Device(.., data_type) => *data_type,
+        }
+    }
+
+    pub fn path(&self) -> &str {
+        self.source().map_or("", |source| &source.variable.path)
+    }
+}
+
+/// What to find out about one array.
+#[derive(Clone)]
+pub(crate) struct Survey<'a> {
+    pub subject: Subject<'a>,
+    pub question: Arc<Question>,
+    /// Only the chunks that overlap it are read, and only their cells inside it are judged.
+    pub region: Region,
+    /// Whether a chunk may be judged from a part of it, or by its likeness to another.
+    pub shortcuts: bool,
+}
+
+impl Survey<'_> {
+    /// The cells of a chunk that are judged.
+    pub fn clip(&self, chunk: u64) -> Region {
+        let whole = self.subject.grid().region_of(chunk);
+        whole.intersection(&self.region).unwrap_or(whole)
+    }
+
+    pub(super) fn most_bytes(&self) -> u64 {
+        let Subject::Stored(source) = &self.subject else {
+            return self.region.cells().saturating_mul(self.question.judge.data_type.size() as u64);
+        };
+        source.chunks.touching(&self.region).cells().saturating_mul(source.chunk_bytes())
+    }
+
+    pub(super) fn may_probe(&self) -> bool {
+        self.shortcuts && !self.question.measures.needs_every_cell()
+    }
+}

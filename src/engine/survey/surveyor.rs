@@ -1,0 +1,212 @@
+//! The surveys of one job while they run: their threads, the device, and the delivery of verdicts.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::cold::{self, Turns};
+use super::known_empty::KnownEmpty;
+use super::subject::{Subject, Survey};
+use super::verdict::{Finding, Judged, JudgedObject, Verdict};
+use crate::backend::{Balancer, Reduced, Reducer};
+use crate::buffer::{Buffer, Lender};
+use crate::codec::Scratch;
+use crate::cpu;
+use crate::element::{Question, Summary};
+use crate::engine::executor::Share;
+use crate::engine::job::{Job, Ticker, side_by_side};
+use crate::error::{Error, Result};
+use crate::source::ChunkReader;
+
+/// Takes the position of a survey and some of its chunks, on any thread. An error from it ends that survey.
+pub(crate) type Visit<'a> = &'a (dyn Fn(usize, Judged) -> Result<()> + Sync);
+
+/// Shared by an object's chunks while they are on other threads or on the device. The last to let go delivers it.
+pub(super) type Pending = Arc<Mutex<Judged>>;
+
+pub(super) fn pending(object: Option<JudgedObject>, has_others: bool) -> Pending {
+    Arc::new(Mutex::new(Judged { object, has_others, verdicts: Ok(Vec::new()) }))
+}
+
+/// What is kept of a chunk while the device has it. No open file is, since thousands of chunks may be there.
+pub(super) struct Tag {
+    pub survey: usize,
+    pub object: Pending,
+    pub chunk: u64,
+    pub encoded_bytes: u64,
+    /// Kept if they are few enough that the chunk may well be empty.
+    pub encoded: Option<Vec<u8>>,
+}
+
+/// One survey while it runs.
+pub(super) struct Running<'a> {
+    pub position: usize,
+    pub survey: &'a Survey<'a>,
+    pub known_empty: KnownEmpty,
+    pub ticker: Ticker<'a>,
+    failure: Mutex<Option<Error>>,
+}
+
+/// All surveys of a job, which share its threads and one feeder of the device.
+pub(super) struct Surveyor<'a> {
+    pub job: &'a Job<'a>,
+    all_running: Vec<Running<'a>>,
+    pub share: Share,
+    pub visit: Visit<'a>,
+    pub reducer: Reducer<'a, Tag>,
+    pub buffers: Lender<(Buffer, Scratch)>,
+    /// Where more threads read than may compute.
+    pub turns: Option<Turns>,
+}
+
+/// Surveys arrays side by side, and returns how each ended. It fails as a whole only if the job must end.
+pub(crate) fn survey(job: &Job<'_>, surveys: &[Survey<'_>], share: Share, visit: Visit<'_>) -> Result<Vec<Result<()>>> {
+    let sources = || surveys.iter().filter_map(|survey| survey.subject.source());
+    let hungriest = sources().map(|source| source.working_bytes()).max().unwrap_or(0);
+    let workers = job.workers_for(sources().map(|source| source.access), hungriest);
+    let readers = cold::readers(surveys).filter(|&readers| readers > workers);
+    let surveyor = Surveyor {
+        job,
+        all_running: surveys.iter().enumerate().map(|(position, survey)| Running::new(job, position, survey)).collect(),
+        share,
+        visit,
+        reducer: reducer_for(job, surveys, share),
+        buffers: Lender::default(),
+        turns: readers.map(|_| Turns::new(workers)),
+    };
+    job.on_workers(readers.unwrap_or(workers), || {
+        side_by_side(&surveyor.all_running, |running| surveyor.run(running))?;
+        surveyor.deliver(surveyor.reducer.finish()?)
+    })?;
+    Ok(surveyor.all_running.iter().map(Running::outcome).collect())
+}
+
+fn reducer_for<'a>(job: &'a Job<'a>, surveys: &[Survey<'_>], share: Share) -> Reducer<'a, Tag> {
+    let mut all_bytes = 0u64;
+    let mut decodable_bytes = 0u64;
+    for survey in surveys {
+        all_bytes = all_bytes.saturating_add(survey.most_bytes());
+        if !survey.may_probe() && survey.subject.source().is_some_and(|source| source.chain.may_have_plan()) {
+            decodable_bytes = decodable_bytes.saturating_add(survey.most_bytes());
+        }
+    }
+    let balancer = Balancer::new(job.backends(), &job.meter, decodable_bytes / share.count, job.scanner.threads);
+    Reducer::new(balancer, all_bytes / share.count)
+}
+
+impl Surveyor<'_> {
+    fn run(&self, running: &Running<'_>) -> Result<()> {
+        let outcome = match &running.survey.subject {
+            Subject::Stored(source) => self.stored(running, source),
+            Subject::Host(cells, _) => self.on_host(running, cells),
+            Subject::Device(gpu, bytes, cells, ..) => self.on_device(running, gpu, bytes, cells),
+        };
+        running.known_empty.forget();
+        running.absorb(outcome)
+    }
+
+    /// Takes in what the device has finished, and fails if the survey is over.
+    pub fn tick(&self, running: &Running<'_>) -> Result<()> {
+        self.deliver(self.reducer.collect()?)?;
+        running.ticker.advance(1)?;
+        running.failure.lock().clone().map_or(Ok(()), Err)
+    }
+
+    fn deliver(&self, reduced: Vec<Reduced<Tag>>) -> Result<()> {
+        if reduced.is_empty() {
+            return Ok(());
+        }
+        reduced.into_par_iter().try_for_each(|Reduced { tag, summary }| {
+            let running = &self.all_running[tag.survey];
+            running.absorb(self.take_in(running, tag, summary))
+        })
+    }
+
+    fn take_in(&self, running: &Running<'_>, tag: Tag, summary: Option<Summary>) -> Result<()> {
+        let survey = running.survey;
+        if let (Some(source), Some(encoded), Some(summary)) = (survey.subject.source(), &tag.encoded, &summary) {
+            let (stored_shape, region, _) = source.chunk_layout(tag.chunk);
+            let judged = survey.clip(tag.chunk).relative_to(&region.start());
+            running.known_empty.learn(encoded, stored_shape, judged, summary);
+        }
+        let summary = summary.map_or_else(|| self.again(survey, tag.chunk), Ok);
+        running.record(&tag.object, tag.chunk, tag.encoded_bytes, summary.map(Finding::from))?;
+        self.release(running, tag.object)
+    }
+
+    /// Reads a chunk again, because the device could not vouch for it.
+    fn again(&self, survey: &Survey<'_>, chunk: u64) -> Result<Summary> {
+        let Question { judge, measures } = &*survey.question;
+        let clip = survey.clip(chunk);
+        match &survey.subject {
+            Subject::Stored(source) => self.buffers.lend(|(encoded, scratch)| {
+                let decoded = ChunkReader::on_demand(source).read_stored(chunk, encoded, scratch, &self.job.meter)?;
+                Ok(cpu::reduce(decoded.bytes, &decoded.window(&clip), judge, *measures))
+            }),
+            Subject::Host(cells, _) => {
+                cells.with_region(&clip, |bytes, view| Ok(cpu::reduce(bytes, view, judge, *measures)))
+            }
+            Subject::Device(gpu, bytes, cells, ..) => {
+                Ok(gpu.reduce(bytes, &[cells.window(&clip)], judge, *measures)?.remove(0))
+            }
+        }
+    }
+
+    pub fn release(&self, running: &Running<'_>, object: Pending) -> Result<()> {
+        let Some(mut judged) = Arc::into_inner(object).map(Mutex::into_inner) else { return Ok(()) };
+        if let Ok(verdicts) = &mut judged.verdicts {
+            verdicts.sort_unstable_by_key(|verdict| verdict.chunk);
+        }
+        (self.visit)(running.position, judged)
+    }
+}
+
+impl<'a> Running<'a> {
+    fn new(job: &'a Job<'a>, position: usize, survey: &'a Survey<'a>) -> Self {
+        let chunks = survey.subject.grid().touching(&survey.region).cells();
+        let ticker = job.ticker(survey.subject.path(), chunks);
+        Self { position, survey, known_empty: KnownEmpty::default(), ticker, failure: Mutex::default() }
+    }
+
+    /// Keeps a failure to its own array, unless it ends the job.
+    fn absorb(&self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) if !error.ends_job() => {
+                self.failure.lock().get_or_insert(error);
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn outcome(&self) -> Result<()> {
+        match self.failure.lock().take() {
+            Some(error) => Err(error.in_array(self.survey.subject.path())),
+            None => Ok(()),
+        }
+    }
+
+    /// A summary counts from the first cell of the chunk that is judged.
+    pub fn record(&self, object: &Pending, chunk: u64, encoded_bytes: u64, finding: Result<Finding>) -> Result<()> {
+        let finding = match finding {
+            Ok(Finding::Measured(summary)) if summary.bounds.is_some() || summary.steps.is_some() => {
+                Arc::unwrap_or_clone(summary).shifted(&self.survey.clip(chunk).start()).into()
+            }
+            Ok(finding) => finding,
+            Err(error) => self.unreadable(chunk, error)?,
+        };
+        object.lock().add(Verdict { chunk, encoded_bytes, finding });
+        Ok(())
+    }
+
+    /// Fails if the error is not the chunk's.
+    fn unreadable(&self, chunk: u64, error: Error) -> Result<Finding> {
+        match self.survey.subject.source() {
+            _ if error.ends_job() => Err(error),
+            Some(source) if error.is_callers => Err(source.blame(chunk, error)),
+            Some(source) if error.key().is_none() => Ok(Finding::Unreadable(source.blame(chunk, error).into())),
+            _ => Ok(Finding::Unreadable(error.into())),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! A full slot on its way: decoded, handed to its tasks, awaited and answered.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::inbox::{Inbox, Receipt};
+use super::order::{Order, Placed, Task};
+use crate::decode_plan::DecodePlan;
+use crate::error::{Error, Result};
+use crate::geometry::Strided;
+use crate::gpu::commands::{Commands, Results, Submitted};
+use crate::gpu::decode::{Decoding, Encoded, Load};
+use crate::gpu::device::{Gpu, Purpose};
+use crate::gpu::memory::{DeviceBytes, Window};
+
+/// What a batch cost.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub decoded_bytes: u64,
+    /// Recording it, and reading its results.
+    pub host: Duration,
+    /// From when the device was free for it.
+    pub device: Duration,
+}
+
+/// What the feeder's threads tell its users, besides the answers.
+#[derive(Default)]
+pub(super) struct Outcomes {
+    failure: OnceLock<Error>,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    timings: Mutex<Vec<Timing>>,
+    last_landing: Mutex<Option<Instant>>,
+}
+
+impl Outcomes {
+    /// A panic of the feeder's threads goes on in the caller's.
+    pub fn failure(&self) -> Option<&Error> {
+        if let Some(panic) = self.panic.lock().take() {
+            resume_unwind(panic);
+        }
+        self.failure.get()
+    }
+
+    pub fn fail(&self, error: Error) {
+        _ = self.failure.set(error);
+    }
+
+    pub fn take_timings(&self) -> Vec<Timing> {
+        std::mem::take(&mut self.timings.lock())
+    }
+
+    fn catch<R>(&self, work: impl FnOnce() -> Result<R>) -> Option<R> {
+        match catch_unwind(AssertUnwindSafe(work)) {
+            Ok(Ok(result)) => return Some(result),
+            Ok(Err(error)) => self.fail(error),
+            Err(panic) => *self.panic.lock() = Some(panic),
+        }
+        None
+    }
+}
+
+/// An input that is in a slot.
+struct Sent {
+    /// Into its own bytes, once they are decoded.
+    view: Strided,
+    plan: Option<DecodePlan>,
+    /// What the inputs before it take, and so where its bytes are.
+    after: Load,
+}
+
+pub(super) struct Item<K: Task, T> {
+    task: Arc<K>,
+    detail: K::Detail,
+    inputs: Vec<Sent>,
+    /// Where its bytes end in the slot.
+    end: usize,
+    receipt: Receipt<K::Answer, T>,
+}
+
+impl<K: Task, T> Item<K, T> {
+    pub fn new(order: Order<'_, K, T>, placements: Vec<Load>, inbox: &Inbox<K::Answer, T>) -> Self {
+        let end = placements[0].uploaded + order.load().uploaded;
+        let mut inputs = Vec::new();
+        for (input, after) in order.inputs.into_iter().zip(placements) {
+            let (view, plan) = input.into_sent();
+            inputs.push(Sent { view, plan, after });
+        }
+        Self { task: order.task, detail: order.detail, inputs, end, receipt: inbox.receipt(order.tag) }
+    }
+
+    /// The slot is the first window of a batch's addresses, and the decoded bytes are the second.
+    fn placed(&self, window_bytes: usize) -> Placed<'_, K::Detail> {
+        let view = |input: &Sent| {
+            let start = if input.plan.is_some() { window_bytes + input.after.decoded } else { input.after.uploaded };
+            input.view.clone().at(start / self.task.cell_bytes())
+        };
+        Placed { views: self.inputs.iter().map(view).collect(), detail: &self.detail }
+    }
+
+    fn encoded(&self) -> impl Iterator<Item = Encoded<'_>> {
+        self.inputs.iter().filter_map(|input| {
+            Some(Encoded { plan: input.plan.as_ref()?, from: input.after.uploaded, to: input.after.decoded })
+        })
+    }
+}
+
+fn by_task<K: Task, T>(items: &[Item<K, T>]) -> impl Iterator<Item = &[Item<K, T>]> {
+    items.chunk_by(|first, second| Arc::ptr_eq(&first.task, &second.task))
+}
+
+pub(super) struct Batch<K: Task, T> {
+    slot: wgpu::Buffer,
+    /// Counts the slot as taken.
+    _turn: Box<dyn Send>,
+    items: Vec<Item<K, T>>,
+}
+
+struct Recorded<K: Task> {
+    decoding: Decoding,
+    decoded_bytes: usize,
+    tasks: Vec<K::Recorded>,
+}
+
+/// A batch that the device has been given.
+pub(super) struct Flight<K: Task, T> {
+    batch: Batch<K, T>,
+    recorded: Recorded<K>,
+    submitted: Submitted,
+    recording: Duration,
+    sent: Instant,
+}
+
+impl<K: Task, T> Batch<K, T> {
+    pub fn new(slot: wgpu::Buffer, turn: Box<dyn Send>) -> Self {
+        Self { slot, _turn: turn, items: Vec::new() }
+    }
+
+    pub fn add(&mut self, item: Item<K, T>) {
+        self.items.push(item);
+    }
+
+    /// `None` if there is nothing to wait for. Its orders are then delivered without an answer.
+    pub fn submit(mut self, gpu: &Gpu, outcomes: &Outcomes) -> Option<Flight<K, T>> {
+        if self.items.is_empty() {
+            return None;
+        }
+        self.items.sort_by_key(|item| (Arc::as_ptr(&item.task), item.end));
+        let started = Instant::now();
+        let (recorded, submitted) = outcomes.catch(|| gpu.start(|commands| Ok(self.record(commands))))?;
+        Some(Flight { batch: self, recorded, submitted, recording: started.elapsed(), sent: Instant::now() })
+    }
+
+    fn record(&self, commands: &mut Commands<'_>) -> Recorded<K> {
+        let encoded = self.items.iter().flat_map(Item::encoded).collect_vec();
+        let ends = encoded.iter().map(|chunk| chunk.to + chunk.plan.decoded_bytes.next_multiple_of(16));
+        let decoded_bytes = ends.max().unwrap_or(0);
+        let uploaded = self.upload(commands);
+        let decoded = commands.borrow(Purpose::Storage, decoded_bytes.max(16) as u64);
+        let decoding = commands.decode(&uploaded, &encoded, &decoded);
+
+        let window_bytes = commands.gpu.tuning.window_bytes;
+        let cells = DeviceBytes { windows: vec![uploaded, decoded], window_bytes };
+        let mut tasks = Vec::new();
+        for items in by_task(&self.items) {
+            let orders = items.iter().map(|item| item.placed(window_bytes as usize)).collect_vec();
+            tasks.push(items[0].task.record(commands, &cells, &orders));
+        }
+        Recorded { decoding, decoded_bytes, tasks }
+    }
+
+    fn upload(&self, commands: &mut Commands<'_>) -> Window {
+        let bytes = self.items.iter().map(|item| item.end).max().unwrap_or(16) as u64;
+        commands.hand_over(self.slot.clone());
+        if commands.gpu.tuning.direct_upload {
+            return Window::of(&self.slot, bytes);
+        }
+        let copy = commands.borrow(Purpose::Storage, bytes);
+        commands.encoder.copy_buffer_to_buffer(&self.slot, 0, &copy.buffer, 0, bytes);
+        copy
+    }
+
+    /// One for each item, and `None` where an input did not decode.
+    fn answers(&self, gpu: &Gpu, recorded: Recorded<K>, results: &Results) -> Result<Vec<Option<K::Answer>>> {
+        let mut sound = recorded.decoding.sound(gpu, results).into_iter();
+        let mut answers = Vec::new();
+        for (items, recorded) in by_task(&self.items).zip(recorded.tasks) {
+            for (item, answer) in items.iter().zip(items[0].task.answers(recorded, results)?) {
+                let failed = sound.by_ref().take(item.encoded().count()).filter(|&is_sound| !is_sound).count();
+                answers.push((failed == 0).then_some(answer));
+            }
+        }
+        Ok(answers)
+    }
+}
+
+impl<K: Task, T> Flight<K, T> {
+    /// Waits for the device, and delivers the orders.
+    pub fn land(self, gpu: &Gpu, outcomes: &Outcomes) {
+        let Self { batch, recorded, submitted, recording, sent } = self;
+        let decoded_bytes = recorded.decoded_bytes as u64;
+        let Some(results) = outcomes.catch(|| gpu.wait(submitted)) else { return };
+        let landed = Instant::now();
+        let Some(answers) = outcomes.catch(|| batch.answers(gpu, recorded, &results)) else { return };
+
+        let free_since = outcomes.last_landing.lock().replace(landed).map_or(sent, |last| last.max(sent));
+        let timing = Timing { decoded_bytes, host: recording + landed.elapsed(), device: landed - free_since };
+        outcomes.timings.lock().push(timing);
+        for (item, answer) in batch.items.into_iter().zip(answers) {
+            if let Some(answer) = answer {
+                let decoded_inputs = item.encoded().count() as u64;
+                item.receipt.answer(answer, decoded_inputs);
+            }
+        }
+    }
+}

@@ -242,7 +242,7 @@ fn sort_by_weight(count: u32) {
         first_entries[weight] = entries;
         shares[weight] = i32(symbols);
         symbols += own;
-        entries += (own << weight) / 2u;
+        entries += own * ((1u << weight) / 2u);
     }
     for (var symbol = 0u; symbol < count; symbol++) {
         lightest_first[shares[weights[symbol]]] = symbol;

@@ -111,4 +111,9 @@ impl<T: Default> Lender<T> {
         self.0.lock().push(lent);
         result
     }
+
+    /// All that is not lent out.
+    pub fn take_all(&self) -> Vec<T> {
+        std::mem::take(&mut self.0.lock())
+    }
 }

@@ -2,13 +2,13 @@
 
 #![allow(missing_docs)]
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use ndarray::{ArrayView, Dimension};
 
 pub use crate::cli::{Lengths, main};
-pub use crate::engine::executor::{Dispatch, Share};
+pub use crate::engine::executor::{Brief, Dispatch, Share};
 use crate::engine::host_cells::HostCells;
 use crate::error::Spelling;
 pub use crate::gpu::Tuning;
@@ -29,15 +29,25 @@ pub fn coordinator(scanner: &Scanner, dispatch: Dispatch) -> Scanner {
 pub fn work(
     scanner: &Scanner,
     share: Share,
-    unpublished: Option<PathBuf>,
+    brief: Brief,
     operation: impl FnOnce(&Scanner) -> Result<Outcome>,
 ) -> Result<String> {
-    scanner.work(share, unpublished, operation)
+    scanner.work(share, brief, operation)
 }
 
 /// With its option as a keyword of Python's.
 pub fn message(error: &Error) -> String {
     printable(&error.clone().spelled(Spelling::Keyword).to_string())
+}
+
+/// From `0.9` or `90%`.
+pub fn share(text: &str) -> Result<f64> {
+    crate::ops::parse_share(text)
+}
+
+/// From `2d` and the like.
+pub fn interval(text: &str) -> Result<std::time::Duration> {
+    crate::convention::parse_interval(text)
 }
 
 pub fn depth(domain: bool, stats: bool) -> Depth {

@@ -216,14 +216,14 @@ fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
     let reducer = Reducer::new(Balancer::new(&scanner.backends, &meter, most_bytes, 1), most_bytes);
     reducer.offload.balancer.on_host(1000, || ());
     let judge = crate::element::Judge::new(crate::DataType::UInt8, [], None).unwrap();
-    let question = Arc::new(crate::element::Question { judge, measures: Depth::Stats.into() });
+    let question = Arc::new(crate::element::Question::new(judge, Depth::Stats.into()));
     let (bytes, view) = (&[1u8; 4][..], crate::geometry::Strided::dense(&[4]));
     let mut plan = DecodePlan::new(4, None).unwrap();
     crate::decode_plan::stored::add(&mut plan, &mut Headers::new(&bytes), 0..4, 0..4).unwrap();
-    assert!(reducer.offer(&question, &view).unwrap().send_encoded(&bytes, plan, "first").unwrap());
+    assert!(reducer.offer(&question, &view, &[0]).unwrap().send_encoded(&bytes, plan, "first").unwrap());
     let reduced = reducer.finish().unwrap().pop().unwrap();
     assert_eq!((reduced.tag, reduced.summary), ("first", None), "the chunk comes back for the host to judge");
-    assert!(reducer.offer(&question, &view).is_none());
+    assert!(reducer.offer(&question, &view, &[0]).is_none());
     assert_eq!(meter.warnings().len(), 1);
 }
 

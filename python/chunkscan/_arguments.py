@@ -1,5 +1,6 @@
 """Python values in the forms that the library's own types parse."""
 
+import datetime
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +15,10 @@ Rule: TypeAlias = Literal["auto", "cf", "nan", "fill"] | Number
 Lengths: TypeAlias = Sequence[int] | int | str
 Spec: TypeAlias = Sequence[int | str] | int | str | Mapping[str, int | str]
 Picks: TypeAlias = Mapping[Any, Any] | str
+
+Interval: TypeAlias = str | datetime.timedelta | np.timedelta64
+Ends: TypeAlias = tuple[float | None, float | None]
+Ranges: TypeAlias = str | Ends | Mapping[str, str | Ends] | Iterable[str]
 
 _TIME_OF_DAY = re.compile(r"(?P<seconds>T\d\d:\d\d:\d\d)(?:\.(?P<decimals>\d+))?")
 
@@ -87,6 +92,31 @@ def spec_text(spec: Spec | None) -> str | None:
 
 def _edge_text(edge: SupportsIndex | str) -> str:
     return edge if isinstance(edge, str) else str(operator.index(edge))
+
+
+def interval_text(interval: Interval | None) -> str | None:
+    if isinstance(interval, np.timedelta64):
+        return f"{interval / np.timedelta64(1, 's')}s"
+    return f"{interval.total_seconds()}s" if isinstance(interval, datetime.timedelta) else interval
+
+
+def range_texts(ranges: Ranges | None) -> list[str]:
+    """Each as the command takes it."""
+
+    def text(ends: Any) -> str:
+        return ends if isinstance(ends, str) else "..".join(number_text(end) or "" for end in ends)
+
+    if ranges is None:
+        return []
+    if isinstance(ranges, Mapping):
+        return [f"{path}={text(ends)}" for path, ends in ranges.items()]
+    items: list[Any] = [ranges] if isinstance(ranges, str) else list(ranges)
+    is_one_pair = bool(items) and not isinstance(items[0], str | tuple | list)
+    return [text(items)] if is_one_pair else [text(item) for item in items]
+
+
+def levels(quantiles: float | Iterable[float] | None) -> list[float]:
+    return [] if quantiles is None else [float(level) for level in np.ravel(np.asarray(quantiles, float))]
 
 
 def size_text(size: float | str | None) -> str | None:

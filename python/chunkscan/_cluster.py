@@ -23,14 +23,14 @@ def run(call: dict[str, Any], client: "Client") -> _native.Report:
     return _native.run(own, functools.partial(_dispatch, client, call))
 
 
-def _dispatch(client: Any, call: dict[str, Any], unpublished: str | None) -> list[str]:
+def _dispatch(client: Any, call: dict[str, Any], brief: tuple[str | None, str]) -> list[str]:
     from distributed import as_completed
 
     # Every part lists the store, and rechunk parts share source chunks, so more parts than workers only add reads.
     # An adaptive cluster may have no worker until there is a task.
     homes = list(client.nthreads()) or [None]
     # Bound in advance, since Dask would look through bare arguments for the keys of other tasks.
-    run_part = functools.partial(_run_part, _native.VERSION, call, unpublished, len(homes))
+    run_part = functools.partial(_run_part, _native.VERSION, call, brief, len(homes))
     name = f"chunkscan-{call['operation']}-{uuid.uuid4().hex}"
     pending: dict[Any, int] = {}
     records = [""] * len(homes)
@@ -50,7 +50,7 @@ def _dispatch(client: Any, call: dict[str, Any], unpublished: str | None) -> lis
     return records
 
 
-def _run_part(version: str, call: dict[str, Any], unpublished: str | None, count: int, index: int) -> str:
+def _run_part(version: str, call: dict[str, Any], brief: tuple[str | None, str], count: int, index: int) -> str:
     from distributed import get_worker
 
     # Two versions might share out the objects differently, and leave some to nobody.
@@ -58,4 +58,4 @@ def _run_part(version: str, call: dict[str, Any], unpublished: str | None, count
         raise RuntimeError(f"a worker has chunkscan {_native.VERSION}, but the client has {version}")
     threads = call["threads"] or min(get_worker().state.nthreads, MOST_THREADS)
     using = scanner(call.get("backend", "auto"), call.get("adapter"), threads)
-    return _native.run_part(call | {"threads": threads, "scanner": using}, unpublished, index, count)
+    return _native.run_part(call | {"threads": threads, "scanner": using}, brief, index, count)

@@ -7,7 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _memory, _native
-from ._arguments import ChunkKind, Number, Picks, Rule, array_names, number_text, selection, size_text
+from ._arguments import (
+    ChunkKind,
+    Interval,
+    Number,
+    Picks,
+    Ranges,
+    Rule,
+    array_names,
+    interval_text,
+    levels,
+    number_text,
+    range_texts,
+    selection,
+    size_text,
+)
 from ._calls import OnErrors, Remote, Shared, call, check_errors, checked, run, spelled_out, warn, with_scanner
 from ._places import PathOrUrl, Store, is_store, keep_apart, locate
 from ._reports import DiffReport, ScanReport, VerifyReport
@@ -28,6 +42,9 @@ def scan(
     empty: Rule = "auto",
     domain: bool = False,
     stats: bool = False,
+    mean: bool = False,
+    histogram: int | str | None = None,
+    quantiles: float | Iterable[float] | None = None,
     list: ChunkKind | None = None,
     map: PathOrUrl | None = None,
     csv: PathOrUrl | None = None,
@@ -51,6 +68,9 @@ def scan(
             "nan" (nothing), "fill", or a number.
         domain: Also find the smallest box that holds every valid cell.
         stats: Also count the valid cells and find their minimum and maximum. Implies `domain`.
+        mean: Also find the exact `mean` and `std` of the finite cells, with `by` for each step too. Implies `stats`.
+        histogram: Also count them in so many equal bins, or as in "50:270..310" between two ends.
+        quantiles: Also find these exact quantiles, each from 0 to 1.
         list: Put the indices of these chunks in the report. `ArrayReport.indices` gives any kind without it.
         map: Draw which chunks hold data to this PNG file.
         csv: Write one row for each step of `by` to this file.
@@ -62,7 +82,8 @@ def scan(
         shared: `backend`, `adapter`, `threads`, `anonymous`, `endpoint`, `concurrency` and `storage_options`.
     """
     switches = {"domain": domain, "stats": stats, "list": list, "no_shortcuts": no_shortcuts}
-    asked = call("scan", shared, by=None if by is None else str(by), **switches, **selection(sel, isel))
+    statistics = {"mean": mean, "histogram": _text(histogram), "quantiles": levels(quantiles)}
+    asked = call("scan", shared, by=_text(by), **switches, **statistics, **selection(sel, isel))
     is_lazy = LazyArray.takes(store)
     if is_lazy or (not is_store(store) and _memory.is_array(store)):
         remote = {name: shared.get(name) or None for name in sorted(Remote.__optional_keys__)}
@@ -93,16 +114,37 @@ def verify(
     array: str | Iterable[str] | None = None,
     sel: Picks | None = None,
     isel: Picks | None = None,
+    by: str | int | None = None,
+    min_valid: float | str | None = None,
+    range: Ranges | None = None,
+    fresh: Interval | None = None,
+    varying: bool = False,
+    empty: Rule = "auto",
     errors: OnErrors = "raise",
     client: "Client | None" = None,
     **shared: Unpack[Shared],
 ) -> VerifyReport:
-    """Decodes every stored chunk. Damage raises nothing: each of the report's `arrays` lists it in `damaged`.
+    """Decodes every stored chunk, and holds each step to some rules.
 
-    The keywords are as in `scan`.
+    What it finds raises nothing: each of the report's `arrays` lists its `damaged` chunks, and `breaches` the rest.
+
+    Args:
+        by: A dimension along which a gap, a jump and disorder are breaches. All rules but `range` need it.
+        min_valid: The share of the median step's valid cells that a step with data must have: 0.9 or "90%".
+        range: Where valid cells must lie: "260..310", a list of texts such as "sst=260..310", or {"sst": (260, 310)}.
+        fresh: How old the last step with data may be: "2d", or a timedelta.
+        varying: Whether a constant step is a breach, and a copy of the one before. The others are as in `scan`.
     """
     place = locate(store, absolute=client is not None)
-    asked = call("verify", shared, store=place, array=array_names(array), **selection(sel, isel))
+    rules = {
+        "by": _text(by),
+        "min_valid": number_text(min_valid),
+        "range": range_texts(range),
+        "fresh": interval_text(fresh),
+        "varying": varying,
+        "empty": number_text(empty),
+    }
+    asked = call("verify", shared, store=place, array=array_names(array), **rules, **selection(sel, isel))
     return VerifyReport(run(asked, client, errors))
 
 
@@ -151,6 +193,10 @@ def read(
     if name == "bfloat16":
         import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
     return np.ndarray(shape, np.dtype(name), words)
+
+
+def _text(value: int | str | None) -> str | None:
+    return None if value is None else str(value)
 
 
 def _refuse(subject: str, **options: object) -> None:

@@ -103,7 +103,10 @@ class CoordinateRange(Record):
 
 
 class Profile(Record):
-    """What a scan found along one dimension. `valid`, `min` and `max` are there after stats=, with cells as stored."""
+    """What a scan found along one dimension. `valid`, `min` and `max` are there after stats=, with cells as stored.
+
+    `mean` and `std` are there after mean=, in physical units.
+    """
 
     dimension: str
     axis: int
@@ -113,6 +116,8 @@ class Profile(Record):
     valid: tuple[int, ...]
     min: tuple[Real | None, ...]
     max: tuple[Real | None, ...]
+    mean: tuple[float | None, ...]
+    std: tuple[float | None, ...]
 
     def __init__(self, fields: Mapping[str, Any], occupancy: _Occupancy, position: int) -> None:
         self._occupancy = occupancy
@@ -125,7 +130,7 @@ class Profile(Record):
         return super()._attribute(name, value)
 
     def to_xarray(self) -> "xarray.Dataset":
-        """`has_data`, and after stats= `valid`, `min` and `max` in physical units, along the decoded coordinate."""
+        """`has_data` and each step's statistics in physical units, along the decoded coordinate."""
         import xarray as xr
 
         details = json.loads(self._occupancy.require().profile_json(self._position))
@@ -139,6 +144,9 @@ class Profile(Record):
             extremes = _numbers([value for both in details["extremes"] for value in both or (None, None)])
             columns["min"] = extremes[::2]
             columns["max"] = extremes[1::2]
+        if "mean" in self._fields:
+            columns["mean"] = np.array(self.mean, np.float64)
+            columns["std"] = np.array(self.std, np.float64)
         steps = np.arange(first, stop) if details["values"] is None else _numbers(details["values"])
         attributes = {name: details[name] for name in ("units", "calendar") if details[name] is not None}
         variables = {name: (self.dimension, column) for name, column in columns.items()}
@@ -149,12 +157,29 @@ def _numbers(values: list[Any]) -> NDArray[Any]:
     return np.array([np.nan if value in (None, "NaT") else cell(value) for value in values])
 
 
+class Histogram(Record):
+    """The finite valid cells in equal bins, and how many lie outside them."""
+
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+    below: int
+    above: int
+
+
+class Quantiles(Record):
+    """A value for each level, as `numpy.quantile` gives it."""
+
+    levels: tuple[float, ...]
+    values: tuple[float, ...]
+
+
 class ArrayReport(Record):
     """What a scan found in one array.
 
     `region` is there only after a selection, `listed` after list=, `profile` after by=, `domain` and
     `domain_coordinates` after domain= or stats=, and `valid`, `min` and `max` after stats=.
-    A packed array then also has `unpacked_min` and `unpacked_max`.
+    A packed array then also has `unpacked_min` and `unpacked_max`. `mean`, `std` and `infinite` are there after mean=,
+    and `histogram` and `quantiles` after the keywords of their names.
     """
 
     path: str
@@ -181,6 +206,11 @@ class ArrayReport(Record):
     max: Real | None
     unpacked_min: Real | None
     unpacked_max: Real | None
+    mean: float | None
+    std: float | None
+    infinite: int
+    histogram: Histogram | None
+    quantiles: Quantiles | None
     profile: Profile
 
     def __init__(self, fields: Mapping[str, Any], occupancy: _Occupancy, position: int) -> None:
@@ -251,10 +281,20 @@ class ArrayVerified(Record):
     damaged: tuple[DamagedChunk, ...]
 
 
+class Breach(Record):
+    """Steps of an array that break a rule. `steps` is a half-open run of indices, or None without by=."""
+
+    path: str
+    rule: Literal["gap", "jump", "disorder", "min_valid", "range", "stale", "constant", "copy"]
+    steps: tuple[int, int] | None
+    reason: str
+
+
 class VerifyReport(_Run, _PerArray):
     """What `verify` found."""
 
     arrays: Arrays[ArrayVerified]
+    breaches: tuple[Breach, ...]
 
 
 # diff

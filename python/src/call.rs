@@ -39,6 +39,10 @@ enum Picks<T> {
     Ranges(Vec<(String, Option<T>, Option<T>)>),
 }
 
+fn malformed(name: &str, text: &str, cause: impl Display) -> PyErr {
+    PyValueError::new_err(internal::printable(&format!("{name}={text:?}: {cause}")))
+}
+
 impl<'py> Call<'py> {
     pub fn get<T: FromPyObjectOwned<'py>>(&self, name: &str) -> PyResult<Option<T>> {
         self.0
@@ -65,11 +69,17 @@ impl<'py> Call<'py> {
     }
 
     pub fn parsed<T: FromStr<Err: Display>>(&self, name: &str) -> PyResult<Option<T>> {
-        let parse = |text: String| {
-            text.parse()
-                .map_err(|cause| PyValueError::new_err(internal::printable(&format!("{name}={text:?}: {cause}"))))
-        };
-        self.get(name)?.map(parse).transpose()
+        self.parsed_by(name, str::parse)
+    }
+
+    fn parsed_by<T, E: Display>(&self, name: &str, parse: fn(&str) -> Result<T, E>) -> PyResult<Option<T>> {
+        let text: Option<String> = self.get(name)?;
+        text.map(|text| parse(&text).map_err(|cause| malformed(name, &text, cause))).transpose()
+    }
+
+    fn each_parsed<T: FromStr<Err: Display>>(&self, name: &str) -> PyResult<Vec<T>> {
+        let texts: Vec<String> = self.get(name)?.unwrap_or_default();
+        texts.iter().map(|text| text.parse().map_err(|cause| malformed(name, text, cause))).collect()
     }
 
     fn size(&self, name: &str) -> PyResult<Option<u64>> {
@@ -135,8 +145,23 @@ impl<'py> Call<'py> {
             .selection(self.selection()?)
             .empty(self.parsed("empty")?.unwrap_or_default())
             .no_shortcuts(self.switch("no_shortcuts")?);
-        (options.by, options.list, options.fill_value) =
-            (self.get("by")?, self.parsed("list")?, self.parsed("fill_value")?);
+        options.by = self.get("by")?;
+        options.list = self.parsed("list")?;
+        options.fill_value = self.parsed("fill_value")?;
+        options.mean = self.switch("mean")?;
+        options.histogram = self.parsed("histogram")?;
+        options.quantiles = self.get("quantiles")?.unwrap_or_default();
+        Ok(options)
+    }
+
+    fn verify_options(&self) -> PyResult<VerifyOptions> {
+        let mut options = VerifyOptions::default().arrays(self.arrays()?).selection(self.selection()?);
+        options.empty = self.parsed("empty")?.unwrap_or_default();
+        options.by = self.get("by")?;
+        options.min_valid = self.parsed_by("min_valid", internal::share)?;
+        options.ranges = self.each_parsed("range")?;
+        options.fresh = self.parsed_by("fresh", internal::interval)?;
+        options.varying = self.switch("varying")?;
         Ok(options)
     }
 
@@ -223,10 +248,8 @@ impl<'py> Call<'py> {
                 })
             }
             "verify" => {
-                let (store, options) = (
-                    self.location("store")?,
-                    VerifyOptions::default().arrays(self.arrays()?).selection(self.selection()?),
-                );
+                let store = self.location("store")?;
+                let options = self.verify_options()?;
                 Box::new(move |scanner, hooks| scanner.verify(store, &options.hooks(hooks)).map(Outcome::Verify))
             }
             "diff" => {

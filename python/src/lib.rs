@@ -6,13 +6,13 @@ mod errors;
 mod stores;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use call::Call;
-use chunkscan::internal::{self, Outcome, Share};
+use chunkscan::internal::{self, Brief, Outcome, Share};
 use chunkscan::{ArrayReport, Hooks, ReadOptions};
 use errors::exception;
 use numpy::{IntoPyArray, PyArray1};
@@ -24,7 +24,7 @@ const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// From the thread that works to the one that Python called on, which alone sees signals.
 enum Message {
-    Dispatch(Option<PathBuf>, mpsc::Sender<Vec<String>>),
+    Dispatch(Brief, mpsc::Sender<Vec<String>>),
     Done,
 }
 
@@ -52,8 +52,10 @@ fn interruptible<T: Send>(
                 let step = match (messages.recv_timeout(SIGNAL_INTERVAL), dispatch) {
                     (Ok(Message::Done) | Err(mpsc::RecvTimeoutError::Disconnected), _) => break,
                     _ if raised.is_some() => continue,
-                    (Ok(Message::Dispatch(unpublished, reply)), Some(dispatch)) => Python::attach(|py| {
-                        dispatch.call1(py, (unpublished.map(PathBuf::into_os_string),))?.extract(py)
+                    (Ok(Message::Dispatch(brief, reply)), Some(dispatch)) => Python::attach(|py| {
+                        dispatch
+                            .call1(py, ((brief.unpublished.map(PathBuf::into_os_string), brief.round),))?
+                            .extract(py)
                     })
                     .map(|records| _ = reply.send(records)),
                     _ => Python::attach(|py| py.check_signals()),
@@ -143,11 +145,13 @@ fn scanner_of(call: &Call<'_>) -> PyResult<chunkscan::Scanner> {
 #[pyfunction]
 #[pyo3(signature = (call, dispatch=None))]
 fn run(py: Python<'_>, call: Call<'_>, dispatch: Option<Py<PyAny>>) -> PyResult<Report> {
-    let (operation, scanner, coordinates) = (call.operation()?, scanner_of(&call)?, dispatch.is_some());
+    let operation = call.operation()?;
+    let scanner = scanner_of(&call)?;
+    let coordinates = dispatch.is_some();
     let outcome = interruptible(py, dispatch.as_ref(), |hooks, caller| {
-        let ask_caller = move |unpublished: Option<&Path>| {
+        let ask_caller = move |brief: Brief| {
             let (reply, records) = mpsc::channel();
-            _ = caller.send(Message::Dispatch(unpublished.map(Path::to_owned), reply));
+            _ = caller.send(Message::Dispatch(brief, reply));
             records.recv().map_err(|cause| cause.to_string())
         };
         operation(&if coordinates { internal::coordinator(&scanner, Box::new(ask_caller)) } else { scanner }, hooks)
@@ -157,14 +161,21 @@ fn run(py: Python<'_>, call: Call<'_>, dispatch: Option<Py<PyAny>>) -> PyResult<
 
 /// Does one share of an operation on a worker, and returns its record. A scan's files are the coordinator's to write.
 #[pyfunction]
-fn run_part(py: Python<'_>, call: Call<'_>, unpublished: Option<PathBuf>, index: u64, count: u64) -> PyResult<String> {
+fn run_part(
+    py: Python<'_>,
+    call: Call<'_>,
+    brief: (Option<PathBuf>, String),
+    index: u64,
+    count: u64,
+) -> PyResult<String> {
+    let brief = Brief { unpublished: brief.0, round: brief.1 };
     if index >= count {
         return Err(PyValueError::new_err(format!("there is no part {index} of {count}")));
     }
     let operation = call.without(["map", "csv"])?.operation()?;
     let scanner = scanner_of(&call)?;
     interruptible(py, None, |hooks, _| {
-        internal::work(&scanner, Share { index, count }, unpublished, |scanner| operation(scanner, hooks))
+        internal::work(&scanner, Share { index, count }, brief, |scanner| operation(scanner, hooks))
     })
 }
 

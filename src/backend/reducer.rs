@@ -10,7 +10,7 @@ use crate::decode_plan::{DecodePlan, EncodedBytes};
 use crate::element::{Question, Summary};
 use crate::error::Result;
 use crate::geometry::{Strided, slabs};
-use crate::gpu::{Delivery, Inbox, Input, Order, STEP_RECORD_BYTES};
+use crate::gpu::{Delivery, Inbox, Input, Order, bytes_per_step};
 
 pub(crate) struct Reduced<T> {
     pub tag: T,
@@ -46,6 +46,7 @@ pub(crate) struct Offer<'a, T: Send + 'static> {
     inbox: &'a Inbox<Summary, Part<T>>,
     question: &'a Arc<Question>,
     view: &'a Strided,
+    origin: &'a [u64],
 }
 
 impl<'a, T: Send + 'static> Reducer<'a, T> {
@@ -54,15 +55,20 @@ impl<'a, T: Send + 'static> Reducer<'a, T> {
         Self { offload: Offload::new(balancer, most_bytes), inbox: Inbox::default() }
     }
 
-    /// `None` if the host should reduce the cells of `view` itself.
-    pub fn offer<'o>(&'o self, question: &'o Arc<Question>, view: &'o Strided) -> Option<Offer<'o, T>> {
+    /// `None` if the host should reduce the cells of `view` itself. They start at `origin` in their array.
+    pub fn offer<'o>(
+        &'o self,
+        question: &'o Arc<Question>,
+        view: &'o Strided,
+        origin: &'o [u64],
+    ) -> Option<Offer<'o, T>> {
         let bytes = view.cells() * question.judge.data_type.size();
         // Steps of a few cells each would bring back more than went up.
         let steps = question.measures.steps.map_or(0, |axis| view.shape[axis] as usize);
-        if steps * STEP_RECORD_BYTES > bytes.max(4096) {
+        if steps * bytes_per_step(question) > bytes.max(if question.has_own_passes() { 32 << 10 } else { 4 << 10 }) {
             return None;
         }
-        Some(Offer { admission: self.offload.admit(bytes as u64)?, inbox: &self.inbox, question, view })
+        Some(Offer { admission: self.offload.admit(bytes as u64)?, inbox: &self.inbox, question, view, origin })
     }
 
     /// Like [`Self::offer`] and [`Offer::send_cells`] in one. True if the device has taken them.
@@ -71,9 +77,10 @@ impl<'a, T: Send + 'static> Reducer<'a, T> {
         question: &Arc<Question>,
         bytes: &[u8],
         view: &Strided,
+        origin: &[u64],
         tag: impl FnOnce() -> T,
     ) -> Result<bool> {
-        let offer = if self.offload.takes_cells() { self.offer(question, view) } else { None };
+        let offer = if self.offload.takes_cells() { self.offer(question, view, origin) } else { None };
         let Some(offer) = offer else { return Ok(false) };
         offer.send_cells(bytes, tag())?;
         Ok(true)
@@ -112,7 +119,8 @@ impl<'a, T: Send + 'static> Reducer<'a, T> {
 
 impl<T: Send + 'static> Offer<'_, T> {
     fn order<'i>(&self, input: Input<'i>, part: Part<T>) -> Order<'i, Question, Part<T>> {
-        Order { task: self.question.clone(), inputs: vec![input], detail: (), tag: part }
+        let detail = self.origin.iter().zip(&part.origin).map(|(start, along)| start + along).collect();
+        Order { task: self.question.clone(), inputs: vec![input], detail, tag: part }
     }
 
     fn send_cells(self, bytes: &[u8], tag: T) -> Result<()> {

@@ -1,13 +1,16 @@
 //! The commands and their arguments.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
 use super::groups::{Compute, Conversion, Lengths, Part, RULE, Remote, Resources, SPEC, Shards, Writing, one_of};
-use crate::{ChunkSet, ChunkSpec, DataType, EmptyRule, Fragment};
+use crate::convention::parse_interval;
+use crate::ops::parse_share;
+use crate::{ChunkSet, ChunkSpec, DataType, EmptyRule, Fragment, HistogramSpec, ValueRange};
 
 /// Finds the data and the damage in chunked arrays (Zarr, netCDF, HDF5), drops what is empty, and re-tiles the rest,
 /// without changing a bit.
@@ -21,7 +24,7 @@ pub(super) struct Request {
     pub json: bool,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 done; 1 the job failed, an array was unreadable, verify found damage or diff \
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 the job failed, an array was unreadable, verify found a fault or diff \
                           a difference; 2 wrong usage; 130 interrupted.";
 
 #[derive(Debug, Subcommand)]
@@ -31,7 +34,7 @@ pub(super) enum Command {
     /// A plain scan or --domain stops reading a chunk at its first valid cell, and misses damage after that cell.
     /// --stats and --no-shortcuts check every byte.
     Scan(Scan),
-    /// Decode every stored chunk, and list those that are damaged
+    /// Decode every stored chunk, list those that are damaged, and hold each step to some rules
     Verify(Verify),
     /// Compare the cells of two stores or files by their bits, whatever their chunks and codecs
     Diff(Diff),
@@ -76,10 +79,19 @@ pub(super) struct Scan {
     /// Also count the valid cells and find their minimum and maximum. Implies --domain
     #[arg(long)]
     pub stats: bool,
-    /// Also tell the gaps and jumps along this dimension, and with --stats the count and extremes of each step
+    /// Also find the exact mean and standard deviation of the finite cells. Implies --stats
+    #[arg(long)]
+    pub mean: bool,
+    /// Also count the cells in N equal bins, between the extremes or from LOW to HIGH. Implies --stats
+    #[arg(long, value_name = "N[:LOW..HIGH]")]
+    pub histogram: Option<HistogramSpec>,
+    /// Also find these exact quantiles, each from 0 to 1. Implies --stats
+    #[arg(long, value_name = "LEVEL,..", value_delimiter = ',')]
+    pub quantiles: Vec<f64>,
+    /// Also tell the gaps, jumps and disorder along this dimension, and with --stats or --mean those of each step
     #[arg(long, value_name = "DIM")]
     pub by: Option<String>,
-    /// Write one row for each step of --by. An older table of this name is replaced
+    /// Write one row for each step of --by, with - to standard output. An older table of this name is replaced
     #[arg(long, value_name = "FILE.csv", requires = "by")]
     pub csv: Option<PathBuf>,
     /// List the indices of these chunks
@@ -103,6 +115,23 @@ pub(super) struct Scan {
 pub(super) struct Verify {
     #[arg(help = STORE)]
     pub store: PathBuf,
+    /// Fail on a gap, a jump or disorder along this dimension. All rules but --range need it
+    #[arg(long, value_name = "DIM", help_heading = "Rules")]
+    pub by: Option<String>,
+    /// Fail on a step with data, but less than this share of the median step's valid cells
+    #[arg(long, value_name = "90%", value_parser = parse_share, help_heading = "Rules")]
+    pub min_valid: Option<f64>,
+    /// Fail on a valid cell outside these physical values. May be repeated
+    #[arg(long = "range", value_name = "[ARRAY=]LOW..HIGH", allow_hyphen_values = true, help_heading = "Rules")]
+    pub ranges: Vec<ValueRange>,
+    /// Fail if the last step with data is older than this, in s, min, h or d
+    #[arg(long, value_name = "2d", value_parser = parse_interval, help_heading = "Rules")]
+    pub fresh: Option<Duration>,
+    /// Fail on a step whose cells are all equal, or are the very cells of the step before
+    #[arg(long, help_heading = "Rules")]
+    pub varying: bool,
+    #[arg(long, value_name = "RULE", default_value = "auto", allow_hyphen_values = true, help = RULE, help_heading = "Rules")]
+    pub empty: EmptyRule,
     #[command(flatten)]
     pub part: Part,
     #[command(flatten)]

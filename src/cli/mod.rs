@@ -29,10 +29,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     let bar = progress::Bar::on_terminal();
-    let hooks =
-        bar.iter().fold(if request.writes() { signals::stop_on_signal() } else { Hooks::default() }, |hooks, bar| {
-            bar.watch(hooks)
-        });
+    let mut hooks = if request.writes() { signals::stop_on_signal() } else { Hooks::default() };
+    if let Some(bar) = &bar {
+        hooks = bar.watch(hooks);
+    }
     let outcome = request.run(hooks);
     drop(bar);
 
@@ -45,13 +45,22 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     // Whoever closes the pipe has read all that they want.
     let unwritten = print(&request, &outcome).err().filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe);
-    outcome.warnings().iter().for_each(|warning| complain("warning", warning));
-    outcome.errors().iter().for_each(|error| complain("error", &error.clone().spelled(Spelling::Flag)));
-    unwritten.iter().for_each(|cause| complain("error", &format_args!("cannot print the report: {cause}")));
+    for warning in outcome.warnings() {
+        complain("warning", warning);
+    }
+    for error in outcome.errors() {
+        complain("error", &error.clone().spelled(Spelling::Flag));
+    }
+    if let Some(cause) = &unwritten {
+        complain("error", &format_args!("cannot print the report: {cause}"));
+    }
     if outcome.is_success() && unwritten.is_none() { 0 } else { FAILED }
 }
 
 fn print(request: &Request, outcome: &Outcome) -> io::Result<()> {
+    if request.prints_csv() {
+        return Ok(());
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     if request.json {
         serde_json::to_writer(&mut out, outcome)?;

@@ -37,9 +37,12 @@ impl Request {
                     "--shards and --fill-value need Zarr v3: v2 has no shards, and its fill value is also the mask"
                 )
             }
-            Command::Scan(args::Scan { part, .. })
-            | Command::Verify(args::Verify { part, .. })
-            | Command::Diff(args::Diff { part, .. })
+            Command::Scan(_) if self.json && self.prints_csv() => {
+                bail!(InvalidArgument, "--csv - and --json would both print; give --csv a file")
+            }
+            Command::Scan(scan) => scan.options(Hooks::default())?.check(),
+            Command::Verify(verify) => verify.options(Hooks::default())?.check(),
+            Command::Diff(args::Diff { part, .. })
             | Command::Prune(args::Prune { part, .. })
             | Command::Rechunk(args::Rechunk { part, .. }) => part.selection().map(drop),
             Command::Export(args::Export { chunks, blocks, .. }) => match (chunks, blocks) {
@@ -53,6 +56,10 @@ impl Request {
             },
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn prints_csv(&self) -> bool {
+        matches!(&self.command, Command::Scan(args::Scan { csv: Some(path), .. }) if path.as_os_str() == "-")
     }
 
     /// Whether it changes anything, and so has something to clear up when it is interrupted.
@@ -80,9 +87,9 @@ impl Request {
                     scan.csv.as_deref(),
                 )?)
             }
-            Command::Verify(args::Verify { store, part, compute, remote }) => {
-                let options = VerifyOptions { arrays: part.arrays.clone(), selection: part.selection()?, hooks };
-                Outcome::Verify(compute.scanner()?.verify(remote.reach(store), &options)?)
+            Command::Verify(verify) => {
+                let store = verify.remote.reach(&verify.store);
+                Outcome::Verify(verify.compute.scanner()?.verify(store, &verify.options(hooks)?)?)
             }
             Command::Diff(args::Diff { first, second, any_nan, max_mem, part, compute, remote }) => {
                 let (arrays, selection) = (part.arrays.clone(), part.selection()?);
@@ -186,6 +193,25 @@ impl args::Scan {
             no_shortcuts: self.no_shortcuts,
             list: self.list,
             fill_value: None,
+            mean: self.mean,
+            histogram: self.histogram,
+            quantiles: self.quantiles.clone(),
+            hooks,
+        })
+    }
+}
+
+impl args::Verify {
+    fn options(&self, hooks: Hooks) -> Result<VerifyOptions> {
+        Ok(VerifyOptions {
+            arrays: self.part.arrays.clone(),
+            selection: self.part.selection()?,
+            empty: self.empty,
+            by: self.by.clone(),
+            min_valid: self.min_valid,
+            ranges: self.ranges.clone(),
+            fresh: self.fresh,
+            varying: self.varying,
             hooks,
         })
     }

@@ -3,6 +3,7 @@
 mod calendar;
 mod coordinate;
 pub(crate) mod georeference;
+mod interval;
 mod masking;
 pub(crate) mod meaning;
 pub(crate) mod ome;
@@ -13,6 +14,7 @@ mod time_cells;
 mod timestamp;
 
 pub(crate) use coordinate::Coordinate;
+pub(crate) use interval::{parse_interval, say_interval};
 pub(crate) use masking::{FillRole, VALID_ATTRIBUTES};
 pub(crate) use scale::Scale;
 pub(crate) use search::Search;
@@ -98,8 +100,8 @@ pub(crate) struct Variable {
 /// How stored numbers become physical ones.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Packing {
-    scale: f64,
-    offset: f64,
+    pub scale: f64,
+    pub offset: f64,
 }
 
 impl Packing {
@@ -120,7 +122,7 @@ impl Packing {
     }
 
     /// The unpacked cell of this type that a number means, if it misses one only by rounding.
-    fn snap(self, value: Scalar, stored: DataType) -> Scalar {
+    pub fn snap(self, value: Scalar, stored: DataType) -> Scalar {
         let steps = (value.as_f64() - self.offset) / self.scale;
         match stored.class() {
             Class::Float => {

@@ -51,6 +51,10 @@ impl Scale {
         self.packing.map_or(stored, |packing| packing.unpack(stored))
     }
 
+    pub fn clock(&self) -> Option<Clock> {
+        self.clock
+    }
+
     pub fn is_time(&self) -> bool {
         self.clock.is_some()
     }

@@ -150,6 +150,16 @@ impl Clock {
         Ok(start..end)
     }
 
+    /// What a day and time of the real world are called in this calendar. A date that it lacks is the one before.
+    pub fn at_the_date_of(&self, real: Instant) -> Option<Instant> {
+        if matches!(self.calendar, Calendar::Standard | Calendar::ProlepticGregorian | Calendar::Julian) {
+            return Some(real);
+        }
+        let date = Calendar::ProlepticGregorian.date_of(real.div_euclid(DAY));
+        let day = (1..=date.day).rev().find_map(|day| self.calendar.day_of(Date { day, ..date }))?;
+        Some(day * DAY + real.rem_euclid(DAY))
+    }
+
     /// Whether instants mean the same on both. As in xarray, `standard` and `proleptic_gregorian` are one calendar
     /// when both clocks start after the reform of 1582.
     pub fn same_calendar(&self, other: &Self) -> bool {

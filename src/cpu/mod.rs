@@ -1,9 +1,15 @@
 //! The reference backend: vector instructions chosen at run time. Callers bring the threads.
 
+mod answer;
 mod compare;
 mod copy;
+mod count;
+mod digest;
+mod moments;
+mod pieces;
 mod reduce;
 
+pub(crate) use answer::answer;
 pub(crate) use compare::compare;
 pub(crate) use copy::{copy, merge, overlay};
 pub(crate) use reduce::reduce;

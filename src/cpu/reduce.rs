@@ -38,8 +38,9 @@ pub(crate) fn reduce(bytes: &[u8], view: &Strided, judge: &Judge, measures: Meas
 
 /// For steps that are whole rows. The twin of this and of [`Columns`] is `shaders/reduce_steps.wgsl`.
 fn reduce_each_step(bytes: &[u8], view: &Strided, judge: &Judge, measures: Measures, axis: usize) -> Summary {
-    let (mut whole, mut each, mut ranges) =
-        (Summary::NOTHING, Vec::new(), Region::whole(&view.shape).ranges().to_vec());
+    let mut whole = Summary::NOTHING;
+    let mut each = Vec::new();
+    let mut ranges = Region::whole(&view.shape).ranges().to_vec();
     for position in 0..view.shape[axis] {
         ranges[axis] = position..position + 1;
         let step = Region::new(ranges.iter().cloned());
@@ -47,7 +48,7 @@ fn reduce_each_step(bytes: &[u8], view: &Strided, judge: &Judge, measures: Measu
         each.push(measures.step(summary.valid.max(summary.has_data.into()), summary.extremes));
         whole.merge(summary.shifted(&step.start()));
     }
-    Summary { steps: Some(Steps { axis, first: 0, each }), ..whole }
+    Summary { steps: Some(Box::new(Steps::new(axis, 0, each))), ..whole }
 }
 
 /// If steps are measured, they are the columns of the rows in memory.
@@ -187,7 +188,7 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> WithSimd for Kernel<'_, W, M, 
         if let Some(axis) = measures.steps {
             let steps = itertools::izip!(columns.valid, columns.least, columns.greatest);
             let each = steps.map(|(valid, least, greatest)| measures.step(valid, keys(least, greatest))).collect();
-            summary.steps = Some(Steps { axis, first: 0, each });
+            summary.steps = Some(Box::new(Steps::new(axis, 0, each)));
         }
         summary
     }
@@ -319,7 +320,9 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> Kernel<'_, W, M, COMPLEX> {
         ) {
             Some(column) => {
                 include(&mut bounds.columns, column as u64);
-                bounds.outer.iter_mut().zip(index).for_each(|(range, &n)| include(range, n));
+                for (range, &position) in bounds.outer.iter_mut().zip(index) {
+                    include(range, position);
+                }
             }
             None if inside => {}
             None => return,

@@ -65,6 +65,17 @@ pub(crate) enum Class {
     Complex,
 }
 
+/// The fields of a float. A finite one is its mantissa times two to the `least_exponent` plus its level.
+///
+/// The level is the exponent's field less one, and for a subnormal number zero.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FloatForm {
+    /// Without the leading one.
+    pub mantissa_bits: u32,
+    pub exponent_bits: u32,
+    pub least_exponent: i32,
+}
+
 /// Type, name, NumPy code, class and bytes, in the order of the enum.
 const TYPES: [(DataType, &str, &str, Class, usize); 17] = [
     (DataType::Bool, "bool", "b1", Class::Unsigned, 1),
@@ -172,6 +183,26 @@ impl DataType {
         (self.part().sign_bit() - 1, infinity)
     }
 
+    pub(crate) fn float_form(self) -> Option<FloatForm> {
+        let (_, infinity) = Some(self).filter(|own| own.class() == Class::Float)?.nan_test();
+        let mantissa_bits = infinity.trailing_zeros();
+        let exponent_bits = infinity.count_ones();
+        let least_exponent = 2 - (1 << (exponent_bits - 1)) - mantissa_bits as i32;
+        Some(FloatForm { mantissa_bits, exponent_bits, least_exponent })
+    }
+
+    /// The sort keys of its finite values. Complex numbers and times have no statistics, and so none.
+    pub(crate) fn finite_keys(self) -> Option<std::ops::RangeInclusive<u64>> {
+        match self.class() {
+            Class::Complex | Class::Time => None,
+            Class::Signed | Class::Unsigned => Some(0..=self.all_bits() as u64),
+            Class::Float => {
+                let largest = self.nan_test().1 - 1;
+                Some(self.sort_key(largest | self.sign_bit())?..=self.sort_key(largest)?)
+            }
+        }
+    }
+
     pub(crate) fn is_nan(self, bits: Bits) -> bool {
         let (mask, above) = self.nan_test();
         bits & mask > above || (bits >> (8 * self.part().size())) & mask > above
@@ -246,7 +277,9 @@ mod sealed {
         fn write_bytes<R>(cells: &mut [Self], write: impl FnOnce(&mut [u8]) -> R) -> R {
             let mut bytes = vec![0; cells.len()];
             let result = write(&mut bytes);
-            cells.iter_mut().zip(bytes).for_each(|(cell, byte)| *cell = byte != 0);
+            for (cell, byte) in cells.iter_mut().zip(bytes) {
+                *cell = byte != 0;
+            }
             result
         }
     }

@@ -1,18 +1,22 @@
 //! Cell types, the emptiness rule, and what a reduction finds. No I/O.
 
+mod counting;
 mod data_type;
+mod moments;
+mod question;
 mod rule;
 mod scalar;
-
 mod steps;
 mod summary;
 
-pub(crate) use data_type::{Bits, Class, new_cells, require_element};
+pub(crate) use counting::{Bins, Counting, Stretch};
+pub(crate) use data_type::{Bits, Class, FloatForm, new_cells, require_element};
 pub use data_type::{DataType, Element};
+pub(crate) use moments::{Moments, Spread};
+pub(crate) use question::Question;
 pub use rule::EmptyRule;
 pub(crate) use rule::{Judge, Masking, exact_bits};
 pub use scalar::Scalar;
-
-pub(crate) use steps::{Step, Steps};
+pub(crate) use steps::{Digest, Step, Steps};
 pub use summary::Depth;
-pub(crate) use summary::{Difference, Measures, Question, Summary};
+pub(crate) use summary::{Difference, Measures, Summary};

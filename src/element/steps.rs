@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Moments;
 use crate::geometry::Runs;
 
 /// The valid cells of one step.
@@ -30,15 +31,58 @@ impl Step {
     }
 }
 
+/// Two sums of a hash of each cell with its place. They add up in any order, so chunks and backends do not matter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Digest(pub [u32; 2]);
+
+impl Digest {
+    #[inline(always)]
+    pub fn merge(&mut self, Self(other): Self) {
+        self.0 = [self.0[0].wrapping_add(other[0]), self.0[1].wrapping_add(other[1])];
+    }
+}
+
 /// Neighbouring steps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Steps {
     pub axis: usize,
     pub first: u64,
     pub each: Vec<Step>,
+    /// These two are as long as `each`, or empty if they are not measured.
+    pub moments: Vec<Moments>,
+    pub digests: Vec<Digest>,
+}
+
+/// How one list of steps is laid over another.
+#[derive(Clone, Copy)]
+struct Overlay {
+    /// The steps to put before ours.
+    lead: usize,
+    /// Where theirs then start, and the length of the whole.
+    start: usize,
+    length: usize,
+}
+
+impl Overlay {
+    fn merge<T: Clone>(self, ours: &mut Vec<T>, theirs: Vec<T>, nothing: T, merge: fn(&mut T, T)) {
+        if ours.is_empty() && theirs.is_empty() {
+            return;
+        }
+        if self.lead > 0 {
+            ours.splice(..0, std::iter::repeat_n(nothing.clone(), self.lead));
+        }
+        ours.resize(self.length, nothing);
+        for (own, other) in ours[self.start..].iter_mut().zip(theirs) {
+            merge(own, other);
+        }
+    }
 }
 
 impl Steps {
+    pub fn new(axis: usize, first: u64, each: Vec<Step>) -> Self {
+        Self { axis, first, each, moments: Vec::new(), digests: Vec::new() }
+    }
+
     /// Adds those with a valid cell to a set.
     pub fn cover(&self, covered: &mut Runs) {
         let mut start = self.first;
@@ -52,12 +96,11 @@ impl Steps {
     /// Grows to cover both.
     pub fn merge(&mut self, other: Self) {
         let lead = self.first.saturating_sub(other.first) as usize;
-        if lead > 0 {
-            self.each.splice(..0, std::iter::repeat_n(Step::NOTHING, lead));
-        }
         self.first -= lead as u64;
         let start = (other.first - self.first) as usize;
-        self.each.resize(self.each.len().max(start + other.each.len()), Step::NOTHING);
-        self.each[start..].iter_mut().zip(other.each).for_each(|(step, other)| step.merge(other));
+        let overlay = Overlay { lead, start, length: (lead + self.each.len()).max(start + other.each.len()) };
+        overlay.merge(&mut self.each, other.each, Step::NOTHING, Step::merge);
+        overlay.merge(&mut self.moments, other.moments, Moments::default(), Moments::merge);
+        overlay.merge(&mut self.digests, other.digests, Digest::default(), Digest::merge);
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bits, Judge, Step, Steps};
+use super::{Bits, Digest, Judge, Moments, Step, Steps};
 use crate::geometry::{Region, hull};
 
 /// How much a scan finds out. Each depth includes the ones before it.
@@ -68,13 +68,6 @@ impl From<Depth> for Measures {
     }
 }
 
-/// All that a reduction needs besides the cells.
-#[derive(Clone, Debug)]
-pub(crate) struct Question {
-    pub judge: Judge,
-    pub measures: Measures,
-}
-
 /// What is known of some cells. What was not measured is zero or `None`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Summary {
@@ -86,13 +79,23 @@ pub(crate) struct Summary {
     /// The least and the greatest [`super::DataType::sort_key`].
     pub extremes: Option<(u64, u64)>,
     /// `None` also where no cell is valid.
-    pub steps: Option<Steps>,
+    pub steps: Option<Box<Steps>>,
+    /// `None` also where no cell is valid.
+    pub moments: Option<Box<Moments>>,
 }
 
 impl Summary {
     /// Of no cells: merging it changes nothing.
-    pub const NOTHING: Self =
-        Self { has_data: false, all_fill: true, all_nan: true, bounds: None, valid: 0, extremes: None, steps: None };
+    pub const NOTHING: Self = Self {
+        has_data: false,
+        all_fill: true,
+        all_nan: true,
+        bounds: None,
+        valid: 0,
+        extremes: None,
+        steps: None,
+        moments: None,
+    };
 
     /// Of `cells` cells with the same bits, which `bounds` holds tightly.
     pub fn uniform(judge: &Judge, bits: Bits, cells: u64, bounds: Option<Region>) -> Self {
@@ -105,6 +108,30 @@ impl Summary {
             valid: if has_data { cells } else { 0 },
             extremes: if has_data { judge.data_type.sort_key(bits).map(|key| (key, key)) } else { None },
             steps: None,
+            moments: None,
+        }
+    }
+
+    /// Takes in the moments of each step, or without steps those of all its cells.
+    pub fn set_moments(&mut self, each: Vec<Moments>) {
+        if !self.has_data {
+            return;
+        }
+        let mut whole = Moments::default();
+        for moments in &each {
+            whole.merge(moments.clone());
+        }
+        self.moments = Some(Box::new(whole));
+        if let Some(steps) = &mut self.steps {
+            steps.moments = each;
+        }
+    }
+
+    pub fn set_digests(&mut self, axis: usize, digests: Vec<Digest>) {
+        if self.has_data || digests.iter().any(|&digest| digest != Digest::default()) {
+            let without_data = || Box::new(Steps::new(axis, 0, vec![Step::NOTHING; digests.len()]));
+            let steps = self.steps.get_or_insert_with(without_data);
+            steps.digests = digests;
         }
     }
 
@@ -115,8 +142,11 @@ impl Summary {
         self.bounds = hull(self.bounds.take(), other.bounds);
         self.valid += other.valid;
         match (&mut self.steps, other.steps) {
-            (Some(ours), Some(theirs)) => ours.merge(theirs),
+            (Some(ours), Some(theirs)) => ours.merge(*theirs),
             (ours, theirs) => *ours = ours.take().or(theirs),
+        }
+        if let Some(theirs) = other.moments {
+            self.moments.get_or_insert_default().merge(*theirs);
         }
         self.extremes = self.extremes.into_iter().chain(other.extremes).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     }
@@ -138,7 +168,9 @@ impl Summary {
 impl FromIterator<Summary> for Summary {
     fn from_iter<I: IntoIterator<Item = Summary>>(parts: I) -> Self {
         let mut whole = Self::NOTHING;
-        parts.into_iter().for_each(|part| whole.merge(part));
+        for part in parts {
+            whole.merge(part);
+        }
         whole
     }
 }

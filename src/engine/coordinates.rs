@@ -93,7 +93,7 @@ impl<'a> Coordinates<'a> {
     }
 
     /// The array with the numbers along an axis.
-    fn source(&self, variable: &Variable, along: &Along) -> Result<Option<Arc<dyn Source>>> {
+    pub fn source(&self, variable: &Variable, along: &Along) -> Result<Option<Arc<dyn Source>>> {
         let found = match &along.auxiliary {
             Some(auxiliary) => Some(auxiliary.clone()),
             None => self.dataset.coordinate_of(variable, along.axis)?,

@@ -2,7 +2,7 @@
 //!
 //! Every process runs the same operation, which has one shared step. A worker does its share of that step, records
 //! what it found, and ends there. The coordinator takes the records in place of doing the work, and goes on alone.
-//! No other module knows which of the three it runs in.
+//! A step that takes several rounds tells the workers, each time, what that round is to do. No other module knows which of the three it runs in.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -68,12 +68,21 @@ pub(crate) struct Record {
     work: Work,
 }
 
-/// Runs all shares, with the folder that a local output is being written in, and returns their records.
-pub type Dispatch = Box<dyn Fn(Option<&Path>) -> Result<Vec<String>, String> + Send + Sync>;
+/// What workers are told besides the operation.
+#[derive(Clone, Debug, Default)]
+pub struct Brief {
+    /// The folder that a local output is being written in.
+    pub unpublished: Option<PathBuf>,
+    /// What this round is to do, as JSON.
+    pub round: String,
+}
+
+/// Runs all shares, and returns their records.
+pub type Dispatch = Box<dyn Fn(Brief) -> Result<Vec<String>, String> + Send + Sync>;
 
 pub(crate) enum Role {
     Alone,
-    Worker { share: Share, unpublished: Option<PathBuf>, record: Mutex<Option<Record>> },
+    Worker { share: Share, brief: Brief, record: Mutex<Option<Record>> },
     Coordinator(Dispatch),
 }
 
@@ -87,11 +96,10 @@ impl Scanner {
     pub(crate) fn work<T>(
         &self,
         share: Share,
-        unpublished: Option<PathBuf>,
+        brief: Brief,
         operation: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<String> {
-        let worker =
-            Self { role: Arc::new(Role::Worker { share, unpublished, record: Mutex::default() }), ..self.clone() };
+        let worker = Self { role: Arc::new(Role::Worker { share, brief, record: Mutex::default() }), ..self.clone() };
         let outcome = operation(&worker);
         let recorded = if let Role::Worker { record, .. } = &*worker.role { record.lock().take() } else { None };
         let record = match recorded {
@@ -109,7 +117,17 @@ impl Job<'_> {
         arrays: &[&str],
         work: impl FnOnce(Share) -> Result<Vec<Result<T>>>,
     ) -> Result<Vec<Result<T>>> {
-        self.shared_in(None, arrays, work)
+        self.shared_in(None, &(), arrays, |share, ()| work(share))
+    }
+
+    /// Like [`Self::shared`], for a step that is run again and again. A worker gets the coordinator's `round`.
+    pub(crate) fn shared_round<R: Serialize + DeserializeOwned, T: Partial>(
+        &self,
+        round: &R,
+        arrays: &[&str],
+        work: impl FnOnce(Share, &R) -> Result<Vec<Result<T>>>,
+    ) -> Result<Vec<Result<T>>> {
+        self.shared_in(None, round, arrays, work)
     }
 
     /// A new store to write in the shared step. A worker adds its objects to the one that the coordinator has begun.
@@ -121,8 +139,8 @@ impl Job<'_> {
         overwrite: bool,
     ) -> Result<OutputStore> {
         match &*self.scanner.role {
-            Role::Worker { unpublished, .. } => {
-                OutputStore::begun_elsewhere(output, unpublished.as_deref(), &self.opener)
+            Role::Worker { brief, .. } => {
+                OutputStore::begun_elsewhere(output, brief.unpublished.as_deref(), &self.opener)
             }
             _ => OutputStore::begin(kind, output, inputs, overwrite, &self.opener),
         }
@@ -135,7 +153,7 @@ impl Job<'_> {
         arrays: &[&str],
         work: impl FnOnce(Share) -> Result<Vec<Result<T>>>,
     ) -> Result<Vec<Result<T>>> {
-        let results = self.shared_in(output.unpublished_folder(), arrays, work)?;
+        let results = self.shared_in(output.unpublished_folder(), &(), arrays, |share, ()| work(share))?;
         if let Role::Coordinator(_) = *self.scanner.role {
             // A worker that was killed has left its draft behind.
             self.on_workers_for(output.store.access(), || output.store.writable()?.tidy("", &|_| true))?;
@@ -143,22 +161,25 @@ impl Job<'_> {
         Ok(results)
     }
 
-    fn shared_in<T: Partial>(
+    fn shared_in<R: Serialize + DeserializeOwned, T: Partial>(
         &self,
         unpublished: Option<&Path>,
+        round: &R,
         arrays: &[&str],
-        work: impl FnOnce(Share) -> Result<Vec<Result<T>>>,
+        work: impl FnOnce(Share, &R) -> Result<Vec<Result<T>>>,
     ) -> Result<Vec<Result<T>>> {
         match &*self.scanner.role {
-            Role::Alone => work(Share::ALL),
-            Role::Worker { share, record, .. } => {
-                let results = work(*share)?;
+            Role::Alone => work(Share::ALL, round),
+            Role::Worker { share, brief, record } => {
+                let results = work(*share, &serde_json::from_str(&brief.round).map_err(malformed)?)?;
                 *record.lock() = Some(self.record(arrays, results));
                 Err(error!(Cancelled, "a worker ends with its share"))
             }
             Role::Coordinator(dispatch) => {
+                let brief =
+                    Brief { unpublished: unpublished.map(Path::to_owned), round: serde_json::json!(round).to_string() };
                 let texts =
-                    dispatch(unpublished).map_err(|cause| error!(Cancelled, "the cluster did not finish: {cause}"))?;
+                    dispatch(brief).map_err(|cause| error!(Cancelled, "the cluster did not finish: {cause}"))?;
                 let records = self.take_in(&texts)?;
                 Ok(arrays.iter().map(|array| merged(&records, array)).collect())
             }

@@ -32,6 +32,20 @@ impl Dataset {
         Ok(found)
     }
 
+    /// The paths of the arrays that only say where and when the cells of others are: coordinates, bounds and mappings.
+    pub fn supporting_arrays(&self) -> Result<std::collections::HashSet<String>> {
+        let mut paths = std::collections::HashSet::new();
+        for variable in &self.arrays {
+            if variable.is_coordinate() {
+                paths.insert(variable.path.clone());
+            }
+            for attribute in ["coordinates", "bounds", "climatology", "grid_mapping"] {
+                paths.extend(self.named_in(variable, attribute)?.into_iter().map(|named| named.path));
+            }
+        }
+        Ok(paths)
+    }
+
     /// The grid mappings that an array names. Its attribute may also list coordinates, as in `crs: lat lon`.
     pub fn grid_mappings(&self, variable: &Variable) -> Result<Vec<Variable>> {
         let words = variable.text("grid_mapping").unwrap_or_default();

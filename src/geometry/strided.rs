@@ -55,6 +55,18 @@ impl Strided {
         Self { offset: self.offset.wrapping_add_signed(shift), shape: part.shape(), strides: self.strides.clone() }
     }
 
+    /// Each step along an axis as a box of its own, or without an axis the whole box.
+    pub fn steps(&self, axis: Option<usize>) -> impl Iterator<Item = Self> {
+        (0..axis.map_or(1, |axis| self.shape[axis] as isize)).map(move |position| {
+            let mut step = self.clone();
+            if let Some(axis) = axis {
+                step.shape[axis] = 1;
+                step.offset = step.offset.wrapping_add_signed(position * self.strides[axis]);
+            }
+            step
+        })
+    }
+
     pub fn reversed_axes(mut self) -> Self {
         self.shape.reverse();
         self.strides.reverse();

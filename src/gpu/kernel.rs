@@ -43,8 +43,16 @@ pub(crate) enum Kernel {
     CopyCells { cells: CellKind, overlay: bool },
     ReduceSteps { cells: CellKind, low_words: bool },
     Compare { cells: CellKind },
+    Moments { cells: CellKind, exponent_bits: u8 },
+    Digest { cells: CellKind },
+    Count { cells: CellKind },
     CopyVectors,
     Decode(Pass),
+}
+
+/// The words of each sum in a record of `shaders/moments.wgsl`: one for each band, and room for the last one's limbs.
+pub(super) fn sum_words(exponent_bits: u8) -> usize {
+    (1 << exponent_bits) / 8 + 8
 }
 
 macro_rules! shader {
@@ -62,6 +70,9 @@ impl Kernel {
             Self::CopyCells { .. } => &[shader!("shared/cells"), shader!("copy_cells")],
             Self::ReduceSteps { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("reduce_steps")],
             Self::Compare { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("compare")],
+            Self::Moments { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("moments")],
+            Self::Digest { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("digest")],
+            Self::Count { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("count")],
             Self::CopyVectors => &[shader!("copy_vectors")],
             Self::Decode(Pass::Expand) => return [sharing, Pass::Expand.source()].concat(),
             Self::Decode(pass) => return pass.source().to_owned(),
@@ -76,6 +87,9 @@ impl Kernel {
             Self::CopyCells { .. } => "copy_cells",
             Self::ReduceSteps { .. } => "reduce_steps",
             Self::Compare { .. } => "compare",
+            Self::Moments { .. } => "moments",
+            Self::Digest { .. } => "digest",
+            Self::Count { .. } => "count",
             Self::CopyVectors => "copy_vectors",
             Self::Decode(pass) => pass.name(),
         }
@@ -86,13 +100,18 @@ impl Kernel {
             Self::Reduce { cells, measure } => (Some(cells), Some(("MEASURE", measure))),
             Self::CopyCells { cells, overlay } => (Some(cells), Some(("OVERLAY", overlay))),
             Self::ReduceSteps { cells, low_words } => (Some(cells), Some(("LOW_WORDS", low_words))),
-            Self::Compare { cells } => (Some(cells), None),
+            Self::Compare { cells } | Self::Moments { cells, .. } | Self::Digest { cells } | Self::Count { cells } => {
+                (Some(cells), None)
+            }
             Self::CopyVectors | Self::Decode(_) => (None, None),
         };
         let lanes = if let Self::Decode(pass) = self { pass.workgroup_size(tuning) } else { tuning.workgroup_size };
         let mut constants = vec![("WORKGROUP_SIZE", f64::from(lanes))];
         constants.extend(cells.into_iter().flat_map(CellKind::constants));
         constants.extend(switch.map(|(name, is_on)| (name, is_on.into())));
+        if let Self::Moments { exponent_bits, .. } = self {
+            constants.extend([("EXPONENT_BITS", exponent_bits.into()), ("SUM_WORDS", sum_words(exponent_bits) as f64)]);
+        }
         constants
     }
 }
@@ -112,6 +131,9 @@ mod tests {
             Kernel::CopyVectors,
             Kernel::ReduceSteps { cells, low_words: true },
             Kernel::Compare { cells },
+            Kernel::Moments { cells, exponent_bits: 8 },
+            Kernel::Digest { cells },
+            Kernel::Count { cells },
         ];
         kernels.extend(Pass::ALL.map(Kernel::Decode));
         kernels

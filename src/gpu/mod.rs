@@ -1,15 +1,20 @@
 //! The wgpu backend. It knows bytes and geometry, not Zarr.
 
 mod adapter;
+mod answer;
+mod cell_pass;
 mod clock;
 mod commands;
 mod compare;
 mod copy;
+mod count;
 mod decode;
 mod device;
+mod digest;
 mod feeder;
 mod kernel;
 mod memory;
+mod moments;
 mod pass;
 mod pipelines;
 mod reduce;
@@ -19,6 +24,7 @@ mod transfer;
 mod tuning;
 
 pub use adapter::{Adapter, AdapterKind, adapters};
+pub(crate) use answer::bytes_per_step;
 pub(crate) use compare::Compare;
 pub(crate) use copy::Place;
 pub(crate) use decode::Load;
@@ -27,5 +33,4 @@ pub(crate) use device::Account;
 pub(crate) use device::Gpu;
 pub(crate) use feeder::{Delivery, Feeder, Inbox, Input, Order, Task, Timing};
 pub(crate) use memory::DeviceBytes;
-pub(crate) use steps::STEP_RECORD_BYTES;
 pub use tuning::Tuning;

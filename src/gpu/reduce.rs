@@ -2,12 +2,11 @@
 
 use super::commands::{Commands, Read, Results, require_complete};
 use super::device::{Gpu, Purpose};
-use super::feeder::{Placed, Task};
 use super::kernel::{CellKind, Kernel};
 use super::memory::DeviceBytes;
 use super::steps::StepReduction;
 use super::table::{Origin, Parameters, Table, Tables, cut, extremes};
-use crate::element::{Judge, Measures, Question, Summary};
+use crate::element::{Judge, Measures, Summary};
 use crate::error::Result;
 use crate::geometry::{CopyAxis, Reorder, Strided, Transfer};
 
@@ -23,7 +22,7 @@ const START: usize = 8;
 const RECORD_WORDS: usize = 16;
 
 /// A recorded reduction, waiting for its records.
-pub(crate) struct Reduction {
+pub(super) struct Reduction {
     tables: Vec<(Table<Origin>, Read)>,
     steps: Option<StepReduction>,
     reorders: Vec<Reorder>,
@@ -34,32 +33,8 @@ fn record_words(measures: Measures) -> usize {
     if measures != Measures::FLAGS { RECORD_WORDS } else { 1 }
 }
 
-fn kernel(judge: &Judge, measures: Measures) -> Kernel {
+pub(super) fn kernel(judge: &Judge, measures: Measures) -> Kernel {
     Kernel::Reduce { cells: CellKind::judged(judge), measure: Measures { steps: None, ..measures } != Measures::FLAGS }
-}
-
-/// Summarising the one input of each order.
-impl Task for Question {
-    type Detail = ();
-    type Recorded = Reduction;
-    type Answer = Summary;
-
-    fn cell_bytes(&self) -> usize {
-        self.judge.data_type.size()
-    }
-
-    fn kernels(&self) -> Vec<Kernel> {
-        vec![kernel(&self.judge, self.measures)]
-    }
-
-    fn record(&self, commands: &mut Commands<'_>, cells: &DeviceBytes, orders: &[Placed<'_, ()>]) -> Reduction {
-        let views: Vec<_> = orders.iter().map(|order| order.views[0].clone()).collect();
-        commands.reduce(cells, &views, &self.judge, self.measures)
-    }
-
-    fn answers(&self, reduction: Reduction, results: &Results) -> Result<Vec<Summary>> {
-        reduction.summaries(results, &self.judge)
-    }
 }
 
 impl Gpu {
@@ -138,7 +113,7 @@ impl Reduction {
             restored.map(|(summary, reorder)| summary.reframed(|bounds| reorder.restore(bounds))).collect();
         if let Some(steps) = self.steps {
             for (summary, steps) in summaries.iter_mut().zip(steps.steps(results, judge)?) {
-                summary.steps = summary.has_data.then_some(steps);
+                summary.steps = summary.has_data.then(|| Box::new(steps));
             }
         }
         Ok(summaries)

@@ -16,7 +16,7 @@ const SEEN: usize = 0;
 const VALID: usize = 1;
 const LEAST: usize = 2;
 const GREATEST: usize = 4;
-pub(crate) const STEP_RECORD_BYTES: usize = 24;
+pub(super) const STEP_RECORD_BYTES: usize = 24;
 /// Every workgroup size is a multiple of it, so an invocation stays in one column of a strip this wide.
 const STRIP_CELLS: usize = 16;
 
@@ -102,7 +102,7 @@ impl StepReduction {
             if view.strides[axis] < 0 {
                 each.reverse();
             }
-            Ok(Steps { axis, first: 0, each })
+            Ok(Steps::new(axis, 0, each))
         };
         self.views.iter().map(steps_of).collect()
     }

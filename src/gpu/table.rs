@@ -222,6 +222,7 @@ impl<N> Table<N> {
 pub(super) struct Tables<N> {
     by_windows: BTreeMap<(usize, usize), Vec<Table<N>>>,
     most_pieces: usize,
+    most_groups: u64,
     workgroup_size: u64,
 }
 
@@ -231,13 +232,21 @@ impl<N> Tables<N> {
         Self {
             by_windows: BTreeMap::new(),
             most_pieces: tuning.pieces_per_dispatch,
+            most_groups: MOST_GROUPS,
             workgroup_size: tuning.workgroup_size.into(),
         }
     }
 
+    /// For a kernel whose workgroups each write kilobytes, or share counts of 32 bits.
+    pub fn with_large_records(commands: &Commands<'_>) -> Self {
+        const FEWER: usize = 1 << 14;
+        let usual = Self::new(commands);
+        Self { most_pieces: usual.most_pieces.min(FEWER), most_groups: FEWER as u64, ..usual }
+    }
+
     pub fn push(&mut self, windows: (usize, usize), piece: Piece, note: N) {
         let tables = self.by_windows.entry(windows).or_default();
-        let most_items = MOST_GROUPS * MOST_PASSES * self.workgroup_size;
+        let most_items = self.most_groups * MOST_PASSES * self.workgroup_size;
         match tables.last_mut() {
             Some(table) if table.pieces.len() < self.most_pieces && table.items + piece.items() <= most_items => {
                 table.items += piece.items();

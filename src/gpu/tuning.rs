@@ -7,7 +7,7 @@ use super::adapter::AdapterKind;
 /// The choices that only measurement can settle, and the limits that tests shrink.
 #[derive(Clone, Debug)]
 pub struct Tuning {
-    /// Invocations in a workgroup of the reduce and copy kernels. At least 16.
+    /// Invocations in a workgroup of the reduce and copy kernels. From 16 to 512.
     pub workgroup_size: u32,
     /// Invocations that parse a deflate stream together. From 16 to 256.
     pub inflate_lanes: u32,
@@ -67,7 +67,8 @@ impl Tuning {
         let limits = device.limits();
         let features = device.features();
         let invocations = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
-        self.workgroup_size = self.workgroup_size.min(invocations);
+        // With more, a workgroup's exact sums could overflow.
+        self.workgroup_size = self.workgroup_size.min(invocations).min(512);
         self.inflate_lanes = self.inflate_lanes.min(invocations);
         self.subgroups &= features.contains(Features::SUBGROUP);
         self.coherent &= features.contains(Features::MEMORY_DECORATION_COHERENT);

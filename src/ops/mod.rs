@@ -27,7 +27,11 @@ pub use prune::{ArrayPruned, PruneOptions, PruneReport};
 pub use read::ReadOptions;
 pub use repack::{Blocks, RepackOptions};
 pub use resident::{Resident, ResidentBlocks};
-pub use scan::{ArrayReport, ChunkSet, CoordinateRange, Profile, ScanOptions, ScanReport};
-pub use verify::{ArrayVerified, DamagedChunk, VerifyOptions, VerifyReport};
+pub use scan::{
+    ArrayReport, ChunkSet, CoordinateRange, Histogram, HistogramSpec, Profile, Quantiles, ScanOptions, ScanReport,
+};
+#[cfg(feature = "cli")]
+pub(crate) use verify::parse_share;
+pub use verify::{ArrayVerified, Breach, DamagedChunk, Rule, ValueRange, VerifyOptions, VerifyReport};
 
 use crate::engine::{Run, Scanner, Skipped};

@@ -6,23 +6,39 @@ use std::fmt::{self, Formatter};
 use itertools::Itertools;
 
 use super::table::{Table, printable};
-use super::text::{left_out, name};
-use super::values::{count, counted};
+use super::text::left_out;
+use super::values::{count, counted, name};
 use crate::{DiffReport, VerifyReport};
 
+/// The JSON has them all.
+const MOST_BREACHES: usize = 100;
+
+/// What is wrong comes first.
 pub(super) fn verify(f: &mut Formatter<'_>, report: &VerifyReport) -> fmt::Result {
+    let mut damaged = Vec::new();
+    for chunk in report.arrays.iter().flat_map(|array| &array.damaged) {
+        let index = chunk.index.as_ref().map_or("all".into(), |index| index.iter().join(","));
+        damaged.push([chunk.key.clone(), index, chunk.reason.clone()]);
+    }
+    if !damaged.is_empty() {
+        writeln!(f, "{}", Table::new(["damaged", "chunk", "reason"], damaged))?;
+    }
+    if !report.breaches.is_empty() {
+        let shown = report.breaches.iter().take(MOST_BREACHES);
+        let rows = shown.map(|breach| [name(&breach.path).into(), breach.rule.to_string(), breach.reason.clone()]);
+        write!(f, "{}", Table::new(["array", "rule", "breach"], rows))?;
+        if report.breaches.len() > MOST_BREACHES {
+            writeln!(f, "and {} more, which the JSON has", count((report.breaches.len() - MOST_BREACHES) as u64))?;
+        }
+        writeln!(f)?;
+    }
     let rows = report.arrays.iter().map(|array| {
         let checksum = if array.has_checksum { "yes" } else { "no" };
         [name(&array.path).into(), count(array.checked), count(array.damaged.len() as u64), checksum.into()]
     });
     writeln!(f, "{}", Table::new(["array", ">chunks checked", ">damaged", "checksum"], rows))?;
-    let damaged = report.arrays.iter().flat_map(|array| &array.damaged).map(|chunk| {
-        let index = chunk.index.as_ref().map_or("all".into(), |index| index.iter().join(","));
-        [chunk.key.clone(), index, chunk.reason.clone()]
-    });
-    write!(f, "{}", Table::new(["damaged", "chunk", "reason"], damaged))?;
     if report.is_sound() {
-        writeln!(f, "No damage was found.")?;
+        writeln!(f, "No damage was found{}.", if report.has_rules { ", and no rule is breached" } else { "" })?;
     }
     let unguarded = report.arrays.iter().filter(|array| !array.has_checksum).map(|array| name(&array.path)).join(", ");
     if !unguarded.is_empty() {
@@ -52,7 +68,7 @@ pub(super) fn diff(f: &mut Formatter<'_>, report: &DiffReport) -> fmt::Result {
     left_out(f, "Mismatched", &report.mismatched)?;
     let mismatched: HashSet<_> = report.mismatched.iter().map(|array| &array.path).collect();
     let equal = report.skipped.iter().filter(|array| !mismatched.contains(&array.path)).cloned().collect_vec();
-    left_out(f, "Not decoded as numbers, and the same", &equal)?;
+    left_out(f, "Equal, though not read as numbers, is", &equal)?;
     let differing = report.arrays.iter().map(|array| array.differing).fold(0, u64::saturating_add);
     match (report.same, differing) {
         (true, _) => writeln!(f, "They are the same."),

@@ -2,6 +2,7 @@
 
 mod checks;
 mod profile;
+mod statistics;
 mod table;
 mod text;
 mod values;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Outcome;
 use super::table::{Table, printable};
-use super::values::{count, counted, shape, size};
+use super::values::{count, counted, name, shape, size};
 use crate::ops::bench::BenchReport;
 use crate::{
     Adapter, AdapterKind, ArrayReport, ArrayWritten, ChunkSet, Depth, ExportReport, Plan, PruneReport, Run, ScanReport,
@@ -45,10 +45,6 @@ impl fmt::Display for Outcome {
         }
         self.run().map_or(Ok(()), |account| run(f, account))
     }
-}
-
-pub(super) fn name(path: &str) -> &str {
-    if path.is_empty() { "." } else { path }
 }
 
 /// Data variables first, then scalars, then coordinates.
@@ -94,6 +90,8 @@ fn scan(f: &mut Formatter<'_>, report: &ScanReport) -> fmt::Result {
         });
         write!(f, "\n{}", Table::new(["array", ">valid", ">min", ">max", "domain", "coordinates"], found))?;
     }
+
+    super::statistics::write(f, arrays.clone())?;
 
     let without_zeros = arrays.clone().filter(|array| array.depth == Depth::Stats && array.leaves_out_zeros);
     let without_zeros = without_zeros.map(|array| name(&array.path)).join(", ");

@@ -11,6 +11,10 @@ pub(super) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
+pub(super) fn name(path: &str) -> &str {
+    if path.is_empty() { "." } else { path }
+}
+
 pub(super) fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::surveyor::{Running, Surveyor, Tag, pending};
 use crate::cpu;
-use crate::element::{Measures, Question, Summary};
+use crate::element::{Measures, Summary};
 use crate::engine::host_cells::HostCells;
 use crate::error::Result;
 use crate::geometry::{Region, Strided, slabs};
@@ -24,7 +24,13 @@ impl Running<'_> {
         let grid = self.survey.subject.grid();
         let numbers = grid.touching(&self.survey.region).indices().map(|index| grid.number(&index));
         let chunks = numbers.map(|chunk| (chunk, self.survey.clip(chunk)));
-        chunks.chunks(BATCH_CHUNKS).into_iter().try_for_each(|batch| judge(batch.collect()))
+        let question = &self.survey.question;
+        let own_steps = question.measures.steps.filter(|_| question.has_own_passes());
+        let records = own_steps.map_or(1, |axis| grid.longest_edges()[axis] as usize);
+        for batch in &chunks.chunks(BATCH_CHUNKS.div_ceil(records.max(1))) {
+            judge(batch.collect())?;
+        }
+        Ok(())
     }
 
     fn bytes_in(&self, region: &Region) -> u64 {
@@ -41,8 +47,9 @@ impl Surveyor<'_> {
                 let encoded_bytes = running.bytes_in(region);
                 let tag =
                     || Tag { survey: running.position, object: batch.clone(), chunk, encoded_bytes, encoded: None };
-                let offer =
-                    |bytes: &[u8], view: &Strided| self.reducer.offer_cells(&running.survey.question, bytes, view, tag);
+                let offer = |bytes: &[u8], view: &Strided| {
+                    self.reducer.offer_cells(&running.survey.question, bytes, view, &region.start(), tag)
+                };
                 if !(self.reducer.offload.takes_cells() && cells.with_region(region, offer)?) {
                     let summary = self.reduce_in_slabs(running, cells, region)?;
                     running.record(&batch, chunk, encoded_bytes, Ok(summary.into()))?;
@@ -54,8 +61,8 @@ impl Surveyor<'_> {
     }
 
     fn reduce_in_slabs(&self, running: &Running<'_>, cells: &HostCells<'_>, region: &Region) -> Result<Summary> {
-        let Question { judge, measures } = &*running.survey.question;
-        let stops_early = running.survey.shortcuts && *measures == Measures::FLAGS;
+        let question = &*running.survey.question;
+        let stops_early = running.survey.may_probe() && question.measures == Measures::FLAGS;
         let has_data = AtomicBool::new(false);
         let slabs: Vec<_> = slabs(&region.shape(), SLAB_BYTES / cells.data_type.size() as u64).collect();
         let reduce = |slab: &Region| {
@@ -64,7 +71,8 @@ impl Surveyor<'_> {
             }
             self.job.proceed()?;
             let within = slab.shifted(&region.start());
-            let summary = cells.with_region(&within, |bytes, view| Ok(cpu::reduce(bytes, view, judge, *measures)))?;
+            let summary =
+                cells.with_region(&within, |bytes, view| Ok(cpu::answer(bytes, view, &within.start(), question)))?;
             has_data.fetch_or(summary.has_data, Relaxed);
             Ok(summary.shifted(&slab.start()))
         };
@@ -78,11 +86,10 @@ impl Surveyor<'_> {
         bytes: &DeviceBytes,
         cells: &Strided,
     ) -> Result<()> {
-        let Question { judge, measures } = &*running.survey.question;
         running.in_batches(|chunks| {
             let batch = pending(None, false);
-            let views = chunks.iter().map(|(_, region)| cells.window(region)).collect_vec();
-            for ((chunk, region), summary) in chunks.iter().zip(gpu.reduce(bytes, &views, judge, *measures)?) {
+            let views = chunks.iter().map(|(_, region)| (cells.window(region), region.start())).collect_vec();
+            for ((chunk, region), summary) in chunks.iter().zip(gpu.answer(bytes, &views, &running.survey.question)?) {
                 running.record(&batch, *chunk, running.bytes_in(region), Ok(summary.into()))?;
             }
             self.job.meter.chunks_reduced_on_gpu.add(chunks.len() as u64);

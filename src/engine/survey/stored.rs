@@ -11,7 +11,7 @@ use super::verdict::{Finding, Judged, JudgedObject};
 use crate::buffer::Buffer;
 use crate::codec::{Chain, Probe, Scratch};
 use crate::cpu;
-use crate::element::{Question, Summary};
+use crate::element::Summary;
 use crate::error::Result;
 use crate::geometry::{Region, Strided};
 use crate::source::{Listed, OpenObject, Source, StoredChunk};
@@ -39,6 +39,8 @@ struct Chunk<'a> {
     /// The cells that are judged, counted from the chunk's start, and where they lie once it is decoded.
     judged: Region,
     cells: Strided,
+    /// Where they start in the array.
+    origin: Vec<u64>,
     /// The shortcuts know the array's own codecs only.
     has_shortcuts: bool,
 }
@@ -137,8 +139,9 @@ impl StoredSurvey<'_> {
             decoded_bytes: stored_shape.iter().product::<u64>() as usize * self.source.data_type.size(),
             stored_shape,
             cells: whole.window(&judged),
+            origin: judged.shifted(&region.start()).start(),
             judged,
-            has_shortcuts: survey.shortcuts && chunk.own_chain.is_none(),
+            has_shortcuts: survey.shortcuts && chunk.own_chain.is_none() && !survey.question.digests_missing_cells(),
         })
     }
 
@@ -202,7 +205,9 @@ impl StoredSurvey<'_> {
     /// True if the device has taken the chunk to decode it.
     fn send_encoded(&self, chunk: &mut Chunk<'_>) -> Result<bool> {
         let cells = chunk.cells.clone();
-        let Some(offer) = self.surveyor.reducer.offer(&self.running.survey.question, &cells) else { return Ok(false) };
+        let origin = chunk.origin.clone();
+        let question = &self.running.survey.question;
+        let Some(offer) = self.surveyor.reducer.offer(question, &cells, &origin) else { return Ok(false) };
         let tag = self.tag(chunk)?;
         chunk.reader.hold_unless_direct()?;
         match chunk.chain.plan(&chunk.reader, &chunk.stored_shape) {
@@ -218,12 +223,11 @@ impl StoredSurvey<'_> {
         let tag = if reducer.offload.takes_cells() { Some(self.tag(chunk)?) } else { None };
         let bytes = chunk.chain.decode(chunk.reader.all()?, &chunk.stored_shape, scratch)?;
         if let Some(tag) = tag
-            && reducer.offer_cells(question, bytes, &chunk.cells, || tag)?
+            && reducer.offer_cells(question, bytes, &chunk.cells, &chunk.origin, || tag)?
         {
             return Ok(None);
         }
-        let Question { judge, measures } = &**question;
-        Ok(Some(cpu::reduce(bytes, &chunk.cells, judge, *measures)))
+        Ok(Some(cpu::answer(bytes, &chunk.cells, &chunk.origin, question)))
     }
 
     fn tag(&self, chunk: &mut Chunk<'_>) -> Result<Tag> {

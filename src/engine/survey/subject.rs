@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::convention::Packing;
 use crate::element::{DataType, Question};
 use crate::engine::host_cells::HostCells;
 use crate::geometry::{ChunkGrid, Region, Strided};
@@ -59,6 +60,10 @@ impl Survey<'_> {
         whole.intersection(&self.region).unwrap_or(whole)
     }
 
+    pub fn packing(&self) -> Option<Packing> {
+        self.subject.source()?.variable.packing()
+    }
+
     pub(super) fn most_bytes(&self) -> u64 {
         let Subject::Stored(source) = &self.subject else {
             return self.region.cells().saturating_mul(self.question.judge.data_type.size() as u64);
@@ -67,6 +72,6 @@ impl Survey<'_> {
     }
 
     pub(super) fn may_probe(&self) -> bool {
-        self.shortcuts && !self.question.measures.needs_every_cell()
+        self.shortcuts && !self.question.needs_every_cell()
     }
 }

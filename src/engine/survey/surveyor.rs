@@ -13,7 +13,7 @@ use crate::backend::{Balancer, Reduced, Reducer};
 use crate::buffer::{Buffer, Lender};
 use crate::codec::Scratch;
 use crate::cpu;
-use crate::element::{Question, Summary};
+use crate::element::Summary;
 use crate::engine::executor::Share;
 use crate::engine::job::{Job, Ticker, side_by_side};
 use crate::error::{Error, Result};
@@ -137,18 +137,19 @@ impl Surveyor<'_> {
 
     /// Reads a chunk again, because the device could not vouch for it.
     fn again(&self, survey: &Survey<'_>, chunk: u64) -> Result<Summary> {
-        let Question { judge, measures } = &*survey.question;
+        let question = &*survey.question;
         let clip = survey.clip(chunk);
+        let origin = clip.start();
         match &survey.subject {
             Subject::Stored(source) => self.buffers.lend(|(encoded, scratch)| {
                 let decoded = ChunkReader::on_demand(source).read_stored(chunk, encoded, scratch, &self.job.meter)?;
-                Ok(cpu::reduce(decoded.bytes, &decoded.window(&clip), judge, *measures))
+                Ok(cpu::answer(decoded.bytes, &decoded.window(&clip), &origin, question))
             }),
             Subject::Host(cells, _) => {
-                cells.with_region(&clip, |bytes, view| Ok(cpu::reduce(bytes, view, judge, *measures)))
+                cells.with_region(&clip, |bytes, view| Ok(cpu::answer(bytes, view, &origin, question)))
             }
             Subject::Device(gpu, bytes, cells, ..) => {
-                Ok(gpu.reduce(bytes, &[cells.window(&clip)], judge, *measures)?.remove(0))
+                Ok(gpu.answer(bytes, &[(cells.window(&clip), origin)], question)?.remove(0))
             }
         }
     }

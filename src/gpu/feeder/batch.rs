@@ -102,6 +102,11 @@ impl<K: Task, T> Item<K, T> {
         Placed { views: self.inputs.iter().map(view).collect(), detail: &self.detail }
     }
 
+    /// Items with the same one share their dispatches. Those that cannot fail to decode are kept apart.
+    fn kind(&self) -> (*const K, bool) {
+        (Arc::as_ptr(&self.task), self.encoded().next().is_some())
+    }
+
     fn encoded(&self) -> impl Iterator<Item = Encoded<'_>> {
         self.inputs.iter().filter_map(|input| {
             Some(Encoded { plan: input.plan.as_ref()?, from: input.after.uploaded, to: input.after.decoded })
@@ -110,7 +115,7 @@ impl<K: Task, T> Item<K, T> {
 }
 
 fn by_task<K: Task, T>(items: &[Item<K, T>]) -> impl Iterator<Item = &[Item<K, T>]> {
-    items.chunk_by(|first, second| Arc::ptr_eq(&first.task, &second.task))
+    items.chunk_by(|first, second| first.kind() == second.kind())
 }
 
 pub(super) struct Batch<K: Task, T> {
@@ -149,7 +154,7 @@ impl<K: Task, T> Batch<K, T> {
         if self.items.is_empty() {
             return None;
         }
-        self.items.sort_by_key(|item| (Arc::as_ptr(&item.task), item.end));
+        self.items.sort_by_key(|item| (item.kind(), item.end));
         let started = Instant::now();
         let (recorded, submitted) = outcomes.catch(|| gpu.start(|commands| Ok(self.record(commands))))?;
         Some(Flight { batch: self, recorded, submitted, recording: started.elapsed(), sent: Instant::now() })
@@ -189,9 +194,18 @@ impl<K: Task, T> Batch<K, T> {
         let mut sound = recorded.decoding.sound(gpu, results).into_iter();
         let mut answers = Vec::new();
         for (items, recorded) in by_task(&self.items).zip(recorded.tasks) {
-            for (item, answer) in items.iter().zip(items[0].task.answers(recorded, results)?) {
-                let failed = sound.by_ref().take(item.encoded().count()).filter(|&is_sound| !is_sound).count();
-                answers.push((failed == 0).then_some(answer));
+            let mut decoded = Vec::new();
+            for item in items {
+                let own = sound.by_ref().take(item.encoded().count()).collect_vec();
+                decoded.push(!own.contains(&false));
+            }
+            let task = &items[0].task;
+            if task.pools_orders() && decoded.contains(&false) {
+                answers.extend(items.iter().map(|_| None));
+                continue;
+            }
+            for (answer, is_decoded) in task.answers(recorded, results)?.into_iter().zip(decoded) {
+                answers.push(is_decoded.then_some(answer));
             }
         }
         Ok(answers)

@@ -23,6 +23,11 @@ pub(crate) trait Task: Send + Sync + 'static {
     /// Those that are worth compiling before they are needed.
     fn kernels(&self) -> Vec<Kernel>;
 
+    /// Whether it mixes the cells of its orders, so that one input that does not decode spoils all their answers.
+    fn pools_orders(&self) -> bool {
+        false
+    }
+
     fn record(
         &self,
         commands: &mut Commands<'_>,

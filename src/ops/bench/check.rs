@@ -9,7 +9,7 @@ use super::data::noise;
 use crate::codec::checksum::{Algorithm, Checksum};
 use crate::codec::{Chain, Scratch, Stage, Stages, blosc};
 use crate::cpu;
-use crate::element::{Bits, DataType, Depth, Judge, Measures, Scalar};
+use crate::element::{Bins, Bits, Counting, DataType, Depth, Judge, Measures, Question, Scalar};
 use crate::error::{Result, bail};
 use crate::geometry::{Region, Strided, Transfer};
 use crate::gpu::{Compare, DeviceBytes, Feeder, Gpu, Input, Order, Place};
@@ -28,9 +28,21 @@ const TYPES: [DataType; 6] = [
 
 #[derive(Clone, Debug)]
 enum Check {
-    Reduce { data_type: DataType, markers: usize, measures: Measures },
-    Copy { data_type: DataType, overlay: bool },
-    Compare { data_type: DataType, any_nan: bool },
+    Reduce {
+        data_type: DataType,
+        markers: usize,
+        measures: Measures,
+    },
+    Copy {
+        data_type: DataType,
+        overlay: bool,
+    },
+    Compare {
+        data_type: DataType,
+        any_nan: bool,
+    },
+    /// Moments, digests and counts.
+    OwnPasses(DataType),
     Decode(Vec<Stage>),
 }
 
@@ -62,6 +74,8 @@ fn every_check() -> Vec<Check> {
     }
     checks.extend(iproduct!(TYPES, [false, true]).map(|(data_type, overlay)| Check::Copy { data_type, overlay }));
     checks.extend(iproduct!(TYPES, [false, true]).map(|(data_type, any_nan)| Check::Compare { data_type, any_nan }));
+    let others = [DataType::UInt16, DataType::BFloat16, DataType::Int32, DataType::Int64, DataType::UInt64];
+    checks.extend(TYPES.into_iter().chain(others).map(Check::OwnPasses));
     checks.extend(every_chain().into_iter().map(Check::Decode));
     checks
 }
@@ -123,6 +137,7 @@ impl Check {
             Self::Reduce { data_type, markers, measures } => reduces(gpu, data_type, markers, measures),
             Self::Copy { data_type, overlay } => copies(gpu, data_type, overlay),
             Self::Compare { data_type, any_nan } => compares(gpu, data_type, any_nan),
+            Self::OwnPasses(data_type) => does_own_passes(gpu, data_type),
             Self::Decode(ref stages) => decodes(gpu, stages),
         }
     }
@@ -134,6 +149,25 @@ fn reduces(gpu: &Gpu, data_type: DataType, markers: usize, measures: Measures) -
     let views = [plane(0), plane(1), whole().window(&Region::new([3..4, 20..31, 7..30])), part(), whole()];
     let found = gpu.reduce(&upload(gpu, &bytes)?, &views, &judge, measures)?;
     Ok(views.iter().map(|view| cpu::reduce(&bytes, view, &judge, measures)).eq(found))
+}
+
+fn does_own_passes(gpu: &Gpu, data_type: DataType) -> Result<bool> {
+    let (judge, bytes) = sample(data_type, 2)?;
+    let mut question = Question::new(judge, Measures { steps: Some(0), ..Measures::STATS }).with_digests(&SHAPE);
+    if let Some(keys) = data_type.finite_keys() {
+        let mut bins = Bins::up_to(*keys.end());
+        let middle = keys.start().midpoint(*keys.end());
+        bins.push_many(&(keys.start() + 9..=middle), 12);
+        bins.push_one(middle + 1);
+        question.wants_moments = true;
+        question.countings = vec![Arc::new(Counting::new(bins))];
+    }
+    let take_counts = || question.countings.first().map(|counting| counting.take());
+    let views = [(whole(), vec![0; 3]), (part(), vec![2, 3, 5])];
+    let found = gpu.answer(&upload(gpu, &bytes)?, &views, &question)?;
+    let found_counts = take_counts();
+    let expected: Vec<_> = views.iter().map(|(view, origin)| cpu::answer(&bytes, view, origin, &question)).collect();
+    Ok(found == expected && found_counts == take_counts())
 }
 
 fn copies(gpu: &Gpu, data_type: DataType, overlay: bool) -> Result<bool> {

@@ -92,7 +92,7 @@ fn reduce_all(job: &Job<'_>, arrays: &[Arc<dyn Source>]) -> Result<()> {
     for array in arrays {
         surveys.push(Survey {
             subject: Subject::Stored(array.clone()),
-            question: Arc::new(Question { judge: array.masking().judge(EmptyRule::Auto)?, measures: Measures::STATS }),
+            question: Arc::new(Question::new(array.masking().judge(EmptyRule::Auto)?, Measures::STATS)),
             region: Region::whole(array.shape()),
             shortcuts: false,
         });

@@ -17,7 +17,7 @@ use crate::engine::survey::Subject;
 use crate::error::{Result, bail};
 use crate::geometry::{BlockLayout, Grid};
 use crate::gpu::{AdapterKind, DeviceBytes, Gpu};
-use crate::ops::{RepackOptions, Resident, ScanOptions, ScanReport, scan};
+use crate::ops::{HistogramSpec, RepackOptions, Resident, ScanOptions, ScanReport, scan};
 use crate::source::Source;
 use crate::store::Location;
 
@@ -106,8 +106,12 @@ impl Jobs<'_> {
     fn on_a_resident_field(&self) -> Result<Vec<Measurement>> {
         let resident = self.timed.upload(self.field.view())?;
         let spare = self.gpu.allocate(self.watch.bytes)?;
+        let histogram = HistogramSpec::bins(256).between(280.0, 300.0);
         Ok(vec![
             self.resident_scan("resident statistics", &resident, &every_cell())?,
+            self.resident_scan("resident mean", &resident, &every_cell().mean(true))?,
+            self.resident_scan("resident histogram", &resident, &every_cell().histogram(histogram))?,
+            self.resident_scan("resident quantiles", &resident, &every_cell().quantiles([0.02, 0.5, 0.98]))?,
             self.resident_repack(&resident, &spare)?,
             self.upload(&spare)?,
         ])

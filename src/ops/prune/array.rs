@@ -40,7 +40,7 @@ impl<'a> ArrayPrune<'a> {
         options: &'a PruneOptions,
     ) -> Result<Self> {
         array.node.require_one_meaning(&*array.store)?;
-        let question = Question { judge: job.judge(&array.masking(), options.empty)?, measures: Measures::FLAGS };
+        let question = Question::new(job.judge(&array.masking(), options.empty)?, Measures::FLAGS);
         let survey =
             Survey { subject: Subject::Stored(array.clone()), question: Arc::new(question), region, shortcuts: true };
         Ok(Self { array, survey, options, store, count: Mutex::default(), waiting: Mutex::default() })

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::tally::Tally;
-use super::{ArrayReport, CoordinateRange, ScanOptions, ScanReport, refine};
+use super::options::ScanOptions;
+use super::passes::{scan_all, tallies};
+use super::report::{ArrayReport, CoordinateRange, ScanReport};
 use crate::convention::Variable;
 use crate::element::{Judge, Masking, Measures, Question, exact_bits};
 use crate::engine::coordinates::{Along, Coordinates, require_dimension};
-use crate::engine::executor::{Partial, Share};
-use crate::engine::job::{Job, side_by_side};
+use crate::engine::executor::Share;
+use crate::engine::job::Job;
 use crate::engine::report::PerArray;
-use crate::engine::survey::{Subject, Survey, survey};
+use crate::engine::survey::{Subject, Survey};
 use crate::error::{Result, bail};
 use crate::format::Dataset;
 use crate::geometry::Region;
@@ -20,6 +19,7 @@ use crate::limits;
 use crate::source::Source;
 
 pub(super) fn scan_dataset(job: &Job<'_>, dataset: &Dataset, options: &ScanOptions) -> Result<ScanReport> {
+    options.check()?;
     let coordinates = Coordinates::new(job, dataset);
     let regions = options.selection.regions(&coordinates)?;
     if let (Some(dimension), true) = (&options.by, dataset.errors.is_empty()) {
@@ -49,7 +49,10 @@ pub(in crate::ops) fn scan_one(job: &Job<'_>, subject: Subject<'_>, options: &Sc
         None if options.arrays.is_empty() => Variable { shape: subject.grid().shape().to_vec(), ..Variable::default() },
         None => bail!(InvalidArgument, "only a store has arrays to choose from"),
     };
-    options.by.iter().try_for_each(|dimension| require_dimension(dimension, std::slice::from_ref(&variable)))?;
+    options.check()?;
+    if let Some(dimension) = &options.by {
+        require_dimension(dimension, std::slice::from_ref(&variable))?;
+    }
     let axis = options.by.as_ref().and_then(|dimension| variable.axes_of(dimension).first().copied());
     let survey = prepare(job, subject, axis, options.selection.region_alone(&variable)?, options)?;
     let report = scan_all(job, &[survey], options)?.remove(0)?;
@@ -64,7 +67,7 @@ fn profiled(coordinates: &Coordinates<'_>, variable: &Variable, options: &ScanOp
 
 /// The smallest region that holds the valid cells of the stored chunks.
 pub(in crate::ops) fn stored_domain(job: &Job<'_>, source: &Arc<dyn Source>, judge: &Judge) -> Result<Option<Region>> {
-    let question = Arc::new(Question { judge: judge.clone(), measures: Measures::BOUNDS });
+    let question = Arc::new(Question::new(judge.clone(), Measures::BOUNDS));
     let survey = Survey {
         subject: Subject::Stored(source.clone()),
         question,
@@ -87,52 +90,15 @@ fn prepare<'a>(
         (Some(source), None) => source.masking(),
         (None, fill) => Masking::plain(data_type, fill.map(|value| exact_bits(value, data_type)).transpose()?),
     };
-    let measures = Measures { steps, ..options.depth.into() };
+    let measures = Measures { steps, ..options.full_depth().into() };
     if let Some(axis) = steps {
-        let (selected, edge) = (region.shape()[axis], subject.grid().longest_edges()[axis]);
+        let selected = region.shape()[axis];
+        let edge = subject.grid().longest_edges()[axis];
         limits::STEPS.check(if measures.needs_every_cell() { selected } else { selected.min(edge) })?;
     }
-    let question = Arc::new(Question { judge: job.judge(&masking, options.empty)?, measures });
-    Ok(Survey { subject, question, region, shortcuts: !options.no_shortcuts })
-}
-
-fn scan_all(job: &Job<'_>, surveys: &[Survey<'_>], options: &ScanOptions) -> Result<Vec<Result<ArrayReport>>> {
-    let paths: Vec<_> = surveys.iter().map(|survey| survey.subject.path()).collect();
-    let tallies = job.shared(&paths, |share| tallies(job, surveys, share))?;
-    let report = |(survey, tally): (&Survey<'_>, Result<Tally>)| {
-        tally
-            .map(|tally| tally.into_report(job, survey, options))
-            .map_err(|error| error.in_array(survey.subject.path()))
-    };
-    Ok(surveys.iter().zip(tallies).map(report).collect())
-}
-
-fn tallies(job: &Job<'_>, surveys: &[Survey<'_>], share: Share) -> Result<Vec<Result<Tally>>> {
-    let tallies: Vec<_> = surveys.iter().map(|survey| Mutex::new(Tally::for_all_of(survey))).collect();
-    let outcomes = survey(job, surveys, share, &|position, judged| {
-        let part = Tally::of(&surveys[position], judged)?;
-        tallies[position].lock().merge(part);
-        Ok(())
-    })?;
-    let outcomes =
-        outcomes.into_iter().zip(tallies).map(|(outcome, tally)| Mutex::new(outcome.map(|()| tally.into_inner())));
-    let arrays: Vec<_> = surveys.iter().zip(outcomes).collect();
-    let sources = || surveys.iter().filter_map(|survey| survey.subject.source());
-    let workers =
-        job.workers_for(sources().map(|it| it.access), sources().map(|it| it.working_bytes()).max().unwrap_or(0));
-    job.on_workers(workers, || {
-        side_by_side(&arrays, |(survey, outcome)| {
-            let mut outcome = outcome.lock();
-            if let (Some(source), Ok(tally)) = (survey.subject.source(), &mut *outcome)
-                && let Err(error) =
-                    refine::refine(job, survey, source, tally).and_then(|()| source.require_same_encoding())
-            {
-                *outcome = Err(error);
-            }
-            job.proceed()
-        })
-    })?;
-    Ok(arrays.into_iter().map(|(_, outcome)| outcome.into_inner()).collect())
+    let mut question = Question::new(job.judge(&masking, options.empty)?, measures);
+    question.wants_moments = options.mean && data_type.finite_keys().is_some();
+    Ok(Survey { subject, question: Arc::new(question), region, shortcuts: !options.no_shortcuts })
 }
 
 /// Adds what the coordinates say. One that cannot be read only costs the domain its label, but a profile its jumps.

@@ -1,11 +1,10 @@
 //! The files that a scan can write beside its report: a picture, and its profiles as a table.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::{ScanOptions, ScanReport};
+use super::{ArrayReport, Profile, ScanOptions, ScanReport};
 use crate::engine::Scanner;
 use crate::engine::job::Job;
 use crate::error::{Result, error};
@@ -44,13 +43,17 @@ impl Scanner {
                 .transpose()
         };
         let mut picture = begin(PICTURE, picture)?;
-        let table = begin(TABLE, table)?;
+        let prints_table = table == Some(Path::new("-"));
+        let table = begin(TABLE, table.filter(|_| !prints_table))?;
         let report = super::driver::scan_dataset(&job, &job.open(&store, &options.arrays)?, options)?;
         if let Some((_, file)) = &mut picture {
             file.write_all(&report.map_png()?)?;
         }
         if let Some((_, file)) = &table {
             write_profiles(&job, &report, file)?;
+        }
+        if prints_table {
+            write_profiles(&job, &report, UntilClosed(io::stdout().lock()))?;
         }
         for (output, _) in picture.into_iter().chain(table) {
             output.publish()?;
@@ -65,30 +68,58 @@ fn as_text(name: &str) -> Cow<'_, str> {
     if is_formula { format!("'{name}").into() } else { name.into() }
 }
 
-fn write_profiles(job: &Job<'_>, report: &ScanReport, file: &File) -> Result<()> {
-    const COLUMNS: [&str; 7] = ["array", "index", "coordinate", "has_data", "valid", "min", "max"];
-    let profiles = || report.arrays.iter().filter_map(|array| Some((array, array.profile.as_ref()?)));
-    let columns = if report.arrays.iter().any(|array| array.valid.is_some()) { 7 } else { 4 };
-    let mut table = csv::Writer::from_writer(file);
+/// Whoever closes a pipe has read all that they want.
+struct UntilClosed<W>(W);
+
+fn unless_closed<T>(outcome: io::Result<T>, instead: T) -> io::Result<T> {
+    if outcome.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) { Ok(instead) } else { outcome }
+}
+
+impl<W: Write> Write for UntilClosed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_closed(self.0.write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_closed(self.0.flush(), ())
+    }
+}
+
+const COLUMNS: [&str; 9] = ["array", "index", "coordinate", "has_data", "valid", "min", "max", "mean", "std"];
+
+fn row(array: &ArrayReport, profile: &Profile, step: u64) -> [String; COLUMNS.len()] {
+    let extremes = profile.extremes(step).map(<[_; 2]>::from);
+    let [min, max] = extremes.map(|both| both.map(|it| profile.text(it, array.data_type))).unwrap_or_default();
+    let unrounded = |each: &Option<Vec<Option<f64>>>| {
+        let value = each.as_ref().and_then(|each| each[(step - profile.steps.start) as usize]);
+        value.map(|value| format!("{value:?}")).unwrap_or_default()
+    };
+    [
+        as_text(&array.path).into_owned(),
+        step.to_string(),
+        profile.label(step).unwrap_or_default(),
+        profile.has_data(step).to_string(),
+        profile.step(step).map(|step| step.valid.to_string()).unwrap_or_default(),
+        min,
+        max,
+        unrounded(&profile.mean),
+        unrounded(&profile.std),
+    ]
+}
+
+fn write_profiles(job: &Job<'_>, report: &ScanReport, target: impl Write) -> Result<()> {
+    let columns = match report.arrays.first() {
+        Some(array) if array.infinite.is_some() => 9,
+        Some(array) if array.valid.is_some() => 7,
+        _ => 4,
+    };
+    let mut table = csv::Writer::from_writer(target);
     table.write_record(&COLUMNS[..columns]).map_err(io::Error::from)?;
-    for (array, profile) in profiles() {
+    for array in &report.arrays {
+        let Some(profile) = &array.profile else { continue };
         limits::STEPS.check(profile.steps.end - profile.steps.start).map_err(|error| error.in_array(&array.path))?;
         for step in profile.steps.clone() {
-            let extremes = profile.extremes(step).map(<[_; 2]>::from);
-            let [min, max] = extremes.map(|both| both.map(|it| profile.text(it, array.data_type))).unwrap_or_default();
-            let valid = profile.step(step).map(|step| step.valid.to_string());
-            let coordinate = profile.label(step).unwrap_or_default();
-            let has_data = profile.has_data(step).to_string();
-            let row = [
-                as_text(&array.path).into_owned(),
-                step.to_string(),
-                coordinate,
-                has_data,
-                valid.unwrap_or_default(),
-                min,
-                max,
-            ];
-            table.write_record(&row[..columns]).map_err(io::Error::from)?;
+            table.write_record(&row(array, profile, step)[..columns]).map_err(io::Error::from)?;
             job.proceed()?;
         }
     }

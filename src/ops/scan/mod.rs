@@ -1,79 +1,44 @@
 //! Where the data is.
 
+mod conclusion;
+mod distribution;
 mod driver;
 #[cfg(feature = "cli")]
 mod files;
+mod keys;
 #[cfg(feature = "map")]
 mod map;
+mod options;
+mod passes;
 mod profile;
+mod ranks;
 mod refine;
 mod report;
+mod statistics;
 mod tally;
 
 use std::sync::Arc;
 
 pub(super) use driver::{scan_one, stored_domain};
 use ndarray::{ArrayView, Dimension};
+pub use options::ScanOptions;
 pub use profile::Profile;
 pub use report::{ArrayReport, ChunkSet, CoordinateRange, ScanReport};
+pub use statistics::{Histogram, HistogramSpec, Quantiles};
+pub(super) use tally::Tally;
 use zarrs::array::Array;
 use zarrs::storage::{ListableStorageTraits, ReadableStorageTraits};
 
 use super::Scanner;
-use crate::element::{Depth, Element, EmptyRule, Scalar};
-use crate::engine::Selection;
+use crate::element::Element;
 use crate::engine::host_cells::HostCells;
-use crate::engine::job::{Hooks, Job};
+use crate::engine::job::Job;
 use crate::engine::survey::Subject;
 use crate::error::Result;
 use crate::format::open_foreign;
 use crate::geometry::Grid;
 use crate::limits;
-use crate::setters::setters;
 use crate::store::Location;
-
-/// What a scan looks for, and how.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ScanOptions {
-    /// The paths of the arrays or groups to scan. With none, the whole store is.
-    pub arrays: Vec<String>,
-    /// The part of each array to scan. Indices in the report stay the array's own.
-    pub selection: Selection,
-    /// A dimension, by name or number, along which each array that has it gets a [`Profile`].
-    pub by: Option<String>,
-    /// What counts as missing.
-    pub empty: EmptyRule,
-    /// How much to find out.
-    pub depth: Depth,
-    /// Decodes every stored chunk in full and sends it through the backend, which also checks all of its bytes.
-    pub no_shortcuts: bool,
-    /// The chunks to include as `listed` when the report is serialised. [`ArrayReport::indices`] has them all anyway.
-    pub list: Option<ChunkSet>,
-    /// The fill value of an array in memory or on the device. A Zarr array has its own.
-    pub fill_value: Option<Scalar>,
-    /// Progress and cancellation.
-    pub hooks: Hooks,
-}
-
-setters!(ScanOptions {
-    arrays: each(impl IntoIterator<Item = impl Into<String>>),
-    selection: (Selection),
-    by: some(impl Into<String>),
-    empty: (EmptyRule),
-    depth: (Depth),
-    no_shortcuts: (bool),
-    list: some(ChunkSet),
-    fill_value: some(impl Into<Scalar>),
-    hooks: (Hooks),
-});
-
-impl ScanOptions {
-    /// The default options at this depth.
-    pub fn with_depth(depth: Depth) -> Self {
-        Self { depth, ..Self::default() }
-    }
-}
 
 impl Scanner {
     /// Scans a Zarr array, or every array in and below a group.

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::tally::Tally;
 use crate::convention::{Coordinate, Packing};
-use crate::element::{DataType, Judge, Scalar, Step};
+use crate::element::{DataType, Digest, Judge, Moments, Scalar, Spread, Step, Steps};
 use crate::engine::survey::Survey;
 use crate::geometry::{Region, Runs};
 
@@ -35,8 +35,14 @@ pub struct Profile {
     pub min: Option<Vec<Option<Scalar>>>,
     /// Likewise the greatest.
     pub max: Option<Vec<Option<Scalar>>>,
-    /// What those three are made from.
+    /// With [`ScanOptions::mean`](super::ScanOptions#structfield.mean), the mean of each selected step in physical units.
+    pub mean: Option<Vec<Option<f64>>>,
+    /// Likewise the standard deviation of the population.
+    pub std: Option<Vec<Option<f64>>>,
+    /// What the first three of those lists are made from.
     each: Option<Arc<Vec<Step>>>,
+    /// Empty unless they were asked for.
+    pub(crate) digests: Vec<Digest>,
     judge: Judge,
     pub(crate) coordinate: Option<Arc<Coordinate>>,
     pub(crate) packing: Option<Packing>,
@@ -64,23 +70,27 @@ impl Serialize for Profile {
             map.serialize_entry("min", &Items(each.iter().map(|step| self.least(step))))?;
             map.serialize_entry("max", &Items(each.iter().map(|step| self.greatest(step))))?;
         }
+        if self.mean.is_some() {
+            map.serialize_entry("mean", &self.mean)?;
+            map.serialize_entry("std", &self.std)?;
+        }
         map.end()
     }
 }
 
 impl Profile {
-    pub(super) fn new(survey: &Survey<'_>, axis: usize, tally: &mut Tally, packing: Option<Packing>) -> Self {
+    pub(in crate::ops) fn new(survey: &Survey<'_>, axis: usize, tally: &mut Tally) -> Self {
         let judge = &survey.question.judge;
         let steps = survey.region.ranges()[axis].clone();
         let mut covered = std::mem::take(&mut tally.covered);
-        let mut each = tally.steps.take().map(|steps| steps.each);
+        let mut measured = tally.steps.take();
+        if let Some(measured) = measured.as_mut().filter(|_| survey.question.wants_moments) {
+            measured.moments.resize(measured.each.len(), Moments::default());
+        }
         if judge.is_valid(judge.background()) {
-            let keys = judge.data_type.sort_key(judge.background()).map(|key| (key, key));
             for (range, cells) in absent_cells(survey, axis, tally) {
-                if let Some(each) = &mut each {
-                    for step in range.clone() {
-                        each[(step - steps.start) as usize].merge(Step::new(cells, keys));
-                    }
+                if let Some(measured) = &mut measured {
+                    add_background(measured, judge, &range, cells);
                 }
                 covered.insert(range);
             }
@@ -95,15 +105,38 @@ impl Profile {
             valid: None,
             min: None,
             max: None,
-            each: each.map(Arc::new),
+            mean: None,
+            std: None,
+            digests: measured.as_mut().map(|measured| std::mem::take(&mut measured.digests)).unwrap_or_default(),
+            each: None,
             judge: judge.clone(),
             steps,
             coordinate: None,
-            packing,
+            packing: survey.packing(),
         }
+        .with_measures(measured)
     }
 
-    pub(super) fn set_coordinate(&mut self, coordinate: Option<Arc<Coordinate>>) {
+    fn with_measures(mut self, measured: Option<Steps>) -> Self {
+        let Some(Steps { each, moments, .. }) = measured else { return self };
+        if !moments.is_empty() {
+            let of_step = |(moments, step): (&Moments, &Step)| spread(moments, step.valid, self.packing);
+            let spreads: Vec<_> = moments.iter().zip(&each).map(of_step).collect();
+            self.mean = Some(spreads.iter().map(|spread| Some(spread.as_ref()?.mean)).collect());
+            self.std = Some(spreads.iter().map(|spread| Some(spread.as_ref()?.std)).collect());
+        }
+        self.each = Some(Arc::new(each));
+        self
+    }
+
+    /// For an array of which no mean can be had, or that has no step.
+    pub(super) fn default_to_no_means(&mut self) {
+        let nothing = || vec![None; (self.steps.end - self.steps.start) as usize];
+        self.mean.get_or_insert_with(nothing);
+        self.std.get_or_insert_with(nothing);
+    }
+
+    pub(in crate::ops) fn set_coordinate(&mut self, coordinate: Option<Arc<Coordinate>>) {
         let uneven = coordinate.as_ref().map(|values| values.unevenness(&self.steps)).unwrap_or_default();
         self.jumps = uneven.jumps;
         self.disorder = uneven.disorder;
@@ -154,6 +187,25 @@ impl Profile {
     }
 }
 
+/// In physical units.
+pub(super) fn spread(moments: &Moments, valid: u64, packing: Option<Packing>) -> Option<Spread> {
+    let Packing { scale, offset } = packing.unwrap_or(Packing { scale: 1.0, offset: 0.0 });
+    moments.spread(valid, scale, offset)
+}
+
+/// Adds so many cells of absent chunks to each of some steps.
+fn add_background(measured: &mut Steps, judge: &Judge, steps: &Range<u64>, cells: u64) {
+    let keys = judge.data_type.sort_key(judge.background()).map(|key| (key, key));
+    let moments = Moments::of_repeated(judge.data_type, judge.background(), cells);
+    for step in steps.clone() {
+        let position = (step - measured.first) as usize;
+        measured.each[position].merge(Step::new(cells, keys));
+        if let Some(own) = measured.moments.get_mut(position) {
+            own.merge(moments.clone());
+        }
+    }
+}
+
 /// Runs of steps that have cells in absent chunks, and how many each step has.
 fn absent_cells(survey: &Survey<'_>, axis: usize, tally: &Tally) -> Vec<(Range<u64>, u64)> {
     let per_step = |region: &Region| region.cells() / region.shape()[axis].max(1);
@@ -161,8 +213,11 @@ fn absent_cells(survey: &Survey<'_>, axis: usize, tally: &Tally) -> Vec<(Range<u
     for clip in tally.stored.all().map(|chunk| survey.clip(chunk)) {
         *layers.entry((clip.ranges()[axis].start, clip.ranges()[axis].end)).or_default() += per_step(&clip);
     }
-    let (mut stored, all) = (Runs::default(), per_step(&survey.region));
-    layers.keys().for_each(|&(start, end)| stored.insert(start..end));
+    let all = per_step(&survey.region);
+    let mut stored = Runs::default();
+    for &(start, end) in layers.keys() {
+        stored.insert(start..end);
+    }
     let untouched = stored.gaps(&survey.region.ranges()[axis]).into_iter().map(|range| (range, all));
     let partly = layers.into_iter().map(|((start, end), cells)| (start..end, all - cells));
     untouched.chain(partly).filter(|&(_, cells)| cells > 0).collect()

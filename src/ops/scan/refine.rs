@@ -20,7 +20,8 @@ use super::tally::Tally;
 
 /// Measures those chunks of `tally.probed` that can add to what it knows.
 pub(super) fn refine(job: &Job<'_>, survey: &Survey<'_>, source: &Arc<dyn Source>, tally: &mut Tally) -> Result<()> {
-    let (mut probed, measures) = (std::mem::take(&mut tally.probed), survey.question.measures);
+    let mut probed = std::mem::take(&mut tally.probed);
+    let measures = survey.question.measures;
     if probed.is_empty() {
         return Ok(());
     }
@@ -52,8 +53,8 @@ impl Refiner<'_> {
 
     fn measure(&self, chunk: u64, measures: Measures) -> Result<Summary> {
         self.buffers.lend(|(encoded, scratch)| {
-            let (decoded, clip) =
-                (self.reader.read_stored(chunk, encoded, scratch, &self.job.meter)?, self.survey.clip(chunk));
+            let decoded = self.reader.read_stored(chunk, encoded, scratch, &self.job.meter)?;
+            let clip = self.survey.clip(chunk);
             Ok(cpu::reduce(decoded.bytes, &decoded.window(&clip), &self.survey.question.judge, measures)
                 .shifted(&clip.start()))
         })
@@ -63,12 +64,17 @@ impl Refiner<'_> {
     fn close_gaps(&self, axis: usize, probed: &[u64], covered: &mut Runs) -> Result<()> {
         let steps_of = |chunk: u64| self.survey.clip(chunk).ranges()[axis].clone();
         let mut layers: BTreeMap<u64, Vec<u64>> = BTreeMap::new();
-        probed.iter().for_each(|&chunk| layers.entry(steps_of(chunk).start).or_default().push(chunk));
-        let (covered, ticker) = (Mutex::new(covered), self.ticker(probed.len()));
+        for &chunk in probed {
+            layers.entry(steps_of(chunk).start).or_default().push(chunk);
+        }
+        let covered = Mutex::new(covered);
+        let ticker = self.ticker(probed.len());
         let close = |&chunk: &u64| {
             if !covered.lock().covers(&steps_of(chunk)) {
                 let summary = self.measure(chunk, Measures { steps: Some(axis), ..Measures::FLAGS })?;
-                summary.steps.iter().for_each(|steps| steps.cover(&mut covered.lock()));
+                if let Some(steps) = summary.steps {
+                    steps.cover(&mut covered.lock());
+                }
             }
             ticker.advance(1)
         };
@@ -107,7 +113,8 @@ impl Refiner<'_> {
         // Corners first, since one of them can close several faces.
         unmeasured.sort_by_cached_key(|&chunk| (std::cmp::Reverse(open_faces(chunk, known.as_ref())), chunk));
 
-        let (bounds, ticker) = (Mutex::new(known), self.ticker(unmeasured.len()));
+        let bounds = Mutex::new(known);
+        let ticker = self.ticker(unmeasured.len());
         side_by_side(&unmeasured, |&chunk| {
             if open_faces(chunk, bounds.lock().as_ref()) > 0 {
                 let found = self.measure(chunk, Measures::BOUNDS)?.bounds;

@@ -7,7 +7,8 @@ use itertools::{Either, Itertools};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::Profile;
+use super::profile::Profile;
+use super::statistics::{Histogram, Quantiles};
 use super::tally::Stored;
 use crate::element::{DataType, Depth, Scalar};
 use crate::error::{Error, Result, bail};
@@ -156,6 +157,18 @@ pub struct ArrayReport {
     pub unpacked_min: Option<Scalar>,
     /// Likewise the greatest.
     pub unpacked_max: Option<Scalar>,
+    /// If it was asked for, the mean of the finite valid cells in physical units. Complex numbers and times have none.
+    pub mean: Option<f64>,
+    /// Likewise the standard deviation of the population.
+    pub std: Option<f64>,
+    /// With the mean, the number of valid cells that are infinite, and so in no statistic.
+    pub infinite: Option<u64>,
+    /// If it was asked for and the array has a finite valid cell.
+    pub histogram: Option<Histogram>,
+    /// Likewise.
+    pub quantiles: Option<Quantiles>,
+    pub(super) lists_histogram: bool,
+    pub(super) lists_quantiles: bool,
     /// What lies along the dimension of [`super::ScanOptions::by`](super::ScanOptions#structfield.by), if the array has it.
     pub profile: Option<Profile>,
     pub(crate) is_packed: bool,
@@ -226,6 +239,15 @@ impl Serialize for ArrayReport {
         }
         if self.depth >= Depth::Stats && self.is_packed {
             fields!(unpacked_min, unpacked_max);
+        }
+        if self.infinite.is_some() {
+            fields!(mean, std, infinite);
+        }
+        if self.lists_histogram {
+            fields!(histogram);
+        }
+        if self.lists_quantiles {
+            fields!(quantiles);
         }
         if self.profile.is_some() {
             fields!(profile);

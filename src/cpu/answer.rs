@@ -1,0 +1,28 @@
+//! All that a question asks of some cells: the reduction, and then its other passes.
+
+use super::count::count;
+use super::digest::digest;
+use super::moments::moments;
+use super::reduce::reduce;
+use crate::element::{Question, Summary};
+use crate::geometry::Strided;
+
+/// `origin` is where the view starts in its array.
+pub(crate) fn answer(bytes: &[u8], view: &Strided, origin: &[u64], question: &Question) -> Summary {
+    let Question { judge, measures, .. } = question;
+    let mut summary = reduce(bytes, view, judge, *measures);
+    if !question.has_own_passes() || !summary.has_data && !question.digests_missing_cells() {
+        return summary;
+    }
+    if question.wants_moments {
+        summary.set_moments(view.steps(measures.steps).map(|step| moments(bytes, &step, judge)).collect());
+    }
+    if let (Some(axis), Some(places)) = (measures.steps, question.places(&view.shape, origin)) {
+        let steps = view.steps(Some(axis)).zip(places.steps(Some(axis)));
+        summary.set_digests(axis, steps.map(|(step, places)| digest(bytes, &step, &places, judge)).collect());
+    }
+    for counting in &question.countings {
+        count(bytes, view, judge, counting);
+    }
+    summary
+}

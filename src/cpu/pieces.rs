@@ -1,0 +1,97 @@
+//! The cells of a view as unsigned words, a piece at a time, for passes to which their order does not matter.
+
+use num_traits::{AsPrimitive, PrimInt, WrappingNeg, WrappingSub};
+
+use crate::element::Bits;
+use crate::geometry::{Offsets, Strided};
+
+/// Few enough that every pass over a piece finds it in the first-level cache.
+const PIECE_CELLS: usize = 2048;
+
+/// `u32` for cells of up to four bytes, and `u64` for those of eight.
+pub(super) trait Word: PrimInt + WrappingNeg + WrappingSub + AsPrimitive<u64> {
+    const BITS: u32;
+
+    fn of(bits: u64) -> Self;
+
+    #[inline(always)]
+    fn of_bits(bits: Bits) -> Self {
+        Self::of(bits as u64)
+    }
+
+    /// All ones or all zeros, as a vector comparison gives.
+    #[inline(always)]
+    fn mask(is_set: bool) -> Self {
+        if is_set { Self::max_value() } else { Self::zero() }
+    }
+}
+
+impl Word for u32 {
+    const BITS: u32 = 32;
+
+    #[inline(always)]
+    fn of(bits: u64) -> Self {
+        bits as Self
+    }
+}
+
+impl Word for u64 {
+    const BITS: u32 = 64;
+
+    #[inline(always)]
+    fn of(bits: u64) -> Self {
+        bits
+    }
+}
+
+pub(super) struct Pieces<'a, W> {
+    bytes: &'a [u8],
+    cell_bytes: usize,
+    run_bytes: usize,
+    starts: Offsets,
+    /// What is left of the current run.
+    rest: &'a [u8],
+    words: Vec<W>,
+}
+
+impl<'a, W: Word> Pieces<'a, W> {
+    pub fn new(bytes: &'a [u8], view: &Strided, cell_bytes: usize) -> Self {
+        let (run_cells, starts) = view.rows().0.runs();
+        let words = vec![W::zero(); view.cells().min(PIECE_CELLS)];
+        Self { bytes, cell_bytes, run_bytes: run_cells * cell_bytes, starts, rest: &[], words }
+    }
+
+    /// A copy, which the caller may change.
+    #[inline(always)]
+    pub fn next_piece(&mut self) -> Option<&mut [W]> {
+        let mut filled = 0;
+        while filled < self.words.len() {
+            if self.rest.is_empty() {
+                let Some(start) = self.starts.next() else { break };
+                self.rest = &self.bytes[start * self.cell_bytes..][..self.run_bytes];
+            }
+            let words = &mut self.words[filled..];
+            let count = match self.cell_bytes {
+                1 => widen::<W, 1>(self.rest, words),
+                2 => widen::<W, 2>(self.rest, words),
+                4 => widen::<W, 4>(self.rest, words),
+                _ => widen::<W, 8>(self.rest, words),
+            };
+            self.rest = &self.rest[count * self.cell_bytes..];
+            filled += count;
+        }
+        (filled > 0).then(|| &mut self.words[..filled])
+    }
+}
+
+/// Returns how many cells there was room for.
+#[inline(always)]
+fn widen<W: Word, const BYTES: usize>(cells: &[u8], words: &mut [W]) -> usize {
+    let (cells, _) = cells.as_chunks::<BYTES>();
+    for (word, cell) in words.iter_mut().zip(cells) {
+        let mut bytes = [0; 8];
+        bytes[..BYTES].copy_from_slice(cell);
+        *word = W::of(u64::from_le_bytes(bytes));
+    }
+    cells.len().min(words.len())
+}

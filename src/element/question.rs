@@ -1,0 +1,61 @@
+//! All that a reduction needs besides the cells.
+
+use std::sync::Arc;
+
+use super::counting::Counting;
+use super::{Judge, Measures};
+use crate::geometry::Strided;
+
+#[derive(Clone)]
+pub(crate) struct Question {
+    pub judge: Judge,
+    pub measures: Measures,
+    /// Each of the next three is a pass of its own over the cells, which costs nothing unless it is asked for.
+    pub wants_moments: bool,
+    /// If each step gets a digest of its cells, what an index on each axis adds to a cell's place in its step.
+    pub digest_strides: Option<Vec<u32>>,
+    pub countings: Vec<Arc<Counting>>,
+}
+
+impl Question {
+    pub fn new(judge: Judge, measures: Measures) -> Self {
+        Self { judge, measures, wants_moments: false, digest_strides: None, countings: Vec::new() }
+    }
+
+    /// With a digest for each step of an array of this shape. Its measures have steps.
+    pub fn with_digests(self, shape: &[u64]) -> Self {
+        let mut strides = vec![0; shape.len()];
+        let mut stride = 1u32;
+        for axis in (0..shape.len()).rev().filter(|&axis| Some(axis) != self.measures.steps) {
+            strides[axis] = stride;
+            stride = stride.wrapping_mul(shape[axis] as u32);
+        }
+        Self { digest_strides: Some(strides), ..self }
+    }
+
+    /// For a digest, the place in its step of each cell of a box. Only the low 32 bits of a place count.
+    pub fn places(&self, shape: &[u64], origin: &[u64]) -> Option<Strided> {
+        let strides = self.digest_strides.as_ref()?;
+        let parts = origin.iter().zip(strides).map(|(&index, &stride)| (index as u32).wrapping_mul(stride));
+        let offset = parts.fold(0, u32::wrapping_add) as usize;
+        Some(Strided {
+            offset,
+            shape: shape.to_vec(),
+            strides: strides.iter().map(|&stride| stride as isize).collect(),
+        })
+    }
+
+    pub fn has_own_passes(&self) -> bool {
+        self.wants_moments || self.digest_strides.is_some() || !self.countings.is_empty()
+    }
+
+    /// Whether one valid cell of a chunk can never be enough to know.
+    pub fn needs_every_cell(&self) -> bool {
+        self.measures.needs_every_cell() || self.has_own_passes()
+    }
+
+    /// Absent chunks add nothing to a digest. So where they read as valid cells, missing ones must add something.
+    pub fn digests_missing_cells(&self) -> bool {
+        self.digest_strides.is_some() && self.judge.is_valid(self.judge.background())
+    }
+}

@@ -1,0 +1,129 @@
+//! All that a question asks of some cells on the device: the reduction, and then its other passes.
+
+use super::cell_pass::{CellPass, Cells};
+use super::commands::{Commands, Results};
+use super::count::{self, Counts};
+use super::device::Gpu;
+use super::feeder::{Placed, Task};
+use super::kernel::Kernel;
+use super::memory::DeviceBytes;
+use super::reduce::{self, Reduction};
+use super::steps::STEP_RECORD_BYTES;
+use super::{digest, moments};
+use crate::element::{Question, Summary};
+use crate::error::Result;
+use crate::geometry::Strided;
+
+/// A recorded question, waiting for its records.
+pub(crate) struct Asked {
+    reduction: Reduction,
+    /// For each view, how many steps it has, or 1 if they are not told apart.
+    step_counts: Vec<usize>,
+    moments: Option<CellPass>,
+    digests: Option<CellPass>,
+    counts: Vec<Counts>,
+}
+
+/// The least that the device sends back for each step of a view.
+pub(crate) fn bytes_per_step(question: &Question) -> usize {
+    let moment_words = if question.wants_moments { moments::record_words(question.judge.data_type) } else { 0 };
+    let digest_words = if question.digest_strides.is_some() { digest::RECORD_WORDS } else { 0 };
+    STEP_RECORD_BYTES + 4 * (moment_words + digest_words)
+}
+
+/// Summarising the one input of each order.
+impl Task for Question {
+    /// Where the input starts in its array.
+    type Detail = Vec<u64>;
+    type Recorded = Asked;
+    type Answer = Summary;
+
+    fn cell_bytes(&self) -> usize {
+        self.judge.data_type.size()
+    }
+
+    fn kernels(&self) -> Vec<Kernel> {
+        let mut kernels = vec![reduce::kernel(&self.judge, self.measures)];
+        kernels.extend(self.wants_moments.then(|| moments::kernel(&self.judge)));
+        kernels.extend(self.digest_strides.as_ref().map(|_| digest::kernel(&self.judge)));
+        kernels.extend(self.countings.first().map(|_| count::kernel(&self.judge)));
+        kernels
+    }
+
+    fn pools_orders(&self) -> bool {
+        !self.countings.is_empty()
+    }
+
+    fn record(&self, commands: &mut Commands<'_>, memory: &DeviceBytes, orders: &[Placed<'_, Vec<u64>>]) -> Asked {
+        let Self { judge, measures, .. } = self;
+        let views: Vec<_> = orders.iter().map(|order| order.views[0].clone()).collect();
+        let steps =
+            if self.wants_moments || self.digest_strides.is_some() { self.steps_of(orders) } else { Vec::new() };
+        let mut counts = Vec::new();
+        for counting in &self.countings {
+            let boxes: Vec<_> = views.iter().map(|view| Cells { view: view.clone(), places: None }).collect();
+            counts.push(Counts::record(commands, memory, &boxes, judge, &counting.bins));
+        }
+        Asked {
+            reduction: commands.reduce(memory, &views, judge, *measures),
+            step_counts: views.iter().map(|view| measures.steps.map_or(1, |axis| view.shape[axis] as usize)).collect(),
+            moments: self.wants_moments.then(|| moments::record(commands, memory, &steps, judge)),
+            digests: self.digest_strides.as_ref().map(|_| digest::record(commands, memory, &steps, judge)),
+            counts,
+        }
+    }
+
+    fn answers(&self, asked: Asked, results: &Results) -> Result<Vec<Summary>> {
+        let mut summaries = asked.reduction.summaries(results, &self.judge)?;
+        let all_steps = asked.step_counts.iter().sum();
+        if let Some(pass) = &asked.moments {
+            let mut each = moments::read(pass, results, all_steps, self.judge.data_type)?.into_iter();
+            for (summary, &steps) in summaries.iter_mut().zip(&asked.step_counts) {
+                summary.set_moments(each.by_ref().take(steps).collect());
+            }
+        }
+        if let (Some(pass), Some(axis)) = (&asked.digests, self.measures.steps) {
+            let mut each = digest::read(pass, results, all_steps)?.into_iter();
+            for (summary, &steps) in summaries.iter_mut().zip(&asked.step_counts) {
+                summary.set_digests(axis, each.by_ref().take(steps).collect());
+            }
+        }
+        // Counts cannot be taken back, so they are added only once nothing can fail.
+        for counts in &asked.counts {
+            counts.require_complete(results)?;
+        }
+        for (counts, counting) in asked.counts.iter().zip(&self.countings) {
+            counts.add_to(counting, results);
+        }
+        Ok(summaries)
+    }
+}
+
+impl Question {
+    fn steps_of(&self, orders: &[Placed<'_, Vec<u64>>]) -> Vec<Cells> {
+        let mut steps = Vec::new();
+        for Placed { views, detail: origin } in orders {
+            let places = self.places(&views[0].shape, origin);
+            for view in views[0].steps(self.measures.steps) {
+                let places = places.as_ref().map(|places| Strided { shape: view.shape.clone(), ..places.clone() });
+                steps.push(Cells { view, places });
+            }
+        }
+        steps
+    }
+}
+
+impl Gpu {
+    /// Answers for each view into `memory`, which has at least one cell and comes with its origin in the array.
+    pub fn answer(
+        &self,
+        memory: &DeviceBytes,
+        views: &[(Strided, Vec<u64>)],
+        question: &Question,
+    ) -> Result<Vec<Summary>> {
+        let orders: Vec<_> =
+            views.iter().map(|(view, origin)| Placed { views: vec![view.clone()], detail: origin }).collect();
+        let (asked, results) = self.run(|commands| Ok(question.record(commands, memory, &orders)))?;
+        question.answers(asked, &results)
+    }
+}

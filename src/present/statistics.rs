@@ -1,0 +1,65 @@
+//! Means, quantiles and histograms.
+
+use std::fmt::{self, Formatter};
+
+use itertools::Itertools;
+
+use super::table::{Table, printable};
+use super::values::{count, name};
+use crate::{ArrayReport, Histogram};
+
+const BAR_WIDTH: u64 = 40;
+/// More bins than this are drawn several to a line. The JSON has them all.
+const MOST_LINES: usize = 40;
+
+/// The JSON has every digit.
+fn rounded(value: f64, digits: usize) -> String {
+    let value: f64 = format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
+    format!("{value:?}")
+}
+
+pub(super) fn write<'a>(f: &mut Formatter<'_>, arrays: impl Iterator<Item = &'a ArrayReport> + Clone) -> fmt::Result {
+    let mut rows = Vec::new();
+    for array in arrays.clone().filter(|array| array.infinite.is_some() || array.quantiles.is_some()) {
+        let [mean, std] = [array.mean, array.std].map(|value| value.map(|value| rounded(value, 7)).unwrap_or_default());
+        let infinite = array.infinite.filter(|&cells| cells > 0).map(count).unwrap_or_default();
+        let quantiles = array.quantiles.iter().flat_map(|quantiles| quantiles.levels.iter().zip(&quantiles.values));
+        let quantiles = quantiles.map(|(level, &value)| format!("{level}: {}", rounded(value, 7))).join(", ");
+        rows.push([name(&array.path).to_owned(), mean, std, infinite, quantiles]);
+    }
+    if !rows.is_empty() {
+        write!(f, "\n{}", Table::new(["array", ">mean", ">std", ">infinite", "quantiles"], rows))?;
+    }
+    // Those of coordinates would only crowd out the others.
+    let has_data_arrays = arrays.clone().any(|array| !array.is_coordinate);
+    for array in arrays.filter(|array| !array.is_coordinate || !has_data_arrays) {
+        if let Some(histogram) = &array.histogram {
+            write!(f, "\nHistogram of {}\n{}", printable(name(&array.path)), drawn(histogram))?;
+        }
+    }
+    Ok(())
+}
+
+fn drawn(histogram: &Histogram) -> Table<4> {
+    let Histogram { edges, counts, below, above } = histogram;
+    let per_line = counts.len().div_ceil(MOST_LINES);
+    let lines = counts.chunks(per_line).map(|counts| counts.iter().sum::<u64>()).collect_vec();
+    let most = lines.iter().copied().max().unwrap_or(0).max(1);
+    // As few digits as tell neighbouring edges apart.
+    let differ = |&digits: &usize| edges.iter().step_by(per_line).map(|&edge| rounded(edge, digits)).all_unique();
+    let digits = (5..17).find(differ).unwrap_or(17);
+    let edge = |number: usize| rounded(edges[number.min(counts.len())], digits);
+
+    let mut rows = Vec::new();
+    if *below > 0 {
+        rows.push(["below".to_owned(), edge(0), count(*below), String::new()]);
+    }
+    for (line, &cells) in lines.iter().enumerate() {
+        let marks = (u128::from(cells) * u128::from(BAR_WIDTH)).div_ceil(most.into());
+        rows.push([edge(line * per_line), edge((line + 1) * per_line), count(cells), "#".repeat(marks as usize)]);
+    }
+    if *above > 0 {
+        rows.push(["above".to_owned(), edge(counts.len()), count(*above), String::new()]);
+    }
+    Table::new([">from", ">to", ">cells", ""], rows)
+}

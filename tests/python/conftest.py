@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["buckets", "sites"]
+pytest_plugins = ["buckets", "clusters", "sites"]
 
 
 class Command:

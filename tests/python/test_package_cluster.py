@@ -14,7 +14,6 @@ import psutil
 import pytest
 import xarray as xr
 import zarr
-from distributed import Client, LocalCluster
 from zarr.storage import FsspecStore, MemoryStore, ObjectStore, WrapperStore
 
 import chunkscan
@@ -22,19 +21,6 @@ import chunkscan.xarray as cx
 
 CELLS = np.full((40, 48), np.nan, "f4")
 CELLS[9:30, 5:22] = np.arange(21 * 17).reshape(21, 17)
-
-
-@pytest.fixture(scope="module")
-def cluster_client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(processes=True, **options) as cluster, Client(cluster, set_as_default=False) as client:
-        yield client
-
-
-@pytest.fixture
-def client(cluster_client):
-    cluster_client.wait_for_workers(2, timeout=120)
-    return cluster_client
 
 
 @pytest.fixture(scope="module")

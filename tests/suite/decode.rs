@@ -1,5 +1,6 @@
-//! The device's decoders against libzstd and liblz4, byte for byte.
+//! The device's decoders against libzstd, liblz4 and zlib, byte for byte.
 
+use std::io::Write;
 use std::path::Path;
 
 use chunkscan::DataType::{Float32, Float64, UInt8, UInt16};
@@ -46,6 +47,31 @@ fn write_frames(path: &Path, frames: &[u8], decoded: usize) {
     std::fs::create_dir_all(path.join("c")).unwrap();
     std::fs::write(path.join("zarr.json"), spec.metadata(&spec.shape).to_string()).unwrap();
     std::fs::write(path.join("c/0"), frames).unwrap();
+}
+
+fn gzip() -> Value {
+    named("gzip", serde_json::json!({"level": 1}))
+}
+
+/// A store of one chunk of bytes, which is `member`.
+fn write_member(path: &Path, member: &[u8], decoded: usize) {
+    let spec = Spec::plain(UInt8, &[decoded as u64], &[decoded as u64], &[gzip()]);
+    std::fs::create_dir_all(path.join("c")).unwrap();
+    std::fs::write(path.join("zarr.json"), spec.metadata(&spec.shape).to_string()).unwrap();
+    std::fs::write(path.join("c/0"), member).unwrap();
+}
+
+/// Level 0 stores, and a flush ends a block, so that short ones with the fixed codes occur too.
+fn any_member(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
+    let level = flate2::Compression::new(pick(rng, &[0, 1, 1, 4, 6, 9]));
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level);
+    for part in bytes.chunks(bytes.len().div_ceil(rng.usize(1..5))) {
+        encoder.write_all(part).unwrap();
+        if rng.bool() {
+            encoder.flush().unwrap();
+        }
+    }
+    encoder.finish().unwrap()
 }
 
 fn any_frame(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
@@ -113,6 +139,38 @@ fn a_mutated_zstd_frame_gives_the_same_error_or_the_same_bytes() {
 }
 
 #[test]
+fn deflate_blocks_of_every_kind_give_their_bytes_with_any_number_of_lanes() {
+    let Some(gpu) = gpu() else { return };
+    let narrow = chunkscan::internal::tuned(&gpu, |tuning| tuning.inflate_lanes = 16).unwrap();
+    for_seeds(30, |rng| {
+        let folder = tempfile::tempdir().unwrap();
+        let longest = pick(rng, &[300, 3000, 200_000]);
+        let length = rng.usize(100..longest);
+        let bytes = mixed(rng, length);
+        write_member(folder.path(), &any_member(rng, &bytes), length);
+        for scanner in [&gpu, &narrow] {
+            assert_decodes_to(scanner, folder.path(), &bytes);
+        }
+    });
+}
+
+#[test]
+fn a_mutated_gzip_member_gives_the_same_error_or_the_same_bytes() {
+    let (Some(gpu), refused) = (gpu(), std::cell::Cell::new(0)) else { return };
+    for_seeds(300, |rng| {
+        let folder = tempfile::tempdir().unwrap();
+        let length = rng.usize(50..5000);
+        let bytes = mixed(rng, length);
+        let mut member = any_member(rng, &bytes);
+        crate::fuzz::mutate(rng, &mut member);
+        write_member(folder.path(), &member, length);
+        let [is_damaged, _] = assert_agree_on_mutant(&gpu, folder.path());
+        refused.set(refused.get() + u32::from(is_damaged));
+    });
+    assert!(refused.get() > 100, "only {} mutations did damage", refused.get());
+}
+
+#[test]
 fn streams_of_up_to_a_mebibyte_outlast_the_cap_on_loops() {
     let (Some(gpu), folder, mut rng) = (gpu(), tempfile::tempdir().unwrap(), Rng::with_seed(3)) else { return };
     // Sequences of a few bytes each, far more of them than one dispatch takes.
@@ -161,11 +219,10 @@ fn real_chunks_decode_beside_other_codecs_in_one_run() {
     for (number, (data_type, shuffle, block_bytes)) in
         itertools::iproduct!([UInt16, Float32, Float64], ["shuffle", "noshuffle"], [0, 1000]).enumerate()
     {
-        let gzip = named("gzip", serde_json::json!({"level": 1}));
-        let codec = if number == 0 {
-            gzip
-        } else {
-            blosc(["lz4", "zstd"][number % 3 / 2], shuffle, data_type.size(), block_bytes)
+        let codec = match number {
+            0 => blosc("blosclz", shuffle, data_type.size(), block_bytes),
+            1 => gzip(),
+            _ => blosc(["lz4", "zstd"][number % 3 / 2], shuffle, data_type.size(), block_bytes),
         };
         let spec = Spec::plain(data_type, &[2, 20_001], &[1, 20_003], &[codec]);
         spec.write(

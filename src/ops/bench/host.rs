@@ -1,12 +1,12 @@
 //! The host's share of a scan, in processor time. No figure here depends on how fast the device is.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cpu_time::ThreadTime;
 use serde::Serialize;
 
-use super::stopwatch::median_of;
+use super::stopwatch::median;
 use crate::backend::Backend;
 use crate::buffer::{Buffer, Lender};
 use crate::element::{EmptyRule, Measures, Question};
@@ -45,18 +45,23 @@ pub(super) fn measure(on_device: &Scanner, store: &Location, patience: Duration)
     }
     reduce_all(&job, &arrays)?;
     let decoded_bytes = job.meter.bytes_decoded.get() as f64;
-    let rate = |scanner: &Scanner, work: Work| -> Result<f64> {
-        let seconds = median_of(patience, || processor_seconds(scanner, &arrays, work))?;
-        Ok(decoded_bytes / seconds / 1e9)
-    };
     if decoded_bytes == 0.0 {
         return Ok(None);
     }
-    Ok(Some(HostShare {
-        read_gb_per_s: rate(&decoding, read_all)?,
-        feed_gb_per_s: rate(&feeding, reduce_all)?,
-        decode_gb_per_s: rate(&decoding, reduce_all)?,
-    }))
+
+    // They take turns. Repeated alone, reading would find a small store in the processor's cache, as no scan does.
+    let turns: [(&Scanner, Work); 3] = [(&feeding, reduce_all), (&decoding, read_all), (&decoding, reduce_all)];
+    let mut seconds = [Vec::new(), Vec::new(), Vec::new()];
+    // The first run compiles the kernels and makes the buffers.
+    processor_seconds(&feeding, &arrays, reduce_all)?;
+    let started = Instant::now();
+    while seconds[0].len() < 3 || started.elapsed() < patience {
+        for ((scanner, work), own) in turns.into_iter().zip(&mut seconds) {
+            own.push(processor_seconds(scanner, &arrays, work)?);
+        }
+    }
+    let [feed_gb_per_s, read_gb_per_s, decode_gb_per_s] = seconds.map(|own| decoded_bytes / median(own) / 1e9);
+    Ok(Some(HostShare { read_gb_per_s, feed_gb_per_s, decode_gb_per_s }))
 }
 
 /// Of the scanner's one thread, and of the threads that drive its device.

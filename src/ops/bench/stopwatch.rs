@@ -26,15 +26,19 @@ pub struct Measurement {
 }
 
 /// The median of what `measure` gives in at least three runs and about `patience`, after one run to warm up.
-pub(super) fn median_of(patience: Duration, mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
+fn median_of(patience: Duration, mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
     measure()?;
     let started = Instant::now();
     let mut values = Vec::new();
     while values.len() < 3 || started.elapsed() < patience {
         values.push(measure()?);
     }
+    Ok(median(values))
+}
+
+pub(super) fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
-    Ok(values[values.len() / 2])
+    values[values.len() / 2]
 }
 
 /// The median time of `work` over at least three runs and about `patience`, and its last result.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// The result of anything in this crate that can fail.
@@ -43,14 +44,16 @@ pub struct Error {
     key: Option<String>,
     cause: String,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
-    /// The option that `cause` ends by suggesting.
-    remedy: Option<Box<Remedy>>,
+    /// The options that `cause` ends by suggesting.
+    remedies: Box<[Remedy]>,
+    /// Whether the line breaks in `cause` are ours, and none comes from a store.
+    pub(crate) is_list: bool,
     /// Whether `source` is the caller's own error, which must reach them.
     pub(crate) is_callers: bool,
 }
 
 /// An option that would help, which each front spells in its own way.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Remedy {
     /// As the library's field.
     option: String,
@@ -89,23 +92,61 @@ impl Remedy {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        Self { kind, array: None, key: None, cause: cause.to_string(), source: None, remedy: None, is_callers: false }
+        Self {
+            kind,
+            array: None,
+            key: None,
+            cause: cause.to_string(),
+            source: None,
+            remedies: Box::default(),
+            is_list: false,
+            is_callers: false,
+        }
+    }
+
+    /// A line for each of `shown` below a heading, and then once each option that any of `all` suggests.
+    pub(crate) fn listing(heading: &str, shown: &[&Self], all: &[&Self]) -> Self {
+        const MOST_REMEDIES: usize = 20;
+        let mut cause = heading.to_owned();
+        for &error in shown {
+            let line = error.clone().without_remedies().to_string();
+            cause += &format!("\n  {}", line.replace('\n', "\\n"));
+        }
+        let kind = all.first().map_or(ErrorKind::Refused, |first| first.kind);
+        let remedies = all.iter().flat_map(|error| &error.remedies).unique().take(MOST_REMEDIES).cloned().collect();
+        Self { is_list: true, ..Self::new(kind, cause) }.with_remedies(remedies, Spelling::Library)
+    }
+
+    fn advice(&self, spelling: Spelling) -> String {
+        let separator = if self.is_list { "\n" } else { "; " };
+        self.remedies
+            .iter()
+            .map(|remedy| separator.to_owned() + &remedy.spelled(spelling).replace('\n', "\\n"))
+            .collect()
+    }
+
+    fn without_remedies(mut self) -> Self {
+        self.cause.truncate(self.cause.len().saturating_sub(self.advice(Spelling::Library).len()));
+        Self { remedies: Box::default(), ..self }
+    }
+
+    fn with_remedies(self, remedies: Box<[Remedy]>, spelling: Spelling) -> Self {
+        let mut error = Self { remedies, ..self.without_remedies() };
+        error.cause += &error.advice(spelling);
+        error
     }
 
     /// Ends the cause with an option, its value unless it is a switch, and what it would do.
     pub(crate) fn suggest(self, option: &str, value: Option<&str>, effect: impl fmt::Display) -> Self {
         let remedy = Remedy { option: option.into(), value: value.map(Into::into), effect: effect.to_string() };
-        let cause = format!("{}; {}", self.cause, remedy.spelled(Spelling::Library));
-        Self { cause, remedy: Some(Box::new(remedy)), ..self }
+        let remedies = self.remedies.iter().cloned().chain([remedy]).collect();
+        self.with_remedies(remedies, Spelling::Library)
     }
 
-    /// The same error with its option as a front writes it.
-    pub(crate) fn spelled(mut self, spelling: Spelling) -> Self {
-        if let Some(remedy) = self.remedy.take() {
-            self.cause.truncate(self.cause.len().saturating_sub(remedy.spelled(Spelling::Library).len()));
-            self.cause += &remedy.spelled(spelling);
-        }
-        self
+    /// The same error with its options as a front writes them.
+    pub(crate) fn spelled(self, spelling: Spelling) -> Self {
+        let remedies = self.remedies.clone();
+        Self { remedies: Box::default(), ..self.with_remedies(remedies, spelling) }
     }
 
     /// With `source` as both its words and its [`std::error::Error::source`].
@@ -144,6 +185,12 @@ impl Error {
     pub(crate) fn at(mut self, key: impl fmt::Display) -> Self {
         self.key.get_or_insert_with(|| key.to_string());
         self
+    }
+
+    /// Starts the key with the name of one of several inputs.
+    pub(crate) fn in_input(self, name: &str) -> Self {
+        let key = self.key.as_ref().map_or_else(|| name.to_owned(), |key| format!("{name}/{key}"));
+        Self { key: Some(key), ..self }
     }
 
     pub(crate) fn in_array(mut self, path: &str) -> Self {
@@ -201,17 +248,17 @@ impl Serialize for Error {
 #[serde(from = "Fields", into = "Fields")]
 pub(crate) struct Sent(pub Error);
 
-type Fields = (ErrorKind, Option<String>, Option<String>, String, Option<Box<Remedy>>);
+type Fields = (ErrorKind, Option<String>, Option<String>, String, Box<[Remedy]>);
 
 impl From<Fields> for Sent {
-    fn from((kind, array, key, cause, remedy): Fields) -> Self {
-        Self(Error { kind, array, key, cause, source: None, remedy, is_callers: false })
+    fn from((kind, array, key, cause, remedies): Fields) -> Self {
+        Self(Error { array, key, remedies, ..Error::new(kind, cause) })
     }
 }
 
 impl From<Sent> for Fields {
     fn from(Sent(error): Sent) -> Self {
-        (error.kind, error.array, error.key, error.cause, error.remedy)
+        (error.kind, error.array, error.key, error.cause, error.remedies)
     }
 }
 

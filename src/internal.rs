@@ -37,7 +37,7 @@ pub fn work(
 
 /// With its option as a keyword of Python's.
 pub fn message(error: &Error) -> String {
-    printable(&error.clone().spelled(Spelling::Keyword).to_string())
+    crate::present::message(error, Spelling::Keyword)
 }
 
 /// From `0.9` or `90%`.

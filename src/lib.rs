@@ -92,6 +92,7 @@ pub use ops::{
     VerifyOptions, VerifyReport,
 };
 pub use store::Location;
+pub use view::{JoinOptions, Overlap};
 pub use work::Work;
 pub use write::{ArrayWritten, ChunkSpec, NewFill, Plan, PlanOptions, RechunkOptions, RechunkReport};
 

@@ -6,8 +6,10 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
+import numpy as np
+
 from . import _cluster, _native
-from ._arguments import Backend
+from ._arguments import Backend, Interval, array_names, interval_text
 from ._memory import checked_threads, scanner
 
 if TYPE_CHECKING:
@@ -40,6 +42,22 @@ class Shared(Remote, total=False):
     threads: int | None
 
 
+class Joining(Shared, total=False):
+    """Also how a pattern or a list becomes one dataset. See `concat`."""
+
+    dim: str | int | None
+    overlap: Literal["first", "last"] | None
+    step: Interval | None
+    unpack: Literal["float32", "float64"] | None
+    from_name: str | None
+    take_first: str | Iterable[str] | None
+    drop: str | Iterable[str] | None
+
+
+JOIN_NAMES = sorted(Joining.__optional_keys__ - Shared.__optional_keys__)
+_JOINING_OPERATIONS = ("scan", "verify", "diff", "read", "rechunk", "concat")
+
+
 def spelled_out(operation: _Function) -> _Function:
     """Lists the keywords of its `**shared` in its signature, where `help` and a notebook look for them."""
     signature = inspect.signature(operation)
@@ -53,6 +71,9 @@ def spelled_out(operation: _Function) -> _Function:
 
 def call(operation: str, shared: Mapping[str, Any], **options: object) -> dict[str, Any]:
     """Everything that the native side needs but a scanner, so that it can be sent to a worker."""
+    if operation in _JOINING_OPERATIONS:
+        options |= _join_options(shared)
+        shared = {name: value for name, value in shared.items() if name not in JOIN_NAMES}
     for name in shared.keys() - (Remote if operation == "plan" else Shared).__optional_keys__:
         raise TypeError(f"{operation}() got an unexpected keyword argument {name!r}")
     concurrency = shared.get("concurrency")
@@ -60,6 +81,19 @@ def call(operation: str, shared: Mapping[str, Any], **options: object) -> dict[s
         raise ValueError(f"concurrency={concurrency} is not in 1..={_MOST_REQUESTS}")
     threads = checked_threads(shared.get("threads"))
     return {"operation": operation, **shared, **_storage(shared), "threads": threads, **options}
+
+
+def _join_options(given: Mapping[str, Any]) -> dict[str, object]:
+    dim, unpack = given.get("dim"), given.get("unpack")
+    return {
+        "dim": None if dim is None else str(dim),
+        "overlap": given.get("overlap"),
+        "step": interval_text(given.get("step")),
+        "unpack": unpack if unpack is None or isinstance(unpack, str) else np.dtype(unpack).name,
+        "from_name": given.get("from_name"),
+        "take_first": array_names(given.get("take_first")),
+        "drop": array_names(given.get("drop")),
+    }
 
 
 def _storage(shared: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 from urllib.parse import quote
 
 from . import _layers
@@ -29,6 +29,8 @@ class AnyZarrStore(Protocol):
 
 PathOrUrl: TypeAlias = str | os.PathLike[str]
 Store: TypeAlias = PathOrUrl | ZarrNode | AnyZarrStore
+# A path with "*" that names nothing is a pattern.
+Stores: TypeAlias = Store | Sequence[Store]
 Fragment: TypeAlias = Store | tuple[Store, Sequence[int]]
 # A path or a URL, or a store that only Python can reach with a path in it.
 Place: TypeAlias = str | tuple[ZarrStore, str]
@@ -61,6 +63,17 @@ def locate(store: Store, *, absolute: bool = False) -> Place:
     if place == "":
         raise ValueError("an empty text names no STORE or file")
     return str(Path(place).absolute()) if absolute and isinstance(place, str) and not _URL.match(place) else place
+
+
+def locate_each(stores: Stores, *, absolute: bool = False) -> Place | list[Place]:
+    """A list stays one, even with a single member, and stands for their join."""
+    if isinstance(stores, list | tuple):
+        return [locate(store, absolute=absolute) for store in stores]
+    return locate(cast(Store, stores), absolute=absolute)
+
+
+def as_list(places: Place | list[Place]) -> list[Place]:
+    return places if isinstance(places, list) else [places]
 
 
 def locate_fragment(fragment: Fragment) -> str | tuple[Place, list[int] | None]:

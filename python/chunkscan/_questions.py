@@ -22,8 +22,8 @@ from ._arguments import (
     selection,
     size_text,
 )
-from ._calls import OnErrors, Remote, Shared, call, check_errors, checked, run, spelled_out, warn, with_scanner
-from ._places import PathOrUrl, Store, is_store, keep_apart, locate
+from ._calls import JOIN_NAMES, Joining, OnErrors, Remote, call, check_errors, checked, run, spelled_out, warn, with_scanner
+from ._places import PathOrUrl, Stores, as_list, is_store, keep_apart, locate, locate_each
 from ._reports import DiffReport, ScanReport, VerifyReport
 from ._stores import LazyArray
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 @spelled_out
 def scan(
-    store: Store | Any,
+    store: Stores | Any,
     *,
     array: str | Iterable[str] | None = None,
     sel: Picks | None = None,
@@ -53,12 +53,13 @@ def scan(
     fill_value: Number | None = None,
     errors: OnErrors = "raise",
     client: "Client | None" = None,
-    **shared: Unpack[Shared],
+    **shared: Unpack[Joining],
 ) -> ScanReport:
     """Reports which chunks are empty, where the data is, and which steps are missing.
 
     Args:
         store: A Zarr group or array, or a netCDF, HDF5 or zip file, as a path, a URL, or zarr-python's node or store.
+            Or many of those, as a pattern or a list, which are joined as by `concat` with `merge`.
             Or an array: NumPy's and DLPack's are read in place, and h5py's and Dask's one chunk at a time.
         array: Only these arrays or groups of the store.
         sel: Only these coordinate values, both ends included: {"time": "2020-02", "lat": slice(50, 55)}.
@@ -80,6 +81,7 @@ def scan(
         errors: If some arrays fail, "raise" the first error, or "report" them all in `errors` beside the others.
         client: Spread the work over this Dask cluster.
         shared: `backend`, `adapter`, `threads`, `anonymous`, `endpoint`, `concurrency` and `storage_options`.
+            And as in `concat`: `dim`, `overlap`, `step`, `unpack`, `from_name`, `take_first` and `drop`.
     """
     switches = {"domain": domain, "stats": stats, "list": list, "no_shortcuts": no_shortcuts}
     statistics = {"mean": mean, "histogram": _text(histogram), "quantiles": levels(quantiles)}
@@ -87,7 +89,8 @@ def scan(
     is_lazy = LazyArray.takes(store)
     if is_lazy or (not is_store(store) and _memory.is_array(store)):
         remote = {name: shared.get(name) or None for name in sorted(Remote.__optional_keys__)}
-        _refuse("a NumPy array or its like", array=array, client=client, csv=csv, **remote)
+        joining = {name: shared.get(name) for name in JOIN_NAMES}
+        _refuse("a NumPy array or its like", array=array, client=client, csv=csv, **remote, **joining)
         if map is not None:
             raise TypeError("map= does not apply to a NumPy array: the report's map_png() gives the picture")
         check_errors(errors)
@@ -98,18 +101,18 @@ def scan(
             raise TypeError("a NumPy array needs chunks=, such as chunks=(1, 256, 256), or -1 for a single chunk")
         using, cells = with_scanner(asked)["scanner"], _memory.as_numpy(store)
         return ScanReport(checked(_memory.scan_cells(using, cells, chunks, empty, fill_value, **asked)))
-    place = locate(store, absolute=client is not None)
+    place = locate_each(store, absolute=client is not None)
     _refuse("a store, which has its own", chunks=chunks, fill_value=fill_value)
     files = {name: locate(path) for name, path in {"map": map, "csv": csv}.items() if path is not None}
     for file in files.values():
-        keep_apart([place], file)
+        keep_apart(as_list(place), file)
     asked |= {"store": place, "array": array_names(array), "empty": number_text(empty), **files}
     return ScanReport(run(asked, client, errors))
 
 
 @spelled_out
 def verify(
-    store: Store,
+    store: Stores,
     *,
     array: str | Iterable[str] | None = None,
     sel: Picks | None = None,
@@ -122,7 +125,7 @@ def verify(
     empty: Rule = "auto",
     errors: OnErrors = "raise",
     client: "Client | None" = None,
-    **shared: Unpack[Shared],
+    **shared: Unpack[Joining],
 ) -> VerifyReport:
     """Decodes every stored chunk, and holds each step to some rules.
 
@@ -135,7 +138,7 @@ def verify(
         fresh: How old the last step with data may be: "2d", or a timedelta.
         varying: Whether a constant step is a breach, and a copy of the one before. The others are as in `scan`.
     """
-    place = locate(store, absolute=client is not None)
+    place = locate_each(store, absolute=client is not None)
     rules = {
         "by": _text(by),
         "min_valid": number_text(min_valid),
@@ -150,8 +153,8 @@ def verify(
 
 @spelled_out
 def diff(
-    first: Store,
-    second: Store,
+    first: Stores,
+    second: Stores,
     *,
     array: str | Iterable[str] | None = None,
     sel: Picks | None = None,
@@ -160,7 +163,7 @@ def diff(
     max_mem: float | str | None = None,
     errors: OnErrors = "raise",
     client: "Client | None" = None,
-    **shared: Unpack[Shared],
+    **shared: Unpack[Joining],
 ) -> DiffReport:
     """Compares cells by their bits, whatever the formats, chunks and codecs. The report's `same` is the verdict.
 
@@ -168,26 +171,27 @@ def diff(
         any_nan: Let any NaN match any other.
         max_mem: As in `rechunk`. The other keywords are as in `scan`.
     """
-    places = {name: locate(it, absolute=client is not None) for name, it in {"first": first, "second": second}.items()}
+    sides = {"first": first, "second": second}
+    places = {name: locate_each(side, absolute=client is not None) for name, side in sides.items()}
     options = {"array": array_names(array), "any_nan": any_nan, "max_mem": size_text(max_mem), **selection(sel, isel)}
     return DiffReport(run(call("diff", shared, **places, **options), client, errors))
 
 
 @spelled_out
 def read(
-    store: Store,
+    store: Stores,
     *,
     array: str | None = None,
     sel: Picks | None = None,
     isel: Picks | None = None,
-    **shared: Unpack[Shared],
+    **shared: Unpack[Joining],
 ) -> NDArray[Any]:
-    """The cells of one array as they are stored, neither masked nor unpacked. An axis with one index stays.
+    """The cells of one array as they are stored, unless `unpack` is given. An axis with one index stays.
 
     Args:
         array: Its path, where `store` is a group or a file. The other keywords are as in `scan`.
     """
-    asked = call("read", shared, store=locate(store), array=array, **selection(sel, isel))
+    asked = call("read", shared, store=locate_each(store), array=array, **selection(sel, isel))
     words, shape, name, warnings = _native.read(with_scanner(asked))
     warn(warnings)
     if name == "bfloat16":

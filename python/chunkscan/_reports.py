@@ -393,6 +393,7 @@ class RechunkReport(_Run):
 
     arrays: Arrays[ArrayWritten]
     copied: tuple[Skipped, ...]
+    dry_run: bool
 
 
 class ConsolidateReport(_Run, ArrayWritten):

@@ -20,9 +20,9 @@ from ._arguments import (
     size_text,
     spec_text,
 )
-from ._calls import OnErrors, Remote, Shared, call, run, spelled_out
+from ._calls import Joining, OnErrors, Remote, Shared, call, run, spelled_out
 from ._layers import copies_write_to_one_place
-from ._places import Fragment, PathOrUrl, Place, Store, keep_apart, locate, locate_fragment
+from ._places import Fragment, PathOrUrl, Place, Store, Stores, as_list, keep_apart, locate, locate_each,  locate_fragment
 from ._reports import ConsolidateReport, ExportReport, PlanReport, PruneReport, RechunkReport, ShapePlanReport
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 ShardFit: TypeAlias = Literal["inside", "cover"]
 
 
-class Output(Shared, total=False):
+class Output(Joining, total=False):
     """The keywords of `rechunk` and `concat` for their output."""
 
     chunks: Spec | None
@@ -47,6 +47,7 @@ class Output(Shared, total=False):
     verify: bool
     max_mem: float | str | None
     overwrite: bool
+    dry_run: bool
     output_endpoint: str | None
     output_profile: str | None
 
@@ -146,7 +147,7 @@ def plan(
 
 @spelled_out
 def rechunk(
-    store: Store,
+    store: Stores,
     output: Store,
     *,
     array: str | Iterable[str] | None = None,
@@ -173,11 +174,12 @@ def rechunk(
         verify: Read the output back and compare it with its source, before it appears.
         max_mem: Bound the buffers of a process, in bytes or as text such as "4GiB". The default is 1 GiB.
         overwrite: Replace a Zarr store at the output, once the new one is complete.
+        dry_run: Check everything and report the plan, but write nothing.
         output_endpoint: The URL of the output's service, where it is not that of the input.
         output_profile: The AWS profile whose keys write the output.
     """
-    source = locate(store, absolute=client is not None)
-    target = _locate_output(output, [source], client)
+    source = locate_each(store, absolute=client is not None)
+    target = _locate_output(output, as_list(source), client)
     asked = _conversion("rechunk", options, target, store=source, array=array_names(array), **selection(sel, isel))
     return RechunkReport(run(asked, client))
 
@@ -187,8 +189,10 @@ def concat(
     inputs: PathOrUrl | Iterable[Store],
     output: Store,
     *,
-    dim: str,
+    merge: bool = False,
     array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
     client: "Client | None" = None,
     **options: Unpack[Output],
 ) -> RechunkReport:
@@ -197,11 +201,20 @@ def concat(
     Args:
         inputs: In order. A path with "*" that names nothing is a pattern, whose matches are sorted by name.
         dim: Arrays without it must be equal in all inputs. Times and their bounds are put in common units.
+            The default is the one dimension or scalar coordinate that holds CF times.
+        merge: Place steps by their coordinate, so that the inputs may come in any order and hold different arrays.
+        overlap: Whether the "first" or the "last" input gives a step that several have.
+        step: Also make the steps that no input has, as missing: "1d", or a timedelta.
+        unpack: Give packed arrays as physical values in "float32" or "float64", with NaN for missing cells.
+        from_name: Take each input's time from its name, by a `strptime` format such as "%Y%m%d".
+        take_first: Use the first input's array "NAME" or attribute "NAME:ATTRIBUTE", and do not compare it.
+        drop: Leave these arrays out.
     """
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     sources = [locate(store, absolute=client is not None) for store in listed]
     target = _locate_output(output, sources, client)
-    asked = _conversion("concat", options, target, inputs=sources, dim=str(dim), array=array_names(array))
+    part = {"array": array_names(array), **selection(sel, isel)}
+    asked = _conversion("concat", options, target, inputs=sources, merge=merge, **part)
     return RechunkReport(run(asked, client))
 
 
@@ -218,7 +231,7 @@ def _locate_output(output: Store, inputs: Sequence[Place], client: "Client | Non
 
 
 def _conversion(operation: str, given: Mapping[str, Any], output: Place, **operands: object) -> dict[str, Any]:
-    names = Output.__optional_keys__ - Shared.__optional_keys__
+    names = Output.__optional_keys__ - Joining.__optional_keys__
     own = {name: given.get(name) for name in names}
     is_icechunk = not isinstance(output, str) and output[0].is_icechunk
     if is_icechunk and own["zarr_format"] is None:

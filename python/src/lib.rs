@@ -3,6 +3,8 @@
 mod arrays;
 mod call;
 mod errors;
+mod operations;
+mod options;
 mod stores;
 
 use std::ffi::OsString;
@@ -186,7 +188,7 @@ type CellsRead<'py> = (Bound<'py, PyArray1<u64>>, Vec<u64>, String, Vec<String>)
 fn read<'py>(py: Python<'py>, call: Call<'py>) -> PyResult<CellsRead<'py>> {
     let scanner = scanner_of(&call)?;
     let store = call.location("store")?;
-    let mut options = ReadOptions::default().selection(call.selection()?);
+    let mut options = ReadOptions::default().selection(call.selection()?).join(call.join_options()?);
     options.array = call.get("array")?;
     let read = interruptible(py, None, |hooks, _| internal::read(&scanner, &store, &options.hooks(hooks)))?;
     Ok((read.words.into_pyarray(py), read.shape, read.numpy_type, read.warnings))

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
-use super::groups::{Compute, Conversion, Lengths, Part, RULE, Remote, Resources, SPEC, Shards, Writing, one_of};
+use super::groups::{Compute, Conversion, Join, Lengths, Part, RULE, Remote, Resources, SPEC, Shards, Writing, one_of};
 use crate::convention::parse_interval;
 use crate::ops::parse_share;
 use crate::{ChunkSet, ChunkSpec, DataType, EmptyRule, Fragment, HistogramSpec, ValueRange};
@@ -67,9 +67,12 @@ pub(super) enum Command {
 const STORE: &str =
     "A Zarr group or array, or a netCDF, HDF5 or zip file: a path, or an s3://, gs://, az:// or http(s):// URL";
 
+const STORES: &str = "A Zarr group or array, a netCDF, HDF5 or zip file, or a quoted pattern such as 'days/*.nc': \
+    a path, or an s3://, gs://, az:// or http(s):// URL";
+
 #[derive(Debug, Args)]
 pub(super) struct Scan {
-    #[arg(help = STORE)]
+    #[arg(help = STORES)]
     pub store: PathBuf,
     #[arg(long, value_name = "RULE", default_value = "auto", allow_hyphen_values = true, help = RULE)]
     pub empty: EmptyRule,
@@ -106,6 +109,8 @@ pub(super) struct Scan {
     #[command(flatten)]
     pub part: Part,
     #[command(flatten)]
+    pub join: Join,
+    #[command(flatten)]
     pub compute: Compute,
     #[command(flatten)]
     pub remote: Remote,
@@ -113,7 +118,7 @@ pub(super) struct Scan {
 
 #[derive(Debug, Args)]
 pub(super) struct Verify {
-    #[arg(help = STORE)]
+    #[arg(help = STORES)]
     pub store: PathBuf,
     /// Fail on a gap, a jump or disorder along this dimension. All rules but --range need it
     #[arg(long, value_name = "DIM", help_heading = "Rules")]
@@ -135,6 +140,8 @@ pub(super) struct Verify {
     #[command(flatten)]
     pub part: Part,
     #[command(flatten)]
+    pub join: Join,
+    #[command(flatten)]
     pub compute: Compute,
     #[command(flatten)]
     pub remote: Remote,
@@ -142,7 +149,7 @@ pub(super) struct Verify {
 
 #[derive(Debug, Args)]
 pub(super) struct Diff {
-    #[arg(help = STORE)]
+    #[arg(help = STORES)]
     pub first: PathBuf,
     /// Likewise. A selection by value uses the first one's coordinates
     pub second: PathBuf,
@@ -154,6 +161,8 @@ pub(super) struct Diff {
     pub max_mem: ByteSize,
     #[command(flatten)]
     pub part: Part,
+    #[command(flatten)]
+    pub join: Join,
     #[command(flatten)]
     pub compute: Compute,
     #[command(flatten)]
@@ -203,7 +212,7 @@ pub(super) struct Plan {
 
 #[derive(Debug, Args)]
 pub(super) struct Rechunk {
-    #[arg(help = STORE)]
+    #[arg(help = STORES)]
     pub store: PathBuf,
     /// The new store
     #[arg(value_name = "OUT")]
@@ -212,6 +221,8 @@ pub(super) struct Rechunk {
     pub conversion: Conversion,
     #[command(flatten)]
     pub part: Part,
+    #[command(flatten)]
+    pub join: Join,
     #[command(flatten)]
     pub compute: Compute,
     #[command(flatten)]
@@ -223,17 +234,18 @@ pub(super) struct Concat {
     /// Zarr stores or netCDF files, in order. One with a * that names nothing is a pattern, sorted by name
     #[arg(value_name = "INPUT", required = true)]
     pub inputs: Vec<PathBuf>,
-    /// The dimension to join along. Arrays without it must be equal in all inputs
-    #[arg(long, value_name = "DIM")]
-    pub dim: String,
     /// The new store
     #[arg(long, value_name = "OUT")]
     pub output: PathBuf,
-    /// Only this array or group, with its coordinates. May be repeated
-    #[arg(long = "array", value_name = "PATH")]
-    pub arrays: Vec<String>,
+    /// Place steps by their coordinate, so that the inputs may come in any order and hold different arrays
+    #[arg(long)]
+    pub merge: bool,
     #[command(flatten)]
     pub conversion: Conversion,
+    #[command(flatten)]
+    pub part: Part,
+    #[command(flatten)]
+    pub join: Join,
     #[command(flatten)]
     pub compute: Compute,
     #[command(flatten)]

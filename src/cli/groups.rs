@@ -2,15 +2,17 @@
 
 use std::path::Path;
 use std::str::FromStr;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use crate::convention::parse_interval;
 use crate::error::error;
 use crate::{
-    Backend, ChunkSpec, Compressor, Error, Hooks, Location, NewFill, PlanOptions, RechunkOptions, Result, Scanner,
-    Selection, ShardFit, ZarrFormat,
+    Backend, ChunkSpec, Compressor, DataType, Error, Hooks, JoinOptions, Location, NewFill, Overlap, PlanOptions,
+    RechunkOptions, Result, Scanner, Selection, ShardFit, ZarrFormat,
 };
 
 pub(super) const SPEC: &str =
@@ -39,6 +41,49 @@ impl Part {
 }
 
 #[derive(Debug, Args)]
+#[command(next_help_heading = "Many files")]
+pub(super) struct Join {
+    /// The dimension to join along. The default is the one dimension or scalar coordinate that holds CF times
+    #[arg(long, value_name = "DIM")]
+    dim: Option<String>,
+    /// Which input gives a step that several have
+    #[arg(long, value_name = "WHICH", value_parser = one_of::<Overlap>(&["first", "last"]))]
+    overlap: Option<Overlap>,
+    /// Also make the steps that no input has, as missing: 1d, 6h, 10min or 30s
+    #[arg(long, value_name = "INTERVAL", value_parser = parse_interval)]
+    step: Option<Duration>,
+    /// Give packed arrays as physical values of this type, with NaN for missing cells
+    #[arg(long, value_name = "TYPE", value_parser = one_of::<DataType>(&["float32", "float64"]))]
+    unpack: Option<DataType>,
+    /// Take each input's time from its name, by a strptime format such as %Y%m%d
+    #[arg(long, value_name = "FORMAT", allow_hyphen_values = true)]
+    from_name: Option<String>,
+    /// Use the first input's array or attribute, and do not compare it. May be repeated
+    #[arg(long, value_name = "NAME[:ATTRIBUTE]")]
+    take_first: Vec<String>,
+    /// Leave this array out. May be repeated
+    #[arg(long, value_name = "NAME")]
+    drop: Vec<String>,
+}
+
+impl Join {
+    pub fn options(&self) -> Result<JoinOptions> {
+        let options = JoinOptions {
+            dim: self.dim.clone(),
+            merge: false,
+            overlap: self.overlap,
+            step: self.step,
+            unpack: self.unpack,
+            from_name: self.from_name.clone(),
+            take_first: self.take_first.clone(),
+            drop: self.drop.clone(),
+        };
+        options.check()?;
+        Ok(options)
+    }
+}
+
+#[derive(Debug, Args)]
 pub(super) struct Shards {
     /// The size, before compression, that automatic edges grow a chunk to. Alone, it makes all edges automatic
     #[arg(long, value_name = "SIZE")]
@@ -61,7 +106,7 @@ impl Shards {
 #[derive(Debug, Args)]
 pub(super) struct Conversion {
     /// The new chunks: 4,32,32 by position, time=-1,lat=32 by dimension name, or auto; an edge may be auto, or -1 for the whole axis.
-    /// Without it they stay
+    /// Without it they stay, but for a file's many tiny ones
     #[arg(long, value_name = "SPEC", allow_hyphen_values = true)]
     chunks: Option<ChunkSpec>,
     #[command(flatten)]
@@ -87,28 +132,32 @@ pub(super) struct Conversion {
     /// Read the output back and compare it with its source, before it appears
     #[arg(long)]
     verify: bool,
+    /// Check everything and report the plan, but write nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     pub writing: Writing,
 }
 
 impl Conversion {
-    pub fn options(&self, arrays: &[String], selection: Selection, hooks: Hooks) -> RechunkOptions {
-        let &Self { whole_coordinates, compressor, checksum, zarr_format, fill_value, keep_empty, verify, .. } = self;
-        RechunkOptions {
+    pub fn options(&self, part: &Part, join: JoinOptions, hooks: Hooks) -> Result<RechunkOptions> {
+        Ok(RechunkOptions {
             plan: self.shards.around(&self.chunks.clone().unwrap_or_else(ChunkSpec::keep)),
-            arrays: arrays.to_vec(),
-            selection,
-            compressor,
-            checksum,
-            verify,
-            whole_coordinates,
+            arrays: part.arrays.clone(),
+            selection: part.selection()?,
+            compressor: self.compressor,
+            checksum: self.checksum,
+            verify: self.verify,
+            whole_coordinates: self.whole_coordinates,
             max_mem: self.writing.max_mem.as_u64(),
-            zarr_format,
-            fill_value,
-            keep_empty,
+            zarr_format: self.zarr_format,
+            fill_value: self.fill_value,
+            keep_empty: self.keep_empty,
             overwrite: self.writing.overwrite,
+            dry_run: self.dry_run,
+            join,
             hooks,
-        }
+        })
     }
 }
 

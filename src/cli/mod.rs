@@ -1,6 +1,7 @@
 //! The command line: parse, call, print.
 
 mod args;
+mod commands;
 mod groups;
 mod progress;
 mod request;
@@ -39,7 +40,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match outcome {
         Ok(outcome) => outcome,
         Err(error) => {
-            complain("error", &error.clone().spelled(Spelling::Flag));
+            _ = writeln!(io::stderr(), "chunkscan: error: {}", present::message(&error, Spelling::Flag));
             return if error.kind() == ErrorKind::Cancelled { INTERRUPTED } else { FAILED };
         }
     };

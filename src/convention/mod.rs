@@ -6,6 +6,7 @@ pub(crate) mod georeference;
 mod interval;
 mod masking;
 pub(crate) mod meaning;
+mod name_format;
 pub(crate) mod ome;
 mod scale;
 mod search;
@@ -16,6 +17,7 @@ mod timestamp;
 pub(crate) use coordinate::Coordinate;
 pub(crate) use interval::{parse_interval, say_interval};
 pub(crate) use masking::{FillRole, VALID_ATTRIBUTES};
+pub(crate) use name_format::NameFormat;
 pub(crate) use scale::Scale;
 pub(crate) use search::Search;
 pub(crate) use time::{Clock, Instant};
@@ -95,6 +97,8 @@ pub(crate) struct Variable {
     pub labels: BTreeMap<i128, String>,
     /// Why it is left out, if its type is a real one that chunkscan does not read.
     pub reason_to_skip: Option<String>,
+    /// Whether a view has made it up or changed its type or rank, so that no stored metadata describes it.
+    pub is_remade: bool,
 }
 
 /// How stored numbers become physical ones.

@@ -54,7 +54,7 @@ impl TimeCells {
     }
 
     /// The cell that says exactly this instant, and nothing else.
-    fn cell_for(&self, instant: Instant) -> Option<Bits> {
+    pub fn cell_for(&self, instant: Instant) -> Option<Bits> {
         let bits = match self.packing {
             Some(packing) => packing.pack(self.clock.count_at(instant)?, self.data_type())?,
             None => self.clock.exact_value(instant, self.data_type())?.to_bits(self.data_type())?,

@@ -1,8 +1,6 @@
 //! Counting cells by their sort keys on the CPU. Its twin is `shaders/count.wgsl`.
 
-use pulp::Arch;
-
-use super::pieces::{Pieces, Word};
+use super::pieces::{Pieces, Word, vectorised};
 use crate::element::{Class, Counting, Judge};
 use crate::geometry::Strided;
 
@@ -10,7 +8,7 @@ use crate::geometry::Strided;
 pub(super) fn count(bytes: &[u8], view: &Strided, judge: &Judge, counting: &Counting) {
     let is_wide = judge.data_type.size() == 8;
     counting.with_counts(|counts| {
-        Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || match is_wide {
                 true => count_words::<u64>(bytes, view, judge, counting, counts),

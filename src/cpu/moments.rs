@@ -4,9 +4,8 @@
 //! Most pieces span one band or two, and each is a pass without branches.
 
 use num_bigint::BigInt;
-use pulp::Arch;
 
-use super::pieces::{Pieces, Word};
+use super::pieces::{Pieces, Word, vectorised};
 use crate::element::{Class, FloatForm, Judge, Moments};
 use crate::geometry::Strided;
 
@@ -16,7 +15,7 @@ const MOST_PASSES: u32 = 6;
 /// Of the valid cells of a view. They are real numbers.
 pub(super) fn moments(bytes: &[u8], view: &Strided, judge: &Judge) -> Moments {
     let is_wide = judge.data_type.size() == 8;
-    Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || if is_wide { sum_words::<u64>(bytes, view, judge) } else { sum_words::<u32>(bytes, view, judge) },
     )

@@ -44,6 +44,13 @@ impl Word for u64 {
     }
 }
 
+/// Runs a pass with the widest vectors that the processor has. All that it calls must be inlined.
+///
+/// The bound matters: a closure that could be called twice would run behind a shim, with the narrowest.
+pub(super) fn vectorised<R>(pass: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(pass)
+}
+
 pub(super) struct Pieces<'a, W> {
     bytes: &'a [u8],
     cell_bytes: usize,

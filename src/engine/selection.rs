@@ -113,6 +113,25 @@ impl Selection {
         self.0.is_empty()
     }
 
+    /// The dimensions that are selected once, and between two finite numbers.
+    pub(crate) fn closed_ranges(&self) -> Vec<(&str, [f64; 2])> {
+        let number = |text: &Option<String>| text.as_ref()?.parse().ok().filter(|number: &f64| number.is_finite());
+        let mut ranges = Vec::new();
+        for (name, pick) in &self.0 {
+            if let Pick::Values([low, high]) = pick
+                && let (Some(low), Some(high)) = (number(low), number(high))
+                && self.0.iter().filter(|(other, _)| other == name).count() == 1
+            {
+                ranges.push((name.as_str(), [low, high]));
+            }
+        }
+        ranges
+    }
+
+    pub(crate) fn without(&self, dimension: &str) -> Self {
+        Self(self.0.iter().filter(|(name, _)| name != dimension).cloned().collect())
+    }
+
     /// The region of an array that stands alone, with no coordinates.
     pub(crate) fn region_alone(&self, variable: &Variable) -> Result<Region> {
         for (name, _) in &self.0 {

@@ -101,9 +101,16 @@ impl Dataset {
         }
     }
 
-    pub(super) fn asked_for(self, shown: String, paths: &[String]) -> Self {
+    pub fn asked_for(self, shown: String, paths: &[String]) -> Self {
         let named = if let [path] = paths { tidy(path) } else { String::new() };
         Self { shown, named, ..self }
+    }
+
+    /// Leaves out the arrays that `is_wanted` does not accept, with their errors. They can still be found.
+    pub fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        self.arrays.retain(|array| is_wanted(&array.path));
+        self.errors.retain(|error| error.array().is_none_or(|path| path.is_empty() || is_wanted(path)));
+        self.external_links.retain(|path| is_wanted(path));
     }
 
     /// A view of this one, with other arrays.

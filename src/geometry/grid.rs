@@ -112,6 +112,12 @@ impl Axis {
         run.first_chunk + (cell - run.first_cell) / run.edge
     }
 
+    /// Each edge with how many neighbouring chunks have it.
+    pub fn runs(&self) -> Vec<(u64, u64)> {
+        let ends = self.runs.iter().skip(1).map(|run| run.first_chunk).chain([self.chunks]);
+        self.runs.iter().zip(ends).map(|(run, end)| (run.edge, end - run.first_chunk)).collect()
+    }
+
     /// The edges that occur.
     pub fn edges(&self) -> impl Iterator<Item = u64> {
         self.runs.iter().map(|run| run.edge)
@@ -141,6 +147,16 @@ impl ChunkGrid {
     pub fn with_edges(&self, edges: &[u64]) -> Self {
         let axes: Vec<_> = self.axes.iter().zip(edges).map(|(axis, &edge)| axis.refined(edge)).collect();
         Self { shape: self.shape.clone(), counts: axes.iter().map(|axis| axis.chunks).collect(), axes }
+    }
+
+    /// With a new first axis of one cell. Every chunk keeps its number.
+    pub fn with_leading_axis(&self) -> Self {
+        let axis = Axis { runs: vec![Run { first_cell: 0, first_chunk: 0, edge: 1 }], length: 1, chunks: 1 };
+        Self {
+            shape: [&[1], &self.shape[..]].concat(),
+            counts: [&[1], &self.counts[..]].concat(),
+            axes: [&[axis], &self.axes[..]].concat(),
+        }
     }
 
     pub fn axes(&self) -> &[Axis] {

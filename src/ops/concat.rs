@@ -1,12 +1,10 @@
 //! Writing several stores or files as one, joined along a dimension.
 
-use itertools::Itertools;
-
 use super::Scanner;
 use crate::engine::job::Job;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::store::Location;
-use crate::view::Inputs;
+use crate::view::{self, Request};
 use crate::write::{RechunkOptions, RechunkReport, write};
 
 impl Scanner {
@@ -14,6 +12,7 @@ impl Scanner {
     ///
     /// An array without the dimension must be equal in all inputs. CF times and their bounds are put in common units, exactly.
     /// Other metadata is the first input's. An input with `*` that names nothing is a pattern, whose matches are sorted by name.
+    /// An empty `dimension` leaves it to [`RechunkOptions::join`], which also settles what differs.
     ///
     /// ```no_run
     /// use chunkscan::{Backend, RechunkOptions, Scanner};
@@ -24,7 +23,7 @@ impl Scanner {
     /// ```
     ///
     /// # Errors
-    /// As [`Self::rechunk`], if `options` has a selection, and if the inputs disagree, which is found before anything is written.
+    /// As [`Self::rechunk`], and if the inputs disagree, which is found before anything is written.
     pub fn concat(
         &self,
         inputs: impl IntoIterator<Item = impl Into<Location>>,
@@ -32,15 +31,11 @@ impl Scanner {
         output: impl Into<Location>,
         options: &RechunkOptions,
     ) -> Result<RechunkReport> {
-        if !options.selection.is_all() {
-            bail!(InvalidArgument, "a concat takes its inputs whole; cut its output with rechunk");
-        }
         let job = Job::new(self, &options.hooks).within(options.max_mem);
-        let locations: Vec<Location> =
-            inputs.into_iter().map(|input| input.into().expanded(&job.opener)).flatten_ok().try_collect()?;
-        let inputs = Inputs::open(&job, &locations, &options.arrays)?;
-        // A mistyped dimension is refused before any cell is compared.
-        options.plan.require_match(&inputs.first().arrays)?;
-        write(&job, &inputs.join(dimension)?, &locations, &output.into(), options)
+        let locations = Location::list(inputs).expanded(&job.opener)?;
+        let join = if dimension.is_empty() { options.join.clone() } else { options.join.clone().dim(dimension) };
+        let joined = Request { arrays: &options.arrays, options: &join }.concat(&job, &locations)?;
+        let cut = view::cut(&job, joined, &options.selection)?;
+        write(&job, &cut, &locations, &output.into(), options)
     }
 }

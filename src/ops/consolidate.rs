@@ -150,7 +150,7 @@ impl Scanner {
         let writing = RechunkOptions::new(chunks).max_mem(options.max_mem).overwrite(options.overwrite);
 
         // Whatever would be refused is refused before the sparse copies are searched for their data.
-        let trial = WritePlan::new(&job, &overlay.dataset(None)?, &output, &writing)?;
+        let trial = WritePlan::new(&job, &overlay.dataset(&job, None)?, &output, &writing)?;
         let inputs = fragments.iter().map(|fragment| fragment.location.clone()).collect_vec();
         let store = trial.begin(&job, &output, &inputs)?;
         let keeps_missing = trial.rewrites[0].retile.keeps_missing();
@@ -159,7 +159,7 @@ impl Scanner {
             written = hull(written, narrow(&job, part, keeps_missing).map_err(|error| error.during(location))?);
         }
 
-        let dataset = overlay.dataset(written.as_ref())?;
+        let dataset = overlay.dataset(&job, written.as_ref())?;
         let plan = WritePlan::new(&job, &dataset, &output, &writing)?;
         let array = plan.execute(&job, &store)?.remove(0);
         plan.publish(&job, &dataset, store)?;

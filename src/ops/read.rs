@@ -16,6 +16,7 @@ use crate::limits;
 use crate::setters::setters;
 use crate::source::Source;
 use crate::store::Location;
+use crate::view::{self, JoinOptions, Request};
 
 /// What to read.
 #[derive(Clone, Debug, Default)]
@@ -25,11 +26,13 @@ pub struct ReadOptions {
     pub array: Option<String>,
     /// The part to read. An axis with one index stays, with length 1.
     pub selection: Selection,
+    /// How a pattern or a list becomes one dataset, and what is unpacked.
+    pub join: JoinOptions,
     /// Progress and cancellation.
     pub hooks: Hooks,
 }
 
-setters!(ReadOptions { array: some(impl Into<String>), selection: (Selection), hooks: (Hooks) });
+setters!(ReadOptions { array: some(impl Into<String>), selection: (Selection), join: (JoinOptions), hooks: (Hooks) });
 
 /// A region of an array that is open and has yet to be read.
 pub(crate) struct Wanted<'a> {
@@ -85,9 +88,11 @@ impl Scanner {
 
     pub(crate) fn want(&self, location: &Location, options: &ReadOptions) -> Result<Wanted<'_>> {
         let job = Job::new(self, &options.hooks);
-        let dataset = job.open(location, options.array.as_slice())?;
+        let request = Request { arrays: options.array.as_slice(), options: &options.join };
+        let dataset = view::open_to_ask(&job, location, request)?;
+        let (dataset, selection) = view::across_the_seam(&job, dataset, &options.selection)?;
         let source = dataset.only_array()?;
-        let region = options.selection.regions(&Coordinates::new(&job, &dataset))?.of(&source.variable)?;
+        let region = selection.regions(&Coordinates::new(&job, &dataset))?.of(&source.variable)?;
         limits::MEMORY_BYTES.check_product([region.cells(), source.data_type.size() as u64])?;
         Ok(Wanted { job, source, region })
     }

@@ -4,11 +4,11 @@ use super::Scanner;
 use crate::engine::job::Job;
 use crate::error::Result;
 use crate::store::Location;
-use crate::view;
+use crate::view::{self, Request};
 use crate::write::{RechunkOptions, RechunkReport, write};
 
 impl Scanner {
-    /// Writes an array, a group or a file to `output` as Zarr. Cells keep their bits, and all other metadata stays.
+    /// Writes an array, a group, a file or many of them to `output` as Zarr. Cells keep their bits, and all other metadata stays.
     ///
     /// ```no_run
     /// use chunkscan::{Backend, RechunkOptions, Scanner};
@@ -28,10 +28,10 @@ impl Scanner {
         options: &RechunkOptions,
     ) -> Result<RechunkReport> {
         let job = Job::new(self, &options.hooks).within(options.max_mem);
-        let source = source.into();
-        let chosen = view::open_chosen(&job, &source, &options.arrays)?.dataset;
-        chosen.require_readable()?;
-        let cut = view::cut(&job, chosen, &options.selection)?;
-        write(&job, &cut, &[source], &output.into(), options)
+        let request = Request { arrays: &options.arrays, options: &options.join };
+        let opened = view::open_to_write(&job, &source.into(), request)?;
+        opened.dataset.require_readable()?;
+        let cut = view::cut(&job, opened.dataset, &options.selection)?;
+        write(&job, &cut, &opened.locations, &output.into(), options)
     }
 }

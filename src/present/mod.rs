@@ -79,3 +79,9 @@ impl Outcome {
         }
     }
 }
+
+/// An error as a front prints it. Only a list of faults has several lines.
+pub(crate) fn message(error: &Error, spelling: crate::error::Spelling) -> String {
+    let text = error.clone().spelled(spelling).to_string();
+    if error.is_list { text.split('\n').map(printable).collect::<Vec<_>>().join("\n") } else { printable(&text) }
+}

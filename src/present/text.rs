@@ -26,6 +26,11 @@ impl fmt::Display for Outcome {
                 plans(f, &report.arrays.iter().map(|array| (name(&array.path), &array.plan, None)).collect_vec())?;
                 left_out(f, "Unchanged", &report.skipped)?;
             }
+            Self::Rechunk(report) if report.dry_run => {
+                plans(f, &report.arrays.iter().map(|array| (name(&array.path), &array.plan, None)).collect_vec())?;
+                left_out(f, "To copy", &report.copied)?;
+                writeln!(f, "This was a dry run: nothing was written.")?;
+            }
             Self::Rechunk(report) => {
                 plans(f, &report.arrays.iter().map(written).collect_vec())?;
                 left_out(f, "Copied", &report.copied)?;

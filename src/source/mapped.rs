@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
-use super::{ChunkReader, Description, Listed, OpenObject, Source, StoredChunk};
+use super::{ChunkReader, Description, Listed, OpenObject, Source, worked_out};
 use crate::buffer::Buffer;
-use crate::codec::{Chain, Scratch, Stages};
+use crate::codec::Scratch;
 use crate::convention::Variable;
 use crate::element::{Bits, DataType};
 use crate::error::Result;
 use crate::geometry::{Region, Strided};
-use crate::store::{Object, Span, Stamp};
 use crate::work::Meter;
 
 /// From a cell of the input to one of the result.
@@ -37,17 +34,10 @@ impl Mapped {
         meter: &Arc<Meter>,
     ) -> Self {
         let description = Description {
-            variable: Variable { shape: input.shape().to_vec(), ..variable.clone() },
-            data_type: model.data_type,
             numpy_type: model.numpy_type.clone(),
-            fill: model.fill,
-            chunks: input.chunks.clone(),
-            objects: input.chunks.clone(),
-            is_sharded: false,
-            is_opened_whole: false,
-            chain: Chain::in_c_order(model.data_type, input.shape().len(), false, Stages::default()),
             input_bytes: input.working_bytes() + input.open_object_bytes(),
             access: input.access,
+            ..Description::plain(variable.clone(), model.data_type, model.fill, input.chunks.clone())
         };
         Self(Arc::new(Mapping { description, input: ChunkReader::on_demand(input), map, meter: meter.clone() }))
     }
@@ -83,44 +73,20 @@ impl Mapping {
     }
 }
 
-/// A chunk that is worked out when it is read.
-struct MappedChunk {
-    mapping: Arc<Mapping>,
-    number: u64,
-    stamp: Stamp,
-}
-
-impl Object for MappedChunk {
-    fn stamp(&self) -> &Stamp {
-        &self.stamp
-    }
-
-    fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        if bytes.len() as u64 == self.stamp.size {
-            return self.mapping.work_out(self.number, bytes);
-        }
-        let mut whole = Buffer::default();
-        self.mapping.work_out(self.number, whole.reset(self.stamp.size as usize)?)?;
-        bytes.copy_from_slice(&whole[offset as usize..][..bytes.len()]);
-        Ok(())
-    }
-}
-
 impl Source for Mapped {
     fn description(&self) -> &Description {
         &self.0.description
     }
 
     fn list(&self, within: &Region, visit: &(dyn Fn(Listed) -> Result<()> + Sync)) -> Result<()> {
-        within.indices().par_bridge().try_for_each(|index| visit(Listed { index, stamp: None }))
+        worked_out::list_all(within, visit)
     }
 
     fn open(&self, Listed { index, .. }: &Listed) -> Result<Option<OpenObject>> {
-        let Description { chunks, data_type, .. } = self.description();
-        let number = chunks.number(index);
-        let stamp = Stamp::new(chunks.stored_shape(index).iter().product::<u64>() * data_type.size() as u64, None);
-        let span = Span::whole(Arc::new(MappedChunk { mapping: self.0.clone(), number, stamp: stamp.clone() }));
-        Ok(Some(OpenObject { stamp, chunks: vec![StoredChunk { number, span, own_chain: None }] }))
+        let mapping = self.0.clone();
+        let number = mapping.description.chunks.number(index);
+        let chunk = worked_out::chunk(self.description(), number, move |target| mapping.work_out(number, target));
+        Ok(Some(worked_out::alone(chunk)))
     }
 
     fn key(&self, object: &[u64]) -> String {

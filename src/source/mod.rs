@@ -2,25 +2,35 @@
 
 pub(crate) mod agreement;
 mod ahead;
+mod made_up;
 mod mapped;
 mod part;
 mod reader;
+mod restyled;
+mod stitched;
 pub(crate) mod text;
+mod unpacked;
+mod worked_out;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
+pub(crate) use made_up::MadeUp;
 pub(crate) use mapped::Mapped;
 pub(crate) use part::Part;
 pub(crate) use reader::{ChunkReader, Decoded, OpenShards};
+pub(crate) use restyled::Restyled;
+pub(crate) use stitched::Stitched;
+pub(crate) use unpacked::Unpacked;
 
-use crate::codec::Chain;
+use crate::codec::{Chain, Stages};
 use crate::convention::Variable;
 use crate::element::{Bits, Class, DataType, Masking, Scalar};
 use crate::error::{Error, Result};
 use crate::geometry::{ChunkGrid, Region, Strided};
 use crate::store::{Access, Span, Stamp};
 
+#[derive(Clone)]
 pub(crate) struct Description {
     pub variable: Variable,
     pub data_type: DataType,
@@ -116,6 +126,23 @@ impl dyn Source + '_ {
 }
 
 impl Description {
+    /// An array that is stored nowhere, in chunks of bare cells.
+    pub fn plain(variable: Variable, data_type: DataType, fill: Option<Bits>, chunks: ChunkGrid) -> Self {
+        Self {
+            variable: Variable { shape: chunks.shape().to_vec(), ..variable },
+            data_type,
+            numpy_type: format!("<{}", data_type.numpy_code()),
+            fill,
+            objects: chunks.clone(),
+            is_sharded: false,
+            is_opened_whole: false,
+            chain: Chain::in_c_order(data_type, chunks.shape().len(), false, Stages::default()),
+            chunks,
+            input_bytes: 0,
+            access: Access::LOCAL,
+        }
+    }
+
     pub fn shape(&self) -> &[u64] {
         self.chunks.shape()
     }

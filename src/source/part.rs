@@ -16,12 +16,14 @@ pub(crate) struct Part {
     pub offset: Vec<u64>,
     /// With a judge, only its valid cells cover those of earlier parts.
     pub only_valid: Option<Judge>,
+    /// The name of the input that it comes from, where there are several.
+    pub input: Option<Arc<str>>,
 }
 
 impl Part {
     /// At the origin of the whole.
     pub fn new(array: &Arc<dyn Source>, cut: Region) -> Self {
-        Self { array: array.clone(), offset: vec![0; cut.ranges().len()], cut, only_valid: None }
+        Self { array: array.clone(), offset: vec![0; cut.ranges().len()], cut, only_valid: None, input: None }
     }
 
     pub fn whole(array: &Arc<dyn Source>) -> Self {

@@ -79,7 +79,12 @@ pub(crate) struct ChunkReader {
 impl ChunkReader {
     /// Asks the store for each object when it is needed.
     pub fn on_demand(array: &Arc<dyn Source>) -> Self {
-        Self { array: array.clone(), listing: None, ahead: None, shards: OpenShards::for_workers(4, [array]) }
+        Self::sharing(array, &OpenShards::for_workers(4, [array]))
+    }
+
+    /// The same, for one of so many arrays that each cannot keep shards open.
+    pub fn sharing(array: &Arc<dyn Source>, shards: &OpenShards) -> Self {
+        Self { array: array.clone(), listing: None, ahead: None, shards: shards.clone() }
     }
 
     /// Lists the objects that hold a cell of `region` first, so that absent chunks cost no request.

@@ -26,6 +26,8 @@ pub struct Location {
     concurrency: usize,
     /// In which `text` is a prefix.
     client: Option<Given>,
+    /// Where it is a list, what that holds.
+    pub(super) members: Option<Arc<[Location]>>,
 }
 
 /// A store that the caller holds.
@@ -65,7 +67,7 @@ pub(super) enum Place {
 
 impl<P: AsRef<Path>> From<P> for Location {
     fn from(text: P) -> Self {
-        Self { text: text.as_ref().to_owned(), reach: Reach::default(), concurrency: 32, client: None }
+        Self { text: text.as_ref().to_owned(), reach: Reach::default(), concurrency: 32, client: None, members: None }
     }
 }
 
@@ -76,6 +78,15 @@ impl Location {
     #[cfg(feature = "remote")]
     pub fn in_object_store(client: Arc<dyn object_store::ObjectStore>, prefix: &str) -> Self {
         Self { client: Some(Given::Client(client)), ..prefix.into() }
+    }
+
+    /// Several stores, files or patterns, to be read as one dataset. Each keeps its own options for reaching it.
+    ///
+    /// See [`JoinOptions`](crate::JoinOptions).
+    pub fn list(members: impl IntoIterator<Item = impl Into<Self>>) -> Self {
+        let members: Arc<[Self]> = members.into_iter().map(Into::into).collect();
+        let name = format!("the list of {} inputs", members.len());
+        Self { members: Some(members), ..name.into() }
     }
 
     pub(crate) fn hosted(host: Arc<dyn Hosted>, prefix: &str) -> Self {
@@ -168,6 +179,9 @@ impl Location {
 
     /// The place exactly as it was written.
     pub(super) fn place(&self) -> Result<Place> {
+        if self.members.is_some() {
+            bail!(InvalidArgument, "one store or file is needed here, and not {self}");
+        }
         if let Some(client) = &self.client {
             return Ok(Place::Given(client.clone(), self.text.to_string_lossy().trim_matches('/').to_owned()));
         }

@@ -11,8 +11,22 @@ use super::{Location, Opener, split};
 use crate::error::{Error, Result, bail, error};
 
 impl Location {
-    /// Itself, or if it has a `*` and names nothing, what it matches, sorted by name.
+    /// What a list or a pattern stands for. `None` for one store or file, even if it has a `*` in its name.
+    pub(crate) fn several(&self, opener: &Opener) -> Result<Option<Vec<Self>>> {
+        let is_on_the_web = matches!(self.place(), Ok(Place::Remote(url)) if url.scheme().starts_with("http"));
+        if is_on_the_web {
+            return Ok(None);
+        }
+        let matches = self.clone().expanded(opener)?;
+        let is_one = self.members.is_none() && matches.iter().any(|found| found.to_string() == self.to_string());
+        Ok((!is_one).then_some(matches))
+    }
+
+    /// Itself, what it lists, or if it has a `*` and names nothing, what it matches, sorted by name.
     pub(crate) fn expanded(self, opener: &Opener) -> Result<Vec<Self>> {
+        if let Some(members) = &self.members {
+            return members.iter().map(|member| member.clone().expanded(opener)).flatten_ok().collect();
+        }
         let mut matches = match self.place()? {
             Place::Local(path) if path.to_string_lossy().contains('*') && !path.exists() => {
                 self.local_matches(&path)?

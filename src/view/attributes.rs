@@ -63,6 +63,17 @@ pub(super) fn correct_georeference(
     Ok(())
 }
 
+/// Moves the corner of every raster by so many columns.
+pub(super) fn move_rasters(changes: &mut Changes, columns: f64) {
+    let of_groups = changes.groups.iter_mut().map(|group| &mut group.attributes);
+    let of_arrays = changes.arrays.iter_mut().map(|array| &mut array.attributes);
+    for attributes in of_groups.chain(of_arrays).filter(|attributes| georeference::places_a_raster(attributes)) {
+        for name in [GEOTRANSFORM, TRANSFORM] {
+            georeference::move_corner(attributes, name, Raster { rows: 0.0, columns });
+        }
+    }
+}
+
 fn attributes_at<'a>(changes: &'a mut Changes, path: &str) -> Option<&'a mut Map<String, Value>> {
     match changes.groups.binary_search_by(|group| group.path.as_str().cmp(path)) {
         Ok(position) => Some(&mut changes.groups[position].attributes),

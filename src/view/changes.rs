@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::convention::{Group, Variable};
-use crate::engine::job::side_by_side;
-use crate::error::{Result, bail};
+use crate::engine::job::{Job, side_by_side};
+use crate::error::{Error, Result, bail};
 use crate::format::{Dataset, Format, Objects, Origin};
 use crate::geometry::Region;
 use crate::source::text::TextSource;
-use crate::source::{Part, Source};
+use crate::source::{Part, Source, Stitched};
+use crate::work::Meter;
 
 pub(super) enum Cells {
     Numbers(Vec<Part>),
@@ -18,7 +19,7 @@ pub(super) enum Cells {
 
 pub(super) struct Changes {
     pub groups: Vec<Group>,
-    /// Those of the first input, in the same order.
+    /// In the order of their paths.
     pub arrays: Vec<Variable>,
     /// By path. An array that is not here has the first input's cells.
     pub cells: HashMap<String, Cells>,
@@ -35,18 +36,34 @@ impl Changes {
         Some(&mut self.arrays[position])
     }
 
+    /// Gives an array of numbers all the cells and the description of `source`, and adds it if it is new.
+    pub fn put(&mut self, source: &Arc<dyn Source>) {
+        let variable = source.variable.clone();
+        self.cells.insert(variable.path.clone(), Cells::Numbers(vec![Part::whole(source)]));
+        match self.arrays.binary_search_by(|array| array.path.cmp(&variable.path)) {
+            Ok(position) => self.arrays[position] = variable,
+            Err(position) => self.arrays.insert(position, variable),
+        }
+    }
+
     /// The view. There is at least one input.
-    pub fn over(self, inputs: impl Into<Arc<[Dataset]>>) -> Dataset {
-        let inputs: Arc<[Dataset]> = inputs.into();
-        let view = View { inputs: inputs.clone(), groups: self.groups, cells: self.cells };
-        inputs[0].seen_through(Box::new(view), self.arrays)
+    pub fn over(self, job: &Job<'_>, inputs: impl IntoIterator<Item = impl Into<Arc<Dataset>>>) -> Dataset {
+        let inputs: Vec<Arc<Dataset>> = inputs.into_iter().map(Into::into).collect();
+        let first = inputs[0].clone();
+        let is_changed = |array: &&Variable| self.cells.contains_key(&array.path);
+        let changed = self.arrays.iter().filter(is_changed).map(|array| (array.path.clone(), array.clone())).collect();
+        let view = View { inputs, groups: self.groups, changed, cells: self.cells, meter: job.meter.clone() };
+        first.seen_through(Box::new(view), self.arrays)
     }
 }
 
 struct View {
-    inputs: Arc<[Dataset]>,
+    inputs: Vec<Arc<Dataset>>,
     groups: Vec<Group>,
+    /// The arrays of `cells`, which can be looked up even once the dataset no longer lists them.
+    changed: HashMap<String, Variable>,
     cells: HashMap<String, Cells>,
+    meter: Arc<Meter>,
 }
 
 impl View {
@@ -61,15 +78,24 @@ impl Format for View {
     }
 
     fn look_up(&self, path: &str) -> Result<Option<Variable>> {
-        self.inputs[0].find(path)
+        match self.changed.get(path) {
+            Some(variable) => Ok(Some(variable.clone())),
+            None => self.inputs[0].find(path),
+        }
     }
 
     fn open(&self, variable: &Variable) -> Result<Arc<dyn Source>> {
-        match &self.parts(variable)?[..] {
-            [part] if part.cut == Region::whole(&variable.shape) && part.array.shape() == variable.shape => {
+        let parts = self.parts(variable)?;
+        let covered: u64 = parts.iter().map(|part| part.cut.cells()).sum();
+        let whole = Region::whole(&variable.shape);
+        match &parts[..] {
+            [part] if part.cut == whole && part.array.shape() == variable.shape && part.input.is_none() => {
                 Ok(part.array.clone())
             }
-            _ => bail!(Unsupported, "it is made of parts, and not stored as one array"),
+            _ if covered == whole.cells() && parts.iter().all(|part| part.only_valid.is_none()) => {
+                Stitched::of(variable, parts, &self.meter)
+            }
+            _ => bail!(Unsupported, "it is made of parts that lie over one another, and not stored as one array"),
         }
     }
 
@@ -93,6 +119,17 @@ impl Format for View {
 
     fn zarr(&self) -> Option<&Origin> {
         self.first().zarr()
+    }
+
+    fn audit(&self, proceed: &(dyn Fn() -> Result<()> + Sync)) -> Result<Vec<Error>> {
+        if let [only] = &self.inputs[..] {
+            return only.format.audit(proceed);
+        }
+        let mut errors = Vec::new();
+        for input in &self.inputs {
+            errors.extend(input.format.audit(proceed)?.into_iter().map(|error| error.within(&input.shown)));
+        }
+        Ok(errors)
     }
 
     fn require_unchanged(&self) -> Result<()> {

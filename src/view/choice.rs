@@ -29,13 +29,39 @@ pub(crate) fn open_chosen(job: &Job<'_>, location: &Location, paths: &[String]) 
     if with_companions.len() > paths.len() {
         dataset = job.open(location, &with_companions)?;
     }
+    Ok(Chosen { dataset: with_chosen_groups(job, dataset, paths)?, paths: with_companions })
+}
+
+/// Like [`open_chosen`], for one of several inputs, which may lack some of the paths.
+pub(super) fn open_what_there_is(job: &Job<'_>, location: &Location, paths: &[String]) -> Result<Dataset> {
+    let mut dataset = job.open(location, &[])?;
+    if paths.is_empty() {
+        return Ok(dataset);
+    }
+    dataset.retain(|path| is_chosen(path, paths));
+    for path in companions(&dataset)? {
+        let found = dataset.find(&path)?;
+        dataset.arrays.extend(found);
+    }
+    dataset.arrays.sort_by(|first, second| first.path.cmp(&second.path));
+    with_chosen_groups(job, dataset, paths)
+}
+
+pub(super) fn is_chosen(path: &str, paths: &[String]) -> bool {
+    paths.iter().any(|chosen| is_within(path, &tidy(chosen)))
+}
+
+fn with_chosen_groups(job: &Job<'_>, dataset: Dataset, paths: &[String]) -> Result<Dataset> {
     let mut changes = Changes::to(&dataset)?;
+    let holds_an_array = |group: &Group| dataset.arrays.iter().any(|array| group.path_to(&array.path).is_some());
+    let is_above_a_path = |group: &Group| paths.iter().any(|path| is_within(&tidy(path), &group.path));
+    changes.groups.retain(|group| is_chosen(&group.path, paths) || is_above_a_path(group) || holds_an_array(group));
     for group in &mut changes.groups {
-        if !paths.iter().any(|path| is_within(&group.path, &tidy(path))) {
+        if !is_chosen(&group.path, paths) {
             list_only_chosen_levels(job, group, &dataset);
         }
     }
-    Ok(Chosen { dataset: changes.over(vec![dataset]), paths: with_companions })
+    Ok(changes.over(job, [dataset]))
 }
 
 /// The paths of the arrays that the dataset's own lead to, directly or not.

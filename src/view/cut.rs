@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::changes::{Cells, Changes};
+use super::seam::across_the_seam;
 use super::text::{PartedText, TextPart};
 use super::{attributes, pyramid};
 use crate::convention::{DOMAIN_ATTRIBUTE, Group, Variable, ome};
@@ -19,6 +20,7 @@ use crate::source::text::TextDescription;
 
 /// As xarray's `isel` would cut it, and with the attributes corrected that speak of its extent.
 pub(crate) fn cut(job: &Job<'_>, dataset: Dataset, selection: &Selection) -> Result<Dataset> {
+    let (dataset, selection) = across_the_seam(job, dataset, selection)?;
     if selection.is_all() {
         return Ok(dataset);
     }
@@ -40,7 +42,7 @@ pub(crate) fn cut(job: &Job<'_>, dataset: Dataset, selection: &Selection) -> Res
     let extent_of = |array: &Variable| regions.of(array).unwrap_or_else(|_| Region::whole(&array.shape));
     attributes::correct_georeference(job, &coordinates, &mut changes, extent_of)?;
     drop(coordinates);
-    Ok(changes.over(vec![dataset]))
+    Ok(changes.over(job, [dataset]))
 }
 
 fn cells_within(dataset: &Dataset, variable: &Variable, region: &Region) -> Result<Cells> {

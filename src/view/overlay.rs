@@ -18,7 +18,7 @@ use crate::store::Location;
 
 /// Fragments that are open and agree. One with an offset is a dense write, and any other a sparse copy.
 pub(crate) struct Overlay {
-    datasets: Arc<[Dataset]>,
+    datasets: Vec<Arc<Dataset>>,
     pub parts: Vec<Part>,
     shape: Vec<u64>,
 }
@@ -48,17 +48,17 @@ impl Overlay {
             require_within(&part.window(), &shape, &dataset.shown)?;
         }
         warn_of_a_gap(job, &parts, &shape)?;
-        Ok(Self { datasets: datasets.into(), parts, shape })
+        Ok(Self { datasets: datasets.into_iter().map(Arc::new).collect(), parts, shape })
     }
 
     /// One array, with the first fragment's metadata, and with `written` as its `non_empty_domain`.
-    pub fn dataset(&self, written: Option<&Region>) -> Result<Dataset> {
+    pub fn dataset(&self, job: &Job<'_>, written: Option<&Region>) -> Result<Dataset> {
         let mut changes = Changes::to(&self.datasets[0])?;
         let array = &mut changes.arrays[0];
         array.shape = self.shape.clone();
         array.attributes.insert(DOMAIN_ATTRIBUTE.into(), json!(written));
         changes.cells.insert(array.path.clone(), Cells::Numbers(self.parts.clone()));
-        Ok(changes.over(self.datasets.clone()))
+        Ok(changes.over(job, self.datasets.clone()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::runs::Run;
 use crate::error::Result;
 use crate::geometry::{Overlaps, Region};
 use crate::source::text::{Text, TextDescription, TextSource};
@@ -14,6 +15,38 @@ pub(super) struct TextPart {
     pub window: Region,
 }
 
+impl TextPart {
+    /// `shape` is that of the whole.
+    pub fn of(text: &Arc<dyn TextSource>, run: &Run, shape: &[u64], axis: usize) -> Self {
+        Self { text: text.clone(), start: run.cut(shape, axis).start(), window: run.window(shape, axis) }
+    }
+}
+
+/// Text with a new first axis of one cell.
+pub(super) struct StackedText {
+    description: TextDescription,
+    input: Arc<dyn TextSource>,
+}
+
+impl StackedText {
+    pub fn new(input: Arc<dyn TextSource>) -> Self {
+        let pieces = input.description().pieces.with_leading_axis();
+        Self { description: TextDescription { pieces, ..input.description().clone() }, input }
+    }
+}
+
+impl TextSource for StackedText {
+    fn description(&self) -> &TextDescription {
+        &self.description
+    }
+
+    fn read(&self, region: &Region) -> Result<Text> {
+        let mut whole = Text::blank(region)?;
+        whole.place(&self.input.read(&Region::new(region.ranges()[1..].to_vec()))?, region)?;
+        Ok(whole)
+    }
+}
+
 pub(super) struct PartedText {
     description: TextDescription,
     parts: Vec<TextPart>,
@@ -21,7 +54,7 @@ pub(super) struct PartedText {
 }
 
 impl PartedText {
-    /// The parts fill the shape without overlapping.
+    /// The parts do not overlap. A cell that none covers is empty.
     pub fn new(description: TextDescription, parts: Vec<TextPart>) -> Self {
         let windows = Overlaps::new(parts.iter().map(|part| part.window.clone()).collect());
         Self { description, parts, windows }

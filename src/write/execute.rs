@@ -33,13 +33,14 @@ impl WritePlan {
             counts.resize(paths.len(), 0);
             Ok(counts.into_iter().map(Ok).collect())
         })?;
-        let counts: Vec<u64> = counts.into_iter().try_collect()?;
-        let written = |(rewrite, stored): (&Rewrite, u64)| ArrayWritten {
-            path: rewrite.node.path.clone(),
-            plan: rewrite.plan.clone(),
-            stored,
-        };
-        Ok(self.rewrites.iter().zip(counts).map(written).collect())
+        let mut written = self.unwritten();
+        for (position, count) in counts.into_iter().enumerate() {
+            let stored = count?;
+            if let Some(array) = written.get_mut(position) {
+                array.stored = stored;
+            }
+        }
+        Ok(written)
     }
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use serde_json::json;
 
 use super::{NewFill, Plan, RechunkOptions};
 use crate::convention::{Group, Variable, ome};
-use crate::element::Bits;
+use crate::element::{Bits, Scalar};
 use crate::error::{Result, bail, error};
 use crate::format::zarr::{ArrayMetadata, Hierarchy, Node, Target, nczarr, separate_phony_dimensions, to_v3};
 use crate::format::{Dataset, ZarrFormat};
@@ -23,6 +24,8 @@ pub(super) struct Metadata<'a> {
     options: &'a RechunkOptions,
     meter: &'a Meter,
     needs_standard_keys: bool,
+    /// That of the output, where it may not be the origin's.
+    format: Option<ZarrFormat>,
 }
 
 impl<'a> Metadata<'a> {
@@ -31,12 +34,20 @@ impl<'a> Metadata<'a> {
         if origin.is_none() && options.zarr_format == Some(ZarrFormat::V2) {
             bail!(InvalidArgument, "a netCDF or HDF5 file becomes Zarr v3, and cannot become v2");
         }
-        Ok(Self { origin, options, meter, needs_standard_keys: output.needs_standard_keys() })
+        let remade = dataset.arrays.iter().find(|array| array.is_remade && origin.is_some());
+        let format = match (remade, options.zarr_format) {
+            (Some(array), Some(ZarrFormat::V2)) => {
+                bail!(InvalidArgument, "{} is unpacked, stacked or added, and that writes only Zarr v3", array.shown())
+            }
+            (Some(_), _) => Some(ZarrFormat::V3),
+            (None, asked) => asked,
+        };
+        Ok(Self { origin, options, meter, needs_standard_keys: output.needs_standard_keys(), format })
     }
 
     /// An array's own document, with the attributes that it has in the dataset.
     fn own_node(&self, variable: &Variable) -> Result<Option<Node>> {
-        let Some(origin) = self.origin else { return Ok(None) };
+        let Some(origin) = self.origin.filter(|_| !variable.is_remade) else { return Ok(None) };
         let node = Arc::unwrap_or_clone(origin.array_node(&variable.path)?);
         Ok(Some(Node { attributes: variable.attributes.clone(), ..node }))
     }
@@ -48,7 +59,7 @@ impl<'a> Metadata<'a> {
                 "v3 cannot become v2: there the fill value is also the mask, and shards and some codecs have no form"
             );
         }
-        Ok(self.options.zarr_format.unwrap_or(node.format))
+        Ok(self.format.unwrap_or(node.format))
     }
 
     pub fn group(&self, group: &Group) -> Result<Node> {
@@ -84,7 +95,9 @@ impl<'a> Metadata<'a> {
     }
 
     pub fn text(&self, variable: &Variable, cells: &TextDescription) -> Result<Node> {
-        let Some(mut node) = self.own_node(variable)? else { return Node::for_text(variable, cells) };
+        let Some(mut node) = self.own_node(variable)? else {
+            return Node::for_text(&in_v3_terms(variable, None), cells);
+        };
         if node.fit_to_text(cells)? {
             self.meter.warn(format!("/{} keeps its chunks but not its shards, since it is not numeric", node.path));
         }
@@ -95,7 +108,7 @@ impl<'a> Metadata<'a> {
     pub fn template(&self, variable: &Variable, cells: &Description) -> Result<ArrayMetadata> {
         match self.own_node(variable)? {
             Some(node) => ArrayMetadata::of(node),
-            None => ArrayMetadata::of(Node::for_numbers(variable, cells, self.meter)?),
+            None => ArrayMetadata::of(Node::for_numbers(&in_v3_terms(variable, Some(cells)), cells, self.meter)?),
         }
     }
 
@@ -118,7 +131,7 @@ impl<'a> Metadata<'a> {
             checksum: self.options.checksum,
         };
         let node = self.with_keys_of_output(target.node(template)?);
-        ArrayMetadata::of(if self.options.zarr_format.is_some() { with_axis_names(node, variable) } else { node })
+        ArrayMetadata::of(if self.format.is_some() { with_axis_names(node, variable) } else { node })
     }
 
     /// Fails if a new fill value was asked for and cannot be given.
@@ -147,7 +160,7 @@ impl<'a> Metadata<'a> {
 
     fn warn_of_null_fills(&self, origin: &Hierarchy) {
         let has_new_fill = matches!(self.options.fill_value, Some(NewFill::Value(_)));
-        if self.options.zarr_format != Some(ZarrFormat::V3) || has_new_fill {
+        if self.format != Some(ZarrFormat::V3) || has_new_fill {
             return;
         }
         let becomes_zero = |node: &&Arc<Node>| {
@@ -175,6 +188,22 @@ impl<'a> Metadata<'a> {
                 .warn(format!("the coordinate {path} stays in {count} tiny chunks; --whole-coordinates makes it one"));
         }
     }
+}
+
+/// Zarr v2 names dimensions in an attribute and masks by the fill value, where v3 does it the other way round.
+fn in_v3_terms(variable: &Variable, cells: Option<&Description>) -> Variable {
+    let mut variable = variable.clone();
+    if !variable.is_remade {
+        return variable;
+    }
+    variable.attributes.shift_remove("_ARRAY_DIMENSIONS");
+    if let Some(Description { fill: Some(fill), data_type, .. }) = cells
+        && variable.masks_by_fill()
+        && !data_type.is_nan(*fill)
+    {
+        variable.attributes.insert("_FillValue".into(), json!(Scalar::from_bits(*fill, *data_type)));
+    }
+    variable
 }
 
 /// OME-Zarr 0.5 wants each level to name its axes itself.

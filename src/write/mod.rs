@@ -31,8 +31,12 @@ pub(crate) fn write(
     if plan.loses_shards {
         job.meter.warn("the source has shards and the output has none; --shards keep keeps them");
     }
+    if options.dry_run {
+        plan.try_output(job, output, inputs)?;
+        return Ok(RechunkReport { arrays: plan.unwritten(), copied: plan.copied(), dry_run: true, run: job.finish() });
+    }
     let store = plan.begin(job, output, inputs)?;
     let written = plan.execute(job, &store)?;
     plan.publish(job, dataset, store)?;
-    Ok(RechunkReport { arrays: written, copied: plan.copied(), run: job.finish() })
+    Ok(RechunkReport { arrays: written, copied: plan.copied(), dry_run: false, run: job.finish() })
 }

@@ -11,6 +11,7 @@ use crate::engine::{Hooks, Run, Selection, Skipped};
 use crate::error::{Error, Result, error};
 use crate::format::{Compressor, ZarrFormat};
 use crate::setters::setters;
+use crate::view::JoinOptions;
 
 /// A new fill value for a rechunked array.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +64,10 @@ pub struct RechunkOptions {
     pub keep_empty: bool,
     /// Replaces a Zarr store at the output, once the new one is complete.
     pub overwrite: bool,
+    /// Checks everything and reports the plan, but writes nothing.
+    pub dry_run: bool,
+    /// How several inputs become one dataset, and what is unpacked or dropped.
+    pub join: JoinOptions,
     /// Progress and cancellation.
     pub hooks: Hooks,
 }
@@ -83,6 +88,8 @@ impl RechunkOptions {
             fill_value: None,
             keep_empty: false,
             overwrite: false,
+            dry_run: false,
+            join: JoinOptions::default(),
             hooks: Hooks::default(),
         }
     }
@@ -101,6 +108,8 @@ setters!(RechunkOptions {
     fill_value: some(NewFill),
     keep_empty: (bool),
     overwrite: (bool),
+    dry_run: (bool),
+    join: (JoinOptions),
     hooks: (Hooks),
 });
 
@@ -125,6 +134,8 @@ pub struct RechunkReport {
     pub arrays: Vec<ArrayWritten>,
     /// The arrays that kept their chunks and codecs.
     pub copied: Vec<Skipped>,
+    /// Whether this is only the plan, so that no chunk is stored.
+    pub dry_run: bool,
     /// The backend, the warnings and the cost.
     #[serde(flatten)]
     pub run: Run,

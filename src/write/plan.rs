@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::metadata::Metadata;
-use super::{ChunkSpec, NewFill, Plan, PlanOptions, RechunkOptions};
+use super::{ArrayWritten, ChunkSpec, NewFill, Plan, PlanOptions, RechunkOptions};
 use crate::convention::Variable;
 use crate::element::{Bits, exact_bits};
 use crate::engine::Skipped;
@@ -91,6 +91,12 @@ impl WritePlan {
         }
         planner.require_sense()?;
         planner.finish()
+    }
+
+    /// The arrays of numbers, before any chunk is stored.
+    pub fn unwritten(&self) -> Vec<ArrayWritten> {
+        let unwritten = |it: &Rewrite| ArrayWritten { path: it.node.path.clone(), plan: it.plan.clone(), stored: 0 };
+        self.rewrites.iter().map(unwritten).collect()
     }
 
     pub fn copied(&self) -> Vec<Skipped> {

@@ -23,6 +23,11 @@ impl WritePlan {
         Ok(output)
     }
 
+    /// Refuses what [`Self::begin`] would, and leaves nothing behind.
+    pub fn try_output(&self, job: &Job<'_>, output: &Location, inputs: &[Location]) -> Result<()> {
+        job.begin_output(zarr::OUTPUT, output, inputs, self.overwrites).map(drop)
+    }
+
     /// Writes the metadata, which makes the output a store, and puts it in its place.
     pub fn publish(&self, job: &Job<'_>, dataset: &Dataset, output: OutputStore) -> Result<()> {
         job.require_unchanged(dataset)?;

@@ -198,14 +198,9 @@ fn workers_with_different_threads_write_each_object_once_between_them() {
         let (from, to) = (source.path.clone(), output.clone());
         let rechunk = move |scanner: &chunkscan::Scanner| scanner.rechunk(&from, &to, &options).map(Outcome::Rechunk);
         let on_worker = rechunk.clone();
-        let dispatch = move |unpublished: Option<&Path>| {
+        let dispatch = move |brief: chunkscan::internal::Brief| {
             let run = |index| {
-                work(
-                    &cpu().with_threads(1 + 20 * index as usize),
-                    Share { index, count },
-                    unpublished.map(Path::to_owned),
-                    &on_worker,
-                )
+                work(&cpu().with_threads(1 + 20 * index as usize), Share { index, count }, brief.clone(), &on_worker)
             };
             (0..count).map(|index| run(index).map_err(|error| error.to_string())).collect()
         };

@@ -22,6 +22,7 @@ use crate::error::{Error, Result};
 use crate::geometry::Region;
 use crate::setters::setters;
 use crate::store::Location;
+use crate::view::{self, JoinOptions, Request};
 
 /// What to compare.
 #[derive(Clone, Debug)]
@@ -35,6 +36,8 @@ pub struct DiffOptions {
     pub any_nan: bool,
     /// Bounds the buffers of all threads together, in bytes. The default is 1 GiB.
     pub max_mem: u64,
+    /// How a pattern or a list becomes one dataset. What it unpacks or drops, it does in both copies.
+    pub join: JoinOptions,
     /// Progress and cancellation.
     pub hooks: Hooks,
 }
@@ -46,6 +49,7 @@ impl Default for DiffOptions {
             selection: Selection::default(),
             any_nan: false,
             max_mem: DEFAULT_MAX_MEM,
+            join: JoinOptions::default(),
             hooks: Hooks::default(),
         }
     }
@@ -56,6 +60,7 @@ setters!(DiffOptions {
     selection: (Selection),
     any_nan: (bool),
     max_mem: (u64),
+    join: (JoinOptions),
     hooks: (Hooks),
 });
 
@@ -119,7 +124,8 @@ impl Scanner {
         options: &DiffOptions,
     ) -> Result<DiffReport> {
         let job = Job::new(self, &options.hooks).within(options.max_mem);
-        let sides = [job.open(&first.into(), &options.arrays)?, job.open(&second.into(), &options.arrays)?];
+        let request = Request { arrays: &options.arrays, options: &options.join };
+        let sides = view::open_both(&job, [&first.into(), &second.into()], request)?;
         let Matches { pairs, only, mismatched, not_compared } = match_up(&job, &sides, options)?;
         let PerArray { arrays, skipped, errors } = pairs.then(|pairs| compare_all(&job, &pairs))?;
         let is_complete = only.iter().all(Vec::is_empty) && mismatched.is_empty() && errors.is_empty();

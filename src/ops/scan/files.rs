@@ -38,14 +38,15 @@ impl Scanner {
             ));
         }
         let job = Job::new(self, &options.hooks);
+        let inputs = store.several(&job.opener)?.unwrap_or_else(|| vec![store.clone()]);
         let begin = |kind, path: Option<&Path>| {
-            path.map(|path| OutputFile::begin(kind, &path.into(), std::slice::from_ref(&store), true, &job.opener))
-                .transpose()
+            path.map(|path| OutputFile::begin(kind, &path.into(), &inputs, true, &job.opener)).transpose()
         };
         let mut picture = begin(PICTURE, picture)?;
         let prints_table = table == Some(Path::new("-"));
         let table = begin(TABLE, table.filter(|_| !prints_table))?;
-        let report = super::driver::scan_dataset(&job, &job.open(&store, &options.arrays)?, options)?;
+        let dataset = options.request().open_what_is_readable(&job, &store)?;
+        let report = super::driver::scan_dataset(&job, &dataset, options)?;
         if let Some((_, file)) = &mut picture {
             file.write_all(&report.map_png()?)?;
         }

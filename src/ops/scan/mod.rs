@@ -58,7 +58,8 @@ impl Scanner {
     /// An array that cannot be read is in [`ScanReport::errors`], and the others are still scanned.
     pub fn scan(&self, store: impl Into<Location>, options: &ScanOptions) -> Result<ScanReport> {
         let job = Job::new(self, &options.hooks);
-        driver::scan_dataset(&job, &job.open(&store.into(), &options.arrays)?, options).map(ScanReport::spelled_out)
+        let dataset = options.request().open_what_is_readable(&job, &store.into())?;
+        driver::scan_dataset(&job, &dataset, options).map(ScanReport::spelled_out)
     }
 
     /// Scans a zarrs array. Its store's listing is trusted: a key that it leaves out is an absent chunk.

@@ -7,6 +7,7 @@ use crate::engine::Selection;
 use crate::engine::job::Hooks;
 use crate::error::Result;
 use crate::setters::setters;
+use crate::view::{JoinOptions, Request};
 
 /// What a scan looks for, and how.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +35,8 @@ pub struct ScanOptions {
     pub list: Option<ChunkSet>,
     /// The fill value of an array in memory or on the device. A Zarr array has its own.
     pub fill_value: Option<Scalar>,
+    /// How a pattern or a list becomes one dataset, and what is unpacked or dropped.
+    pub join: JoinOptions,
     /// Progress and cancellation.
     pub hooks: Hooks,
 }
@@ -50,6 +53,7 @@ setters!(ScanOptions {
     no_shortcuts: (bool),
     list: some(ChunkSet),
     fill_value: some(impl Into<Scalar>),
+    join: (JoinOptions),
     hooks: (Hooks),
 });
 
@@ -64,7 +68,12 @@ impl ScanOptions {
         if self.mean || self.histogram.is_some() || !self.quantiles.is_empty() { Depth::Stats } else { self.depth }
     }
 
+    pub(super) fn request(&self) -> Request<'_> {
+        Request { arrays: &self.arrays, options: &self.join }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
+        self.join.check()?;
         self.histogram.map(HistogramSpec::check).transpose()?;
         check_levels(&self.quantiles)
     }

@@ -29,6 +29,7 @@ use crate::geometry::Region;
 use crate::limits;
 use crate::source::Source;
 use crate::store::{Location, is_within};
+use crate::view::Request;
 
 impl Scanner {
     /// Decodes every stored chunk, goes on past damage, and holds what it finds to the rules of `options`.
@@ -39,7 +40,8 @@ impl Scanner {
     pub fn verify(&self, store: impl Into<Location>, options: &VerifyOptions) -> Result<VerifyReport> {
         options.check()?;
         let job = Job::new(self, &options.hooks);
-        let dataset = job.open(&store.into(), &options.arrays)?;
+        let request = Request { arrays: &options.arrays, options: &options.join };
+        let dataset = request.open_what_is_readable(&job, &store.into())?;
         let mut verifier = Verifier::new(&job, &dataset, options)?;
         let regions = options.selection.regions(&verifier.coordinates)?;
         let mut surveys = PerArray::open(&job, &dataset, |source| {

@@ -8,6 +8,7 @@ use crate::engine::Selection;
 use crate::engine::job::Hooks;
 use crate::error::{Error, Result, bail, error};
 use crate::setters::setters;
+use crate::view::JoinOptions;
 
 /// What to verify.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,8 @@ pub struct VerifyOptions {
     pub fresh: Option<Duration>,
     /// Whether a step whose cells are all equal is a breach, and one with the very cells of the step before.
     pub varying: bool,
+    /// How a pattern or a list becomes one dataset, and what is unpacked or dropped.
+    pub join: JoinOptions,
     /// Progress and cancellation.
     pub hooks: Hooks,
 }
@@ -42,6 +45,7 @@ setters!(VerifyOptions {
     ranges: each(impl IntoIterator<Item = ValueRange>),
     fresh: some(Duration),
     varying: (bool),
+    join: (JoinOptions),
     hooks: (Hooks),
 });
 

@@ -5,124 +5,242 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde_json::json;
 
+use super::dimension::Dimension;
+use super::numbers::{Numbers, require_agreement, unpacked_if_need_be};
+use super::steps::{Layout, Steps};
 use super::times::{self, Restated};
-use super::{Inputs, constants, text, warnings};
-use crate::convention::{DOMAIN_ATTRIBUTE, Variable};
-use crate::engine::coordinates::{Coordinates, require_dimension};
+use super::{Inputs, constants, groups, text, warnings};
+use crate::convention::{DOMAIN_ATTRIBUTE, Group, Variable};
+use crate::engine::coordinates::Coordinates;
 use crate::error::{Result, error};
 use crate::format::Dataset;
 use crate::geometry::{Region, hull};
-use crate::limits;
 use crate::source::{Part, agreement};
-use crate::view::attributes;
 use crate::view::changes::{Cells, Changes};
+use crate::view::{Overlap, attributes};
 
 impl Inputs<'_> {
-    /// In their order. The metadata is the first input's, and CF times are put in common units.
-    pub fn join(self, dimension: &str) -> Result<Dataset> {
-        let first = self.first();
-        require_dimension(dimension, &first.arrays)?;
+    /// Faults are noted, and the arrays that have one are left as they were. Such a dataset must not be used.
+    pub(super) fn join(&self, dimension: &Dimension) -> Result<Dataset> {
+        let dimension = dimension.name.as_str();
+        let steps = self.merged_steps(dimension)?;
+        let inputs = self.earliest_first(&steps).adjusted()?;
+        if !self.options.merges() {
+            inputs.note_other_arrays();
+        }
+        let arrays = inputs.all_arrays();
+        let groups = groups::join(&inputs)?;
         let mut joiner = Joiner {
-            inputs: &self,
+            all: &inputs,
             dimension,
-            restated: times::restate_all(&self, dimension)?,
-            changes: Changes::to(first)?,
+            steps,
+            restated: times::restate_all(&inputs, &arrays, dimension)?,
+            uncorrected_groups: groups.uncorrected,
+            changes: Changes { groups: groups.joined, arrays: arrays.clone(), cells: HashMap::new() },
         };
-        for position in 0..first.arrays.len() {
-            joiner.add(position).map_err(|error| error.in_array(&first.arrays[position].path))?;
+        for (position, array) in arrays.iter().enumerate() {
+            self.faults.catch(&array.path, || joiner.add(position))?;
         }
         let mut changes = joiner.changes;
         let shapes: HashMap<_, _> =
             changes.arrays.iter().map(|array| (array.path.clone(), array.shape.clone())).collect();
         let extent_of = |array: &Variable| Region::whole(&shapes[&array.path]);
-        attributes::correct_georeference(self.job, &Coordinates::new(self.job, first), &mut changes, extent_of)?;
+        let coordinates = Coordinates::new(self.job, inputs.first());
+        attributes::correct_georeference(self.job, &coordinates, &mut changes, extent_of)?;
 
-        let mut joined = changes.over(self.datasets);
+        let mut joined = changes.over(self.job, inputs.datasets.clone());
         joined.joined_along = Some(dimension.to_owned());
         Ok(joined)
+    }
+
+    /// By the path of each coordinate of the dimension, if steps are placed by it. `None` stands for one with a fault.
+    fn merged_steps(&self, dimension: &str) -> Result<HashMap<String, Option<Steps>>> {
+        let mut steps = HashMap::new();
+        let is_wanted = |array: &&Variable| array.is_coordinate() && array.name == dimension;
+        for array in self.all_arrays().iter().filter(is_wanted) {
+            if self.options.merges() && array.reason_to_skip.is_none() {
+                let read = self.faults.catch(&array.path, || Steps::read(&self.having(&array.path), &array.path))?;
+                steps.insert(array.path.clone(), read);
+            }
+        }
+        if steps.is_empty() && self.options.step.is_some() {
+            return Err(error!(InvalidArgument, "a step needs times, and {dimension} has no coordinate"));
+        }
+        Ok(steps)
+    }
+
+    /// Those without a step come last.
+    fn earliest_first(&self, steps: &HashMap<String, Option<Steps>>) -> Self {
+        let Some((_, Some(steps))) = steps.iter().min_by_key(|&(path, _)| (path.len(), path)) else {
+            return self.clone();
+        };
+        let start = |&position: &usize| steps.start_of(self.ranks[position]).unwrap_or(u64::MAX);
+        self.at((0..self.datasets.len()).sorted_by_cached_key(start))
+    }
+
+    fn note_other_arrays(&self) {
+        let first = self.first();
+        let only_in = |own: &Dataset, other: &Dataset| {
+            own.arrays.iter().map(|array| array.path.clone()).find(|path| other.array(path).is_none())
+        };
+        for (position, other) in self.datasets.iter().enumerate() {
+            let (path, error) = match (only_in(first, other), only_in(other, first)) {
+                (Some(path), _) => {
+                    (path.clone(), error!(Refused, "it lacks the array {path:?}, which the first input has"))
+                }
+                (_, Some(path)) => {
+                    (path.clone(), error!(Refused, "it has the array {path:?}, which the first input lacks"))
+                }
+                _ => continue,
+            };
+            let error = error.suggest("merge", None, "lets the inputs hold different arrays");
+            self.blame(position, error.suggest("drop", Some(&path), "leaves it out"));
+        }
     }
 }
 
 struct Joiner<'a> {
-    inputs: &'a Inputs<'a>,
+    all: &'a Inputs<'a>,
     dimension: &'a str,
-    /// By path.
-    restated: HashMap<String, Restated>,
+    /// These two are by path. `None` stands for an array whose fault has been noted.
+    steps: HashMap<String, Option<Steps>>,
+    restated: HashMap<String, Option<Restated>>,
+    uncorrected_groups: Vec<Group>,
     changes: Changes,
 }
 
 impl Joiner<'_> {
-    /// Takes in the array at this position of each input.
+    /// Takes in the array at this position, from the inputs that have it.
     fn add(&mut self, position: usize) -> Result<()> {
-        let inputs = self.inputs;
-        let variable = &inputs.first().arrays[position];
-        let axis = variable.axes_of(self.dimension).into_iter().at_most_one();
+        let mut joined = self.changes.arrays[position].clone();
+        let path = joined.path.clone();
+        let inputs = &self.all.having(&path);
+        let axis = joined.axes_of(self.dimension).into_iter().at_most_one();
         let axis = axis.map_err(|_| error!(Unsupported, "it has the dimension {} twice", self.dimension))?;
-        let windows = self.windows(&variable.path, axis)?;
-        warnings::warn_of_other_meanings(inputs, &variable.path)?;
-        let Some(axis) = axis else { return constants::require_equal(inputs, variable) };
-
-        let mut joined = variable.clone();
-        joined.shape[axis] = windows.last().map_or(0, |last| last.ranges()[axis].end);
-        let cells = match variable.reason_to_skip {
-            Some(_) => Cells::Text(text::join(inputs, &joined, &windows)?),
-            None => Cells::Numbers(self.numbers(&mut joined, &windows)?),
+        let is_the_firsts = inputs.ranks[0] == self.all.ranks[0];
+        let Some(axis) = axis else {
+            if !inputs.takes_first(&path) {
+                constants::require_equal(inputs, &joined)?;
+            }
+            if !is_the_firsts {
+                self.changes.cells.insert(path, constants::cells(inputs.first(), &joined)?);
+                self.changes.arrays[position].is_remade = true;
+            }
+            return Ok(());
         };
+        let variables = inputs.variables(&path);
+        inputs.each(0, |position| require_same_outline(variables[0], variables[position], Some(axis)))?;
+        warnings::warn_of_other_meanings(inputs, &path)?;
+        let coordinate = inputs.first().coordinate_of(&joined, axis)?;
+        let steps = match coordinate.as_ref().and_then(|coordinate| self.steps.get(&coordinate.path)) {
+            Some(None) => return Ok(()),
+            found => found.and_then(Option::as_ref),
+        };
+        let layout = self.layout(inputs, &joined, axis, coordinate.as_ref().zip(steps))?;
+        joined.shape[axis] = layout.length;
+
+        let cells = match self.restated.remove(&path) {
+            _ if joined.reason_to_skip.is_some() => Cells::Text(text::join(inputs, &joined, &layout.runs, axis)?),
+            Some(None) => return Ok(()),
+            restated => Cells::Numbers(numbers(inputs, &mut joined, axis, restated.flatten(), &layout, steps)?),
+        };
+        joined.is_remade |= !is_the_firsts;
         if joined.attributes.contains_key(DOMAIN_ATTRIBUTE) {
-            joined.attributes.insert(DOMAIN_ATTRIBUTE.into(), json!(self.written(&variable.path, &windows)?));
+            joined.attributes.insert(DOMAIN_ATTRIBUTE.into(), json!(written(&variables, &layout, axis)?));
         }
-        attributes::warn_of_extents(inputs.job, variable, &self.changes.groups);
-        warnings::warn_of_joined_image(inputs, &self.changes.groups, variable, axis)?;
-        self.changes.cells.insert(joined.path.clone(), cells);
+        attributes::warn_of_extents(inputs.job, &joined, &self.uncorrected_groups);
+        warnings::warn_of_joined_image(inputs, &self.changes.groups, &joined, axis)?;
+        self.changes.cells.insert(path, cells);
         self.changes.arrays[position] = joined;
         Ok(())
     }
 
-    /// Where each input's cells lie, given that they agree on the other axes.
-    fn windows(&self, path: &str, axis: Option<usize>) -> Result<Vec<Region>> {
-        let variables = self.inputs.variables(path);
-        let mut windows = Vec::new();
-        let mut offset = vec![0; variables[0].shape.len()];
-        for (position, variable) in variables.iter().enumerate() {
-            require_same_outline(variables[0], variable, axis).map_err(|error| self.inputs.blame(position, error))?;
-            windows.push(Region::whole(&variable.shape).shifted(&offset));
-            if let Some(axis) = axis {
-                offset[axis] = limits::CELLS.check(offset[axis] + variable.shape[axis])?;
+    fn layout(
+        &self,
+        inputs: &Inputs<'_>,
+        variable: &Variable,
+        axis: usize,
+        placed_by: Option<(&Variable, &Steps)>,
+    ) -> Result<Layout> {
+        let variables = inputs.variables(&variable.path);
+        if let Some((coordinate, steps)) = placed_by {
+            let mut own = vec![coordinate.clone()];
+            for attribute in ["bounds", "climatology"] {
+                own.extend(inputs.first().named_in(coordinate, attribute)?);
             }
+            let never_overlaps = own.iter().any(|array| array.path == variable.path);
+            let overlap = inputs.options.overlap.or(never_overlaps.then_some(Overlap::First));
+            return steps.layout(inputs, &variables, axis, overlap);
         }
-        Ok(windows)
-    }
+        if inputs.datasets.len() == self.all.datasets.len() {
+            return Layout::in_turn(variables.iter().map(|variable| variable.shape[axis]));
+        }
 
-    /// Gives `joined` the attributes that hold for restated times.
-    fn numbers(&mut self, joined: &mut Variable, windows: &[Region]) -> Result<Vec<Part>> {
-        let sources = match self.restated.remove(&joined.path) {
-            Some(Restated { attributes, sources }) => {
-                joined.attributes = attributes;
-                sources
+        // An input that lacks the array still takes up its steps.
+        let length_in = |dataset: &Dataset| match dataset.array(&variable.path) {
+            Some(own) => own.shape[axis],
+            None => {
+                let lengths =
+                    dataset.arrays.iter().filter_map(|it| Some(it.shape[*it.axes_of(self.dimension).first()?]));
+                lengths.max().unwrap_or(0)
             }
-            None => self.inputs.sources(&joined.path)?,
         };
-        self.inputs.each(0, |position| {
-            agreement::require("inputs", agreement::for_joining([&sources[0], &sources[position]]))
-        })?;
-        if joined.is_coordinate() {
-            warnings::warn_unless_rising(self.inputs, &sources)?;
+        let mut layout = Layout::in_turn(self.all.datasets.iter().map(|dataset| length_in(dataset)))?;
+        layout.runs.retain(|run| self.all.datasets[run.origin].array(&variable.path).is_some());
+        for (origin, run) in layout.runs.iter_mut().enumerate() {
+            run.origin = origin;
         }
-        Ok(sources.iter().zip(windows).map(|(source, window)| Part::whole(source).at(window.start())).collect())
-    }
-
-    /// The hull of what each input records as written. One that records nothing is written throughout.
-    fn written(&self, path: &str, windows: &[Region]) -> Result<Option<Region>> {
-        let mut written = None;
-        for (variable, window) in self.inputs.variables(path).into_iter().zip(windows) {
-            let own = variable.recorded_domain()?.unwrap_or_else(|| Some(Region::whole(&variable.shape)));
-            written = hull(written, own.filter(|own| !own.is_empty()).map(|own| own.shifted(&window.start())));
-        }
-        Ok(written)
+        Ok(layout)
     }
 }
 
-fn require_same_outline(first: &Variable, other: &Variable, joined_axis: Option<usize>) -> Result<()> {
+/// Gives `joined` the attributes that hold for restated times and unpacked cells.
+fn numbers(
+    inputs: &Inputs<'_>,
+    joined: &mut Variable,
+    axis: usize,
+    restated: Option<Restated>,
+    layout: &Layout,
+    steps: Option<&Steps>,
+) -> Result<Vec<Part>> {
+    let sources = match (restated, inputs.options.unpack) {
+        (Some(Restated { attributes, sources }), _) => {
+            joined.attributes = attributes;
+            sources
+        }
+        (None, Some(target)) => {
+            let sources = unpacked_if_need_be(inputs.sources(&joined.path)?, layout, target)?;
+            *joined = Variable { shape: joined.shape.clone(), ..sources[0].variable.clone() };
+            sources
+        }
+        (None, None) => inputs.sources(&joined.path)?,
+    };
+    inputs.each(0, |position| require_agreement(joined, agreement::for_joining([&sources[0], &sources[position]])))?;
+    if joined.is_coordinate() && steps.is_none() {
+        warnings::warn_unless_rising(inputs, &sources)?;
+    }
+    // Without merging, an input that lacks the array is a fault already.
+    if !inputs.options.merges() && !layout.holes().is_empty() {
+        return Ok(sources.iter().map(Part::whole).collect());
+    }
+    Numbers { inputs, joined, axis, sources: &sources }.parts(layout, steps)
+}
+
+/// The hull of what each input records as written. One that records nothing is written throughout.
+fn written(variables: &[&Variable], layout: &Layout, axis: usize) -> Result<Option<Region>> {
+    let mut written = None;
+    for run in &layout.runs {
+        let shape = &variables[run.origin].shape;
+        let own = variables[run.origin].recorded_domain()?.unwrap_or_else(|| Some(Region::whole(shape)));
+        let cut = run.cut(shape, axis);
+        let taken = own.and_then(|own| own.intersection(&cut)).filter(|taken| !taken.is_empty());
+        let moved = taken.map(|taken| taken.relative_to(&cut.start()).shifted(&run.offset(shape.len(), axis)));
+        written = hull(written, moved);
+    }
+    Ok(written)
+}
+
+pub(super) fn require_same_outline(first: &Variable, other: &Variable, joined_axis: Option<usize>) -> Result<()> {
     let is_same_length = |axis: usize| Some(axis) == joined_axis || first.shape[axis] == other.shape[axis];
     let is_same = first.real_names() == other.real_names()
         && (0..first.shape.len()).all(is_same_length)
@@ -130,12 +248,14 @@ fn require_same_outline(first: &Variable, other: &Variable, joined_axis: Option<
     if is_same {
         return Ok(());
     }
+    let path = &first.path;
     let [first, other] = [first, other].map(|variable| {
         let kind = if variable.reason_to_skip.is_some() { "; not numeric" } else { "" };
         format!("{:?} ({}{kind})", variable.shape, variable.dimensions().join(", "))
     });
-    Err(error!(
+    let error = error!(
         Refused,
         "the inputs disagree on the shape, the dimensions or the type: this has {other}, and the first has {first}"
-    ))
+    );
+    Err(if path.is_empty() { error } else { error.suggest("drop", Some(path), "leaves it out") })
 }

@@ -1,36 +1,61 @@
 //! The arrays without the dimension, of which the join has the first input's.
 
 use super::Inputs;
+use super::arrays::require_same_outline;
+use super::warnings::warn_of_other_meanings;
 use crate::buffer::zeroed;
 use crate::convention::Variable;
 use crate::engine::gather;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, error};
+use crate::format::Dataset;
 use crate::geometry::Region;
 use crate::limits;
 use crate::source::agreement;
+use crate::view::changes::Cells;
 
 /// Whole chunks of about this many bytes are compared at a time.
 const BATCH_BYTES: u64 = 4 << 20;
 
 pub(super) fn require_equal(inputs: &Inputs<'_>, variable: &Variable) -> Result<()> {
-    if variable.reason_to_skip.is_some() {
+    let variables = inputs.variables(&variable.path);
+    inputs.each(0, |position| require_same_outline(variable, variables[position], None))?;
+    warn_of_other_meanings(inputs, &variable.path)?;
+    if variables.len() == 1 {
+        Ok(())
+    } else if variable.reason_to_skip.is_some() {
         require_equal_text(inputs, variable)
     } else {
         require_equal_numbers(inputs, variable)
     }
 }
 
-fn require(is_equal: bool) -> Result<()> {
-    if !is_equal {
-        bail!(Refused, "its cells differ from the first input's, and it does not have the dimension to join along");
+/// Those of an array as one input has it.
+pub(super) fn cells(dataset: &Dataset, variable: &Variable) -> Result<Cells> {
+    match variable.reason_to_skip {
+        Some(_) => dataset.format.text(variable).map(Cells::Text),
+        None => dataset.format.parts(variable).map(Cells::Numbers),
     }
-    Ok(())
+}
+
+fn with_remedies(error: Error, variable: &Variable) -> Error {
+    let path = Some(variable.path.as_str());
+    error.suggest("take_first", path, "uses the first input's").suggest("drop", path, "leaves it out")
+}
+
+fn require(variable: &Variable, is_equal: bool) -> Result<()> {
+    if is_equal {
+        return Ok(());
+    }
+    let error =
+        error!(Refused, "its cells differ from the first input's, and it does not have the dimension to join along");
+    Err(with_remedies(error, variable))
 }
 
 fn require_equal_numbers(inputs: &Inputs<'_>, variable: &Variable) -> Result<()> {
     let sources = inputs.sources(&variable.path)?;
     inputs.each(0, |position| {
-        agreement::require("inputs", agreement::for_repeating([&sources[0], &sources[position]]))
+        let found = agreement::for_repeating([&sources[0], &sources[position]]);
+        agreement::require("inputs", found).map_err(|error| with_remedies(error, variable))
     })?;
     let first = &sources[0];
     let decoding_bytes = sources.iter().map(|source| source.working_bytes()).max().unwrap_or(0);
@@ -45,7 +70,7 @@ fn require_equal_numbers(inputs: &Inputs<'_>, variable: &Variable) -> Result<()>
             Ok(cells)
         };
         let expected = read(0).map_err(|error| inputs.blame(0, error))?;
-        inputs.each(working_bytes, |position| require(position == 0 || read(position)? == expected))?;
+        inputs.each(working_bytes, |position| require(variable, position == 0 || read(position)? == expected))?;
     }
     Ok(())
 }
@@ -60,6 +85,7 @@ fn require_equal_text(inputs: &Inputs<'_>, variable: &Variable) -> Result<()> {
         inputs.each(first.working_bytes(), |position| {
             let text = &texts[position];
             require(
+                variable,
                 position == 0
                     || text.description().kind == first.kind && text.read(&piece)?.cells().eq(expected.cells()),
             )

@@ -8,13 +8,14 @@ use super::Inputs;
 use crate::convention::Variable;
 use crate::convention::meaning::Disagreement;
 use crate::error::Result;
-use crate::geometry::{ChunkGrid, Region};
+use crate::geometry::ChunkGrid;
 use crate::source::agreement;
 use crate::source::text::{TextDescription, TextKind, TextSource};
+use crate::view::runs::Run;
 use crate::view::text::{PartedText, TextPart};
 
 /// Strings of fixed length get the longest of the inputs' lengths.
-pub(super) fn join(inputs: &Inputs<'_>, joined: &Variable, windows: &[Region]) -> Result<Arc<dyn TextSource>> {
+pub(super) fn join(inputs: &Inputs<'_>, joined: &Variable, runs: &[Run], axis: usize) -> Result<Arc<dyn TextSource>> {
     let variables = inputs.variables(&joined.path);
     let texts = inputs.each(0, |position| inputs.datasets[position].format.text(variables[position]))?;
     let all = texts.iter().map(|text| text.description()).collect_vec();
@@ -31,7 +32,8 @@ pub(super) fn join(inputs: &Inputs<'_>, joined: &Variable, windows: &[Region]) -
         description.kind = TextKind::VariableBytes;
         description.width = None;
     }
-    for (position, other) in all.iter().enumerate() {
+    inputs.each(0, |position| {
+        let other = all[position];
         let on_type = (!becomes_bytes && other.kind != all[0].kind).then(|| Disagreement {
             what: "type".into(),
             first: all[0].type_name(),
@@ -41,17 +43,13 @@ pub(super) fn join(inputs: &Inputs<'_>, joined: &Variable, windows: &[Region]) -
             Disagreement::on("markers (_FillValue, missing_value)", [&all[0].markers, &other.markers], |markers| {
                 format!("[{}]", markers.iter().join(", "))
             });
-        agreement::require("inputs", on_type.or(on_markers)).map_err(|error| inputs.blame(position, error))?;
-    }
+        agreement::require("inputs", on_type.or(on_markers))
+    })?;
 
     description.pieces = match description.is_guessed {
         true => TextDescription::usual_pieces(&joined.shape, description.width)?,
         false => ChunkGrid::regular(&joined.shape, &description.pieces.longest_edges())?,
     };
-    let part = |(text, window): (Arc<dyn TextSource>, &Region)| TextPart {
-        text,
-        start: vec![0; joined.shape.len()],
-        window: window.clone(),
-    };
-    Ok(Arc::new(PartedText::new(description, texts.into_iter().zip(windows).map(part).collect())))
+    let parts = runs.iter().map(|run| TextPart::of(&texts[run.origin], run, &joined.shape, axis)).collect();
+    Ok(Arc::new(PartedText::new(description, parts)))
 }

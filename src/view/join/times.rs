@@ -30,19 +30,28 @@ struct Member {
     cells: Vec<TimeCells>,
 }
 
-/// Every CF time along the dimension, and their bounds, by path.
-pub(super) fn restate_all(inputs: &Inputs<'_>, dimension: &str) -> Result<HashMap<String, Restated>> {
+/// Every CF time among `arrays` that has the dimension, and their bounds, by path. `None` stands for one with a fault.
+pub(super) fn restate_all(
+    inputs: &Inputs<'_>,
+    arrays: &[Variable],
+    dimension: &str,
+) -> Result<HashMap<String, Option<Restated>>> {
     let is_joined = |array: &Variable| array.reason_to_skip.is_none() && !array.axes_of(dimension).is_empty();
     let mut bounds_of = BTreeMap::new();
-    for time in inputs.first().arrays.iter().filter(|array| is_joined(array) && clock(array, array).is_some()) {
-        let mut bounds = bounds_in_any_input(inputs, &time.path)?;
-        bounds.retain(|path| *path != time.path && inputs.first().array(path).is_some_and(is_joined));
+    for time in arrays.iter().filter(|array| is_joined(array) && clock(array, array).is_some()) {
+        let mut bounds = bounds_in_any_input(&inputs.having(&time.path), &time.path)?;
+        let is_beside_it = |path: &str| inputs.having(path).datasets.iter().all(|own| own.array(&time.path).is_some());
+        let is_among_joined = |path: &str| arrays.iter().any(|array| array.path == path && is_joined(array));
+        bounds.retain(|path| *path != time.path && is_among_joined(path) && is_beside_it(path));
         bounds_of.insert(&time.path, bounds);
     }
     let all_bounds: BTreeSet<&String> = bounds_of.values().flatten().collect();
     let mut restated = HashMap::new();
     for (&time, bounds) in bounds_of.iter().filter(|(time, _)| !all_bounds.contains(*time)) {
-        restated.extend(restate(inputs, time, bounds).map_err(|error| error.in_array(time))?);
+        match inputs.faults.catch(time, || restate(inputs, time, bounds))? {
+            Some(members) => restated.extend(members.into_iter().map(|(path, member)| (path, Some(member)))),
+            None => restated.extend(bounds.iter().chain([time]).map(|path| (path.clone(), None))),
+        }
     }
     Ok(restated)
 }
@@ -125,9 +134,11 @@ struct Trial {
 
 impl Member {
     fn open(inputs: &Inputs<'_>, path: &str, time: &str, has_bounds: bool) -> Result<Self> {
+        let first_time = inputs.variables(time)[0];
+        let first_clock = clock(first_time, first_time);
+        let inputs = inputs.having(path);
         let sources = inputs.sources(path)?;
         let times = inputs.variables(time);
-        let first_clock = clock(times[0], times[0]);
         let cells = inputs.each(0, |position| {
             let (variable, time) = (&sources[position].variable, times[position]);
             let Some(clock) = clock(variable, time) else {
@@ -136,7 +147,7 @@ impl Member {
             };
             if !first_clock.is_some_and(|first| clock.same_calendar(&first)) {
                 let found = variable.text("calendar").or(time.text("calendar")).unwrap_or("standard");
-                let expected = times[0].text("calendar").unwrap_or("standard");
+                let expected = first_time.text("calendar").unwrap_or("standard");
                 bail!(Refused, "the inputs disagree on the calendar: this has {found}, and the first has {expected}");
             }
             TimeCells::new(clock, variable, &sources[position].masking(), has_bounds || time.is_coordinate())
@@ -154,6 +165,7 @@ impl Member {
 
     /// Whether `target` can say every time of every input, and keeps neighbouring steps apart.
     fn fits(&self, inputs: &Inputs<'_>, target: &TimeCells) -> Result<bool> {
+        let inputs = &inputs.having(&self.path);
         let bytes = self.sources.iter().map(|source| source.working_bytes() + source.open_object_bytes()).max();
         let trials = inputs.each(bytes.unwrap_or(0), |position| self.trial(inputs, position, target))?;
         let with_steps = trials.iter().zip(&self.cells).filter(|(trial, _)| trial.first.is_some());
@@ -205,7 +217,7 @@ impl Member {
                 }
             }
         }
-        super::limits::widen(inputs, &self.path, &self.cells, target, &mut variable.attributes);
+        super::limits::widen(&inputs.having(&self.path), &self.path, &self.cells, target, &mut variable.attributes);
         (self.path.clone(), Restated { attributes: variable.attributes, sources })
     }
 }

@@ -1,0 +1,172 @@
+//! From each command's arguments to one call of the library.
+
+use super::args;
+use super::groups::Lengths;
+use crate::present::Outcome;
+use crate::{
+    Backend, ConsolidateOptions, Depth, DiffOptions, ExportOptions, Fragment, Hooks, Plan, PlanOptions, PruneOptions,
+    Result, ScanOptions, Scanner, VerifyOptions,
+};
+
+fn lengths(given: Option<&Lengths>) -> Option<Vec<u64>> {
+    given.map(|lengths| lengths.0.clone())
+}
+
+impl args::Scan {
+    pub fn options(&self, hooks: Hooks) -> Result<ScanOptions> {
+        Ok(ScanOptions {
+            arrays: self.part.arrays.clone(),
+            selection: self.part.selection()?,
+            by: self.by.clone(),
+            empty: self.empty,
+            depth: Depth::of_switches(self.domain, self.stats),
+            no_shortcuts: self.no_shortcuts,
+            list: self.list,
+            fill_value: None,
+            mean: self.mean,
+            histogram: self.histogram,
+            quantiles: self.quantiles.clone(),
+            join: self.join.options()?,
+            hooks,
+        })
+    }
+
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let scanner = self.compute.scanner()?;
+        let store = self.remote.reach(&self.store);
+        let options = self.options(hooks)?;
+        scanner.scan_to_files(store, &options, self.map.as_deref(), self.csv.as_deref()).map(Outcome::Scan)
+    }
+}
+
+impl args::Verify {
+    pub fn options(&self, hooks: Hooks) -> Result<VerifyOptions> {
+        Ok(VerifyOptions {
+            arrays: self.part.arrays.clone(),
+            selection: self.part.selection()?,
+            empty: self.empty,
+            by: self.by.clone(),
+            min_valid: self.min_valid,
+            ranges: self.ranges.clone(),
+            fresh: self.fresh,
+            varying: self.varying,
+            join: self.join.options()?,
+            hooks,
+        })
+    }
+
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let store = self.remote.reach(&self.store);
+        self.compute.scanner()?.verify(store, &self.options(hooks)?).map(Outcome::Verify)
+    }
+}
+
+impl args::Diff {
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let options = DiffOptions {
+            arrays: self.part.arrays.clone(),
+            selection: self.part.selection()?,
+            any_nan: self.any_nan,
+            max_mem: self.max_mem.as_u64(),
+            join: self.join.options()?,
+            hooks,
+        };
+        let first = self.remote.reach(&self.first);
+        let second = self.remote.reach(&self.second);
+        self.compute.scanner()?.diff(first, second, &options).map(Outcome::Diff)
+    }
+}
+
+impl args::Prune {
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let options = PruneOptions {
+            arrays: self.part.arrays.clone(),
+            selection: self.part.selection()?,
+            empty: self.empty,
+            dry_run: self.dry_run,
+            any_nan: self.any_nan,
+            hooks,
+        };
+        self.compute.scanner()?.prune(self.remote.reach(&self.store), &options).map(Outcome::Prune)
+    }
+}
+
+impl args::Plan {
+    fn options(&self) -> PlanOptions {
+        let options = self.shards.around(&self.chunks);
+        if self.fastest_first { options.reversed() } else { options }
+    }
+
+    /// `None` if it is for a store.
+    pub fn for_shape(&self) -> Option<Result<Plan>> {
+        let mut shape = lengths(self.shape.as_ref())?;
+        if self.fastest_first {
+            shape.reverse();
+        }
+        Some(Plan::new(&shape, self.dtype?, &self.options()))
+    }
+
+    pub fn run(&self) -> Result<Outcome> {
+        if let Some(planned) = self.for_shape() {
+            return planned.map(Outcome::PlanShape);
+        }
+        let store = self.remote.reach(self.store.clone().unwrap_or_default());
+        Scanner::new(Backend::Cpu)?.plan(store, &self.options()).map(Outcome::PlanStore)
+    }
+}
+
+impl args::Rechunk {
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let options = self.conversion.options(&self.part, self.join.options()?, hooks)?;
+        let output = self.conversion.writing.reach(&self.remote, &self.output);
+        self.compute.scanner()?.rechunk(self.remote.reach(&self.store), output, &options).map(Outcome::Rechunk)
+    }
+}
+
+impl args::Concat {
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let join = self.join.options()?.merge(self.merge);
+        let options = self.conversion.options(&self.part, join, hooks)?;
+        let inputs = self.inputs.iter().map(|input| self.remote.reach(input));
+        let output = self.conversion.writing.reach(&self.remote, &self.output);
+        self.compute.scanner()?.concat(inputs, "", output, &options).map(Outcome::Rechunk)
+    }
+}
+
+impl args::Consolidate {
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let reached =
+            |given: &Fragment| Fragment { location: self.remote.reach(given.location.clone()), ..given.clone() };
+        let fragments: Vec<Fragment> = self.fragments.iter().map(reached).collect();
+        let options = ConsolidateOptions {
+            shape: lengths(self.shape.as_ref()),
+            chunks: self.chunks.clone(),
+            empty: self.empty,
+            max_mem: self.writing.max_mem.as_u64(),
+            overwrite: self.writing.overwrite,
+            hooks,
+        };
+        let output = self.writing.reach(&self.remote, &self.output);
+        self.compute.scanner()?.consolidate(&fragments, output, &options).map(Outcome::Consolidate)
+    }
+}
+
+impl args::Export {
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let options = ExportOptions {
+            array: self.array.clone(),
+            chunks: lengths(self.chunks.as_ref()),
+            blocks: lengths(self.blocks.as_ref()),
+            overwrite: self.overwrite,
+            hooks,
+        };
+        self.compute.scanner()?.export(self.remote.reach(&self.store), &self.output, &options).map(Outcome::Export)
+    }
+}
+
+impl args::Bench {
+    pub fn run(&self) -> Result<Outcome> {
+        let store = self.store.as_ref().map(|store| self.remote.reach(store));
+        self.resources.scanner(Backend::Gpu)?.bench(store, self.quick).map(Outcome::Bench)
+    }
+}

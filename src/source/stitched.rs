@@ -1,0 +1,185 @@
+//! Parts that lie side by side, as one array whose chunks are theirs.
+//!
+//! Its grid follows the parts' own, so most chunks are handed on as they are stored, also to a device.
+//! Only one that a part cuts, or stores in another shape, is put together from decoded cells.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::{ChunkReader, Description, Listed, OpenObject, OpenShards, Part, Source, StoredChunk, worked_out};
+use crate::buffer::Buffer;
+use crate::codec::Scratch;
+use crate::convention::Variable;
+use crate::error::{Error, Result, error};
+use crate::geometry::{ChunkGrid, Grid, Overlaps, Region, Strided};
+use crate::limits;
+use crate::store::Access;
+use crate::work::Meter;
+
+pub(crate) struct Stitched(Arc<Stitching>);
+
+struct Stitching {
+    description: Description,
+    parts: Vec<Part>,
+    windows: Overlaps,
+    shards: OpenShards,
+    meter: Arc<Meter>,
+}
+
+/// The cells of a part's array that one chunk of the whole has.
+struct Piece {
+    part: Part,
+    region: Region,
+}
+
+impl Stitched {
+    /// The parts fill the variable's shape without overlapping. The first gives the type, the fill value and the codecs.
+    pub fn of(variable: &Variable, parts: Vec<Part>, meter: &Arc<Meter>) -> Result<Arc<dyn Source>> {
+        let model = &parts[0].array;
+        let chunks = grid_of(&variable.shape, &parts)?;
+        let accesses = parts.iter().map(|part| part.array.access);
+        let slowest = accesses.max_by_key(|access| access.concurrency).unwrap_or(model.access);
+        let reading_bytes = parts.iter().map(|part| part.array.working_bytes() + part.array.open_object_bytes());
+        let description = Description {
+            numpy_type: model.numpy_type.clone(),
+            chain: model.chain.clone(),
+            input_bytes: reading_bytes.max().unwrap_or(0),
+            access: Access { lists: false, ..slowest },
+            ..Description::plain(variable.clone(), model.data_type, model.fill, chunks)
+        };
+        let windows = Overlaps::new(parts.iter().map(Part::window).collect());
+        let shards = OpenShards::for_workers(rayon::current_num_threads(), parts.iter().map(|part| &part.array));
+        Ok(Arc::new(Self(Arc::new(Stitching { description, parts, windows, shards, meter: meter.clone() }))))
+    }
+}
+
+/// An axis that every part spans has the first part's chunks. Any other is cut wherever a part's chunk ends.
+fn grid_of(shape: &[u64], parts: &[Part]) -> Result<ChunkGrid> {
+    let mut axes = Vec::new();
+    for (axis, &length) in shape.iter().enumerate() {
+        let spans_it = |part: &Part| part.cut.ranges()[axis] == (0..length) && part.array.shape()[axis] == length;
+        if length == 0 || parts.iter().all(spans_it) {
+            axes.push(parts[0].array.chunks.axes()[axis].runs());
+            continue;
+        }
+        let mut ends = BTreeSet::from([0, length]);
+        for part in parts.iter().filter(|part| !part.cut.is_empty()) {
+            let (cut, own) = (&part.cut.ranges()[axis], &part.array.chunks.axes()[axis]);
+            let chunks = own.chunk_at(cut.start)..own.chunk_at(cut.end - 1) + 1;
+            limits::COORDINATE_VALUES.check(chunks.end - chunks.start)?;
+            ends.extend(chunks.map(|chunk| own.range(chunk).end.min(cut.end) - cut.start + part.offset[axis]));
+        }
+        let edges = ends.into_iter().tuple_windows().map(|(start, end)| end - start);
+        axes.push(edges.dedup_with_count().map(|(repeats, edge)| (edge, repeats as u64)).collect());
+    }
+    Grid::from_runs(axes).over(shape)
+}
+
+impl Piece {
+    fn blame(&self, error: Error) -> Error {
+        match &self.part.input {
+            Some(name) if !error.ends_job() => error.in_input(name),
+            _ => error,
+        }
+    }
+
+    /// The chunks of the part's array that hold its cells.
+    fn chunks(&self) -> Vec<u64> {
+        let grid = &self.part.array.chunks;
+        grid.touching(&self.region).indices().map(|index| grid.number(&index)).collect()
+    }
+}
+
+impl Stitching {
+    fn piece(&self, index: &[u64]) -> Result<Piece> {
+        let region = self.description.chunks.region(index);
+        let position = self.windows.with(&region).find(|&position| self.parts[position].window().contains(&region));
+        let part = &self.parts[position.ok_or_else(|| error!(InvalidMetadata, "no input covers {region}"))?];
+        Ok(Piece { region: part.to_source(&region), part: part.clone() })
+    }
+
+    fn open(self: &Arc<Self>, number: u64, piece: &Piece) -> Result<Option<StoredChunk>> {
+        let (whole, array) = (&self.description, &piece.part.array);
+        let reader = ChunkReader::sharing(array, &self.shards);
+        let touched = piece.chunks();
+        let found = touched.iter().filter_map(|&chunk| reader.find(chunk).transpose()).next().transpose()?;
+        let Some(stored) = found else {
+            let is_absent = array.background() == whole.background();
+            return Ok((!is_absent).then(|| self.put_together(number)));
+        };
+        let is_the_same_chunk = array.chunks.region_of(stored.number) == piece.region
+            && array.stored_shape(stored.number) == whole.stored_shape(number)
+            && array.chain.order == whole.chain.order;
+        if !is_the_same_chunk {
+            return Ok(Some(self.put_together(number)));
+        }
+        let other_chain = || (!array.chain.decodes_like(&whole.chain)).then(|| Arc::new(array.chain.clone()));
+        Ok(Some(StoredChunk { number, span: stored.span, own_chain: stored.own_chain.or_else(other_chain) }))
+    }
+
+    fn put_together(self: &Arc<Self>, number: u64) -> StoredChunk {
+        let stitching = self.clone();
+        worked_out::chunk(&self.description, number, move |target| {
+            let piece = stitching.piece(&stitching.description.chunks.index(number))?;
+            stitching.copy(number, &piece, target).map_err(|error| piece.blame(error))
+        })
+    }
+
+    fn copy(&self, number: u64, piece: &Piece, target: &mut [u8]) -> Result<()> {
+        let array = &piece.part.array;
+        let reader = ChunkReader::sharing(array, &self.shards);
+        let (_, _, places) = self.description.chunk_layout(number);
+        let size = array.data_type.size();
+        let background = array.data_type.bytes_of(array.background());
+        let mut encoded = Buffer::default();
+        let mut scratch = Scratch::default();
+        target.fill(0);
+        for chunk in piece.chunks() {
+            let Some(shared) = array.chunks.region_of(chunk).intersection(&piece.region) else { continue };
+            let (bytes, cells) = match reader.read(chunk, &mut encoded, &mut scratch, &self.meter)? {
+                Some(decoded) => (decoded.bytes, decoded.window(&shared)),
+                None => (&background[..], Strided::repeated(&shared.shape())),
+            };
+            let own_places = places.window(&shared.relative_to(&piece.region.start()));
+            for (from, to) in cells.offsets().zip(own_places.offsets()) {
+                target[to * size..][..size].copy_from_slice(&bytes[from * size..][..size]);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Source for Stitched {
+    fn description(&self) -> &Description {
+        &self.0.description
+    }
+
+    fn list(&self, within: &Region, visit: &(dyn Fn(Listed) -> Result<()> + Sync)) -> Result<()> {
+        worked_out::list_all(within, visit)
+    }
+
+    fn open(&self, object: &Listed) -> Result<Option<OpenObject>> {
+        let piece = self.0.piece(&object.index)?;
+        let chunk = self.0.open(self.0.description.chunks.number(&object.index), &piece);
+        Ok(chunk.map_err(|error| piece.blame(error))?.map(worked_out::alone))
+    }
+
+    fn key(&self, object: &[u64]) -> String {
+        let Ok(Piece { part, region }) = self.0.piece(object) else { return self.0.description.variable.path.clone() };
+        let key = part.array.key(&part.array.objects.touching(&region).start());
+        match &part.input {
+            Some(name) => format!("{name}/{key}"),
+            None => key,
+        }
+    }
+
+    fn has_checksum(&self) -> bool {
+        self.0.parts.iter().all(|part| part.array.has_checksum())
+    }
+
+    fn require_same_encoding(&self) -> Result<()> {
+        self.0.parts.iter().try_for_each(|part| part.array.require_same_encoding())
+    }
+}

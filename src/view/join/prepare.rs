@@ -1,0 +1,185 @@
+//! What is done to each input on its own: a new axis, a time from its name, attributes of the first, and unpacking.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::Inputs;
+use super::dimension::{Dimension, is_scalar_named};
+use crate::convention::{DOMAIN_ATTRIBUTE, FillRole, NameFormat, Variable};
+use crate::element::{Bits, DataType};
+use crate::error::{Result, bail, error};
+use crate::format::Dataset;
+use crate::geometry::ChunkGrid;
+use crate::source::{Description, MadeUp, Restyled};
+use crate::store::{split, tidy};
+use crate::view::changes::{Cells, Changes};
+use crate::view::text::StackedText;
+use crate::view::unpack::unpacking;
+
+impl Inputs<'_> {
+    /// Each with the dimension and its coordinate. One that cannot have them is left out, as a fault.
+    pub(super) fn prepared(self, dimension: &Dimension) -> Result<Self> {
+        if !dimension.is_new && self.options.from_name.is_none() {
+            return Ok(self);
+        }
+        let outcomes = self.outcomes(0, |position| self.with_dimension(position, dimension))?;
+        let mut prepared = self.at([]);
+        for (position, outcome) in outcomes.into_iter().enumerate() {
+            let rank = self.ranks[position];
+            match outcome {
+                Ok(dataset) => {
+                    prepared.datasets.push(Arc::new(dataset));
+                    prepared.ranks.push(rank);
+                }
+                Err(error) => self.faults.note_own(rank, error.within(&self.datasets[position].shown)),
+            }
+        }
+        if prepared.datasets.is_empty() {
+            self.faults.require_none()?;
+        }
+        Ok(prepared)
+    }
+
+    fn with_dimension(&self, position: usize, dimension: &Dimension) -> Result<Dataset> {
+        let dataset = &self.datasets[position];
+        let name = &dimension.name;
+        let mut changes = Changes::to(dataset)?;
+        if dimension.is_new {
+            let staying = supporting_paths(dataset, name)?;
+            for variable in &dataset.arrays {
+                if !staying.contains(&variable.path) && !self.takes_first(&variable.path) {
+                    stack(dataset, variable, name, &mut changes).map_err(|error| error.in_array(&variable.path))?;
+                }
+            }
+        }
+        match &self.options.from_name {
+            Some(format) => set_time_from_name(&dataset.shown, format, name, &mut changes)?,
+            None if dataset.arrays.iter().any(|array| is_scalar_named(array, name)) => {}
+            None => bail!(Refused, "it has no scalar coordinate {name}"),
+        }
+        Ok(changes.over(self.job, [dataset.clone()]))
+    }
+
+    /// Whether an array without the dimension is the first input's, whatever the others hold.
+    pub(super) fn takes_first(&self, path: &str) -> bool {
+        self.options.take_first.iter().any(|name| tidy(name) == path)
+    }
+
+    /// With the attributes that are taken from the first input, and then unpacked.
+    pub(super) fn adjusted(&self) -> Result<Self> {
+        let arrays = self.all_arrays();
+        let mut taken = Vec::new();
+        for name in self.options.take_first.iter().filter(|name| !arrays.iter().any(|it| it.path == tidy(name))) {
+            // An attribute's name may have a colon too.
+            let mut splits = name.match_indices(':').map(|(colon, _)| (tidy(&name[..colon]), &name[colon + 1..]));
+            let found =
+                splits.find_map(|(path, attribute)| Some((arrays.iter().find(|it| it.path == path)?, attribute)));
+            match found {
+                Some(found) => taken.push(found),
+                None => self.job.meter.warn(format!("there is no array {name:?} to take from the first input")),
+            }
+        }
+        if taken.is_empty() && self.options.unpack.is_none() {
+            return Ok(self.clone());
+        }
+        let datasets = self.each(0, |position| {
+            let mut dataset = self.datasets[position].clone();
+            for &(first, attribute) in &taken {
+                if let Some(changes) = taking(&dataset, first, attribute)? {
+                    dataset = Arc::new(changes.over(self.job, [dataset]));
+                }
+            }
+            Ok(match unpacking(&dataset, self.options.unpack)? {
+                Some(changes) => Arc::new(changes.over(self.job, [dataset])),
+                None => dataset,
+            })
+        })?;
+        Ok(Self { datasets, ..self.clone() })
+    }
+}
+
+/// `None` if the input has the attribute of `first` already.
+fn taking(dataset: &Dataset, first: &Variable, attribute: &str) -> Result<Option<Changes>> {
+    let wanted = first.attributes.get(attribute);
+    let differs = |own: &&Variable| own.attributes.get(attribute) != wanted && own.reason_to_skip.is_none();
+    let Some(own) = dataset.array(&first.path).filter(differs) else { return Ok(None) };
+    let mut variable = own.clone();
+    match wanted {
+        Some(value) => variable.attributes.insert(attribute.to_owned(), value.clone()),
+        None => variable.attributes.shift_remove(attribute),
+    };
+    let mut changes = Changes::to(dataset)?;
+    changes.put(&Restyled::of(dataset.format.open(own)?, &variable));
+    Ok(Some(changes))
+}
+
+/// The coordinates but that of the new dimension, their bounds, and the grid mappings.
+fn supporting_paths(dataset: &Dataset, dimension: &str) -> Result<HashSet<String>> {
+    let mut paths = HashSet::new();
+    for array in &dataset.arrays {
+        let mut coordinates = dataset.named_in(array, "coordinates")?;
+        coordinates.extend(array.is_coordinate().then(|| array.clone()));
+        for coordinate in coordinates.iter().filter(|coordinate| !is_scalar_named(coordinate, dimension)) {
+            paths.insert(coordinate.path.clone());
+            paths.extend(dataset.named_in(coordinate, "bounds")?.into_iter().map(|bounds| bounds.path));
+        }
+        paths.extend(dataset.grid_mappings(array)?.into_iter().map(|mapping| mapping.path));
+    }
+    Ok(paths)
+}
+
+/// Gives an array the dimension as a new first axis.
+fn stack(dataset: &Dataset, variable: &Variable, dimension: &str, changes: &mut Changes) -> Result<()> {
+    let mut stacked = Variable { is_remade: true, ..variable.clone() };
+    stacked.shape.insert(0, 1);
+    let names = stacked.dimension_names.get_or_insert_with(|| vec![None; variable.shape.len()]);
+    names.insert(0, Some(dimension.to_owned()));
+    if !stacked.dimension_paths.is_empty() {
+        stacked.dimension_paths.insert(0, None);
+    }
+    if let Some(names) = &mut stacked.phony_names {
+        names.insert(0, dimension.to_owned());
+    }
+    stacked.attributes.shift_remove(DOMAIN_ATTRIBUTE);
+    if variable.reason_to_skip.is_none() {
+        changes.put(&Restyled::of(dataset.format.open(variable)?, &stacked));
+        return Ok(());
+    }
+    changes
+        .cells
+        .insert(variable.path.clone(), Cells::Text(Arc::new(StackedText::new(dataset.format.text(variable)?))));
+    if let Some(own) = changes.array_mut(&variable.path) {
+        *own = stacked;
+    }
+    Ok(())
+}
+
+/// Makes the coordinate, in place of any that the input has.
+fn set_time_from_name(location: &str, format: &str, dimension: &str, changes: &mut Changes) -> Result<()> {
+    let name = split(location.trim_end_matches('/')).1;
+    let seconds = NameFormat::parse(format)?.seconds_in(name);
+    let seconds = seconds.ok_or_else(|| error!(Refused, "its name holds no date of the form {format}"))?;
+    for array in &changes.arrays {
+        if let Some(&axis) = array.axes_of(dimension).iter().find(|&&axis| array.shape[axis] != 1) {
+            bail!(Refused, "its name gives one time, but {} has {} steps", array.shown(), array.shape[axis]);
+        }
+    }
+    if changes.arrays.iter().any(|array| array.path.is_empty()) {
+        bail!(Refused, "it is one array, and only a group can hold a coordinate beside it");
+    }
+    let attributes = [("units", "seconds since 1970-01-01"), ("calendar", "proleptic_gregorian")];
+    let variable = Variable {
+        path: dimension.to_owned(),
+        name: dimension.to_owned(),
+        dimension_names: Some(vec![Some(dimension.to_owned())]),
+        attributes: Map::from_iter(attributes.map(|(name, text)| (name.to_owned(), Value::from(text)))),
+        fill_role: FillRole::Usual,
+        is_remade: true,
+        ..Variable::default()
+    };
+    let model = Description::plain(variable, DataType::Int64, Some(0), ChunkGrid::regular(&[1], &[1])?);
+    changes.put(&MadeUp::listing(&model, &[Bits::from(seconds.cast_unsigned())])?);
+    Ok(())
+}

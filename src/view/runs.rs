@@ -1,0 +1,46 @@
+//! Neighbouring steps that move together along one axis.
+
+use std::ops::Range;
+
+use crate::geometry::Region;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Run {
+    /// Which of several arrays the steps come from.
+    pub origin: usize,
+    /// The steps in that array.
+    pub from: Range<u64>,
+    /// Where the first of them goes.
+    pub to: u64,
+}
+
+impl Run {
+    /// The cells that it takes from an array of this shape.
+    pub fn cut(&self, shape: &[u64], axis: usize) -> Region {
+        let mut ranges = Region::whole(shape).ranges().to_vec();
+        ranges[axis] = self.from.clone();
+        Region::new(ranges)
+    }
+
+    /// Where the first of those cells goes.
+    pub fn offset(&self, rank: usize, axis: usize) -> Vec<u64> {
+        let mut offset = vec![0; rank];
+        offset[axis] = self.to;
+        offset
+    }
+
+    /// The cells of the whole that it covers.
+    pub fn window(&self, shape: &[u64], axis: usize) -> Region {
+        Region::whole(&self.cut(shape, axis).shape()).shifted(&self.offset(shape.len(), axis))
+    }
+}
+
+/// Adds a step that goes after all of `runs`.
+pub(super) fn push_step(runs: &mut Vec<Run>, origin: usize, from: u64, to: u64) {
+    match runs.last_mut() {
+        Some(last) if (last.origin, last.from.end, last.to + from) == (origin, from, to + last.from.start) => {
+            last.from.end += 1;
+        }
+        _ => runs.push(Run { origin, from: from..from + 1, to }),
+    }
+}

@@ -1,4 +1,4 @@
-"""Write sample.zarr beside this file: a made-up sea with a coast, some ice, passing clouds and missing days."""
+"""Write sample.zarr and days/ beside this file: a made-up sea with a coast, some ice, clouds and missing days."""
 
 from pathlib import Path
 
@@ -24,12 +24,21 @@ def sea() -> xr.Dataset:
     )
 
 
+def write_days(folder: Path, dataset: xr.Dataset) -> None:
+    """A netCDF file for each day, on a coarser grid."""
+    folder.mkdir(exist_ok=True)
+    coarse = dataset[["sst"]].thin(lat=4, lon=4)
+    for step, day in enumerate(coarse.indexes["time"]):
+        coarse.isel(time=[step]).to_netcdf(folder / f"{day:%Y-%m-%d}.nc", format="NETCDF3_CLASSIC")
+
+
 def main() -> None:
     path, dataset = Path(__file__).with_name("sample.zarr"), sea()
     layout = {"chunks": (1, 10, 10), "shards": (8, 30, 40)}
     # One variable stores its empty chunks, as many archives do, and the other leaves them out.
     dataset[["sst"]].to_zarr(path, mode="w", encoding={"sst": layout}, write_empty_chunks=True, consolidated=False)
     dataset[["ice"]].to_zarr(path, mode="a", encoding={"ice": layout}, write_empty_chunks=False, consolidated=False)
+    write_days(path.with_name("days"), dataset)
 
 
 if __name__ == "__main__":

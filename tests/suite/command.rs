@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::support::gpu;
 
 const SAMPLE: &str = "examples/sample.zarr";
+const DAYS: &str = "examples/days/*.nc";
 
 fn command(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chunkscan"));
@@ -22,8 +23,8 @@ fn report(arguments: &[&str]) -> Value {
 
 #[test]
 fn the_readme_shows_what_the_command_prints() {
-    for (flags, lines) in [(&["--domain"][..], 8), (&["--array", "sst", "--by", "time"], 5)] {
-        let printed = String::from_utf8(command(&["scan", SAMPLE]).args(flags).output().unwrap().stdout).unwrap();
+    for (flags, lines) in [(&[SAMPLE, "--domain"][..], 8), (&[DAYS, "--array", "sst", "--by", "time"], 5)] {
+        let printed = String::from_utf8(command(&["scan"]).args(flags).output().unwrap().stdout).unwrap();
         assert!(printed.lines().count() > lines && include_str!("../../README.md").contains(&printed), "{printed}");
     }
 }

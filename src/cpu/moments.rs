@@ -3,6 +3,8 @@
 //! Floats whose exponents lie in one narrow band are whole multiples of one power of two, and sum as integers.
 //! Most pieces span one band or two, and each is a pass without branches.
 
+use std::collections::BTreeMap;
+
 use num_bigint::BigInt;
 
 use super::pieces::{Pieces, Word, vectorised};
@@ -11,6 +13,8 @@ use crate::geometry::Strided;
 
 /// A piece that spans more bands than this is quicker summed cell by cell.
 const MOST_PASSES: u32 = 6;
+/// Few enough that the sum of their 16-bit halves fits in 32 bits.
+const BLOCK_CELLS: usize = 512;
 
 /// Of the valid cells of a view. They are real numbers.
 pub(super) fn moments(bytes: &[u8], view: &Strided, judge: &Judge) -> Moments {
@@ -97,6 +101,15 @@ struct Band {
 impl Band {
     #[inline(always)]
     fn add<W: Word>(&mut self, words: &[W], split: impl Fn(W) -> Signed<W>) {
+        let (blocks, words) = if W::BITS == 32 { words.as_chunks::<BLOCK_CELLS>() } else { (&[][..], words) };
+        for block in blocks {
+            #[expect(clippy::redundant_closure, reason = "a reference to the closure might not be inlined")]
+            self.add_narrow(
+                block,
+                #[inline(always)]
+                |word| split(word),
+            );
+        }
         let [mut all, mut negatives, mut lows, mut mixed, mut highs] = [WideSum::default(); 5];
         for &word in words {
             let Signed { magnitude, negative } = split(word);
@@ -113,6 +126,28 @@ impl Band {
         for (product, more) in self.products.iter_mut().zip([lows, mixed, highs]) {
             *product += more.total();
         }
+    }
+
+    /// For words of 32 bits. With no wider number in the first loop, a vector holds twice as many of them.
+    #[inline(always)]
+    fn add_narrow<W: Word>(&mut self, words: &[W; BLOCK_CELLS], split: impl Fn(W) -> Signed<W>) {
+        let mut pairs = [0u64; BLOCK_CELLS / 2];
+        let mut low_halves = 0i32;
+        let mut high_halves = 0i32;
+        for (place, &word) in bytemuck::cast_slice_mut::<u64, u32>(&mut pairs).iter_mut().zip(words) {
+            let Signed { magnitude, negative } = split(word);
+            let sign = negative.as_() as i32;
+            *place = magnitude.as_() as u32;
+            low_halves = low_halves.wrapping_add(((*place & 0xffff) as i32 ^ sign).wrapping_sub(sign));
+            high_halves = high_halves.wrapping_add(((*place >> 16) as i32 ^ sign).wrapping_sub(sign));
+        }
+        let mut squares = WideSum::default();
+        for pair in pairs {
+            squares.add((pair & 0xffff_ffff) * (pair & 0xffff_ffff));
+            squares.add((pair >> 32) * (pair >> 32));
+        }
+        self.sum += (i128::from(high_halves) << 16) + i128::from(low_halves);
+        self.products[0] += squares.total();
     }
 
     fn add_to(self, moments: &mut Moments, exponent: i32) {
@@ -143,8 +178,8 @@ impl<W: Word> Fields<W> {
         (absolute >> self.mantissa_bits).max(W::one()) - W::one()
     }
 
-    fn band_of(self, word: W) -> u32 {
-        self.level(self.absolute(word)).as_() as u32 / self.band_levels
+    fn level_of(self, word: W) -> u32 {
+        self.level(self.absolute(word)).as_() as u32
     }
 
     /// In units of the band's lowest level, or zero if it lies in another band.
@@ -164,7 +199,8 @@ impl<W: Word> Fields<W> {
 struct Floats<W> {
     form: FloatForm,
     fields: Fields<W>,
-    bands: Vec<Band>,
+    /// By their lowest levels. They may overlap, but each cell is in one.
+    bands: BTreeMap<u32, Band>,
     infinite: u64,
 }
 
@@ -175,33 +211,32 @@ impl<W: Word> Floats<W> {
             sign_bit: W::one() << (8 * cell_bytes - 1),
             band_levels: W::BITS - form.mantissa_bits,
         };
-        Self { form, fields, bands: Vec::new(), infinite: 0 }
+        Self { form, fields, bands: BTreeMap::new(), infinite: 0 }
     }
 
     #[inline(always)]
     fn add(&mut self, words: &mut [W]) {
         let fields = self.fields;
         let Some([least, greatest]) = self.keep_finite(words) else { return };
-        let bands = fields.band_of(least)..=fields.band_of(greatest);
-        if self.bands.len() <= *bands.end() as usize {
-            self.bands.resize(*bands.end() as usize + 1, Band::default());
-        }
-        if bands.end() - bands.start() < MOST_PASSES {
-            for band in bands {
-                self.add_to_band(band, words);
+        let lowest = fields.level_of(least);
+        let passes = (fields.level_of(greatest) - lowest) / fields.band_levels + 1;
+        if passes <= MOST_PASSES {
+            for pass in 0..passes {
+                self.add_to_band(lowest + pass * fields.band_levels, words);
             }
         } else {
             for &word in words.iter() {
-                self.add_to_band(fields.band_of(word), &[word]);
+                let level = fields.level_of(word);
+                self.add_to_band(level - level % fields.band_levels, &[word]);
             }
         }
     }
 
     #[inline(always)]
-    fn add_to_band(&mut self, band: u32, words: &[W]) {
+    fn add_to_band(&mut self, lowest: u32, words: &[W]) {
         let fields = self.fields;
-        let first_level = W::of((band * fields.band_levels).into());
-        self.bands[band as usize].add(
+        let first_level = W::of(lowest.into());
+        self.bands.entry(lowest).or_default().add(
             words,
             #[inline(always)]
             |word| fields.within(word, first_level),
@@ -229,8 +264,8 @@ impl<W: Word> Floats<W> {
 
     fn add_to(self, moments: &mut Moments) {
         moments.infinite += self.infinite;
-        for (number, band) in (0..).zip(self.bands) {
-            band.add_to(moments, self.form.least_exponent + number * self.fields.band_levels as i32);
+        for (lowest, band) in self.bands {
+            band.add_to(moments, self.form.least_exponent + lowest as i32);
         }
     }
 }

@@ -136,6 +136,7 @@ fn losing_the_device(
             while threads == 1 && gpu.account.lock().bytes_read_back == 0 {
                 std::thread::yield_now();
             }
+            let _unused = gpu.in_use.write();
             gpu.device.destroy();
         }
     };

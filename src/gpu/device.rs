@@ -60,6 +60,9 @@ pub(crate) struct Gpu {
     pub account: Mutex<Account>,
     pipelines: Pipelines,
     spare: Mutex<Vec<(Purpose, wgpu::Buffer)>>,
+    /// Read while a buffer may be viewed, since wgpu panics in a test that destroys the device meanwhile.
+    #[cfg(test)]
+    pub(crate) in_use: parking_lot::RwLock<()>,
     /// Why the device is gone. Only set for a device of our own: a caller's callbacks are theirs.
     loss: Arc<OnceLock<String>>,
 }
@@ -106,6 +109,8 @@ impl Gpu {
             account: Mutex::default(),
             pipelines: Pipelines::default(),
             spare: Mutex::default(),
+            #[cfg(test)]
+            in_use: parking_lot::RwLock::default(),
             loss: Arc::default(),
         }
     }
@@ -164,6 +169,8 @@ impl Gpu {
 
     /// Runs device work on this thread. Whatever goes wrong in it comes back as an error, and nowhere else.
     pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        #[cfg(test)]
+        let _in_use = self.in_use.read_recursive();
         let scopes = FILTERS.map(|filter| self.device.push_error_scope(filter));
         // wgpu panics on some uses of a lost device.
         let outcome = catch_unwind(AssertUnwindSafe(work));

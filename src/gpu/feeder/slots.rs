@@ -125,6 +125,8 @@ impl<K: Task, T> Drop for Slots<K, T> {
 impl<K: Task, T> Claim<K, T> {
     /// Writes an order's inputs. Returns for each what those before it take of the batch, and so where it is.
     pub fn fill(&self, gpu: &Gpu, order: &Order<'_, K, T>) -> Result<Vec<Load>> {
+        #[cfg(test)]
+        let _in_use = gpu.in_use.read_recursive();
         let cell_bytes = order.task.cell_bytes();
         let mut placements = Vec::new();
         let mut before = self.after;

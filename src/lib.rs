@@ -85,11 +85,11 @@ pub use gpu::{Adapter, AdapterKind, adapters};
 #[cfg(feature = "remote")]
 pub use object_store;
 pub use ops::{
-    ArrayDiff, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified, BlockProxy, Blocks, Breach, ChunkSet,
-    ConsolidateOptions, ConsolidateReport, CoordinateRange, DamagedChunk, DiffOptions, DiffReport, ExportOptions,
-    ExportReport, Fragment, Histogram, HistogramSpec, Kept, KeptReason, PlanReport, Profile, PruneOptions, PruneReport,
-    Quantiles, ReadOptions, RepackOptions, Resident, ResidentBlocks, Rule, ScanOptions, ScanReport, ValueRange,
-    VerifyOptions, VerifyReport,
+    AppendOptions, AppendReport, ArrayDiff, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified, BlockProxy, Blocks,
+    Breach, ChunkSet, ConsolidateOptions, ConsolidateReport, CoordinateRange, DamagedChunk, DiffOptions, DiffReport,
+    ExportOptions, ExportReport, Fragment, Histogram, HistogramSpec, Kept, KeptReason, PlanReport, Profile,
+    PruneOptions, PruneReport, Quantiles, ReadOptions, RepackOptions, Resident, ResidentBlocks, Rule, ScanOptions,
+    ScanReport, ValueRange, VerifyOptions, VerifyReport,
 };
 pub use store::Location;
 pub use view::{JoinOptions, Overlap};

@@ -9,6 +9,7 @@ from ._native import DamageError
 from ._questions import diff, read, scan, verify
 from ._records import Arrays, Record, Report
 from ._reports import (
+    AppendReport,
     ArrayDiff,
     ArrayPlan,
     ArrayPruned,
@@ -36,11 +37,12 @@ from ._reports import (
     VerifyReport,
     Work,
 )
-from ._writing import concat, consolidate, export, plan, prune, rechunk
+from ._writing import append, concat, consolidate, export, plan, prune, rechunk
 
 __version__: str = _native.VERSION
 
 __all__ = [
+    "AppendReport",
     "ArrayDiff",
     "ArrayPlan",
     "ArrayPruned",
@@ -72,6 +74,7 @@ __all__ = [
     "Skipped",
     "VerifyReport",
     "Work",
+    "append",
     "concat",
     "consolidate",
     "diff",

@@ -22,7 +22,19 @@ from ._arguments import (
     selection,
     size_text,
 )
-from ._calls import JOIN_NAMES, Joining, OnErrors, Remote, call, check_errors, checked, run, spelled_out, warn, with_scanner
+from ._calls import (
+    JOIN_NAMES,
+    Joining,
+    OnErrors,
+    Remote,
+    call,
+    check_errors,
+    checked,
+    run,
+    spelled_out,
+    warn,
+    with_scanner,
+)
 from ._places import PathOrUrl, Stores, as_list, is_store, keep_apart, locate, locate_each
 from ._reports import DiffReport, ScanReport, VerifyReport
 from ._stores import LazyArray

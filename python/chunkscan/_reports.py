@@ -396,6 +396,17 @@ class RechunkReport(_Run):
     dry_run: bool
 
 
+class AppendReport(_Run):
+    """What `append` did, in steps of `dimension`."""
+
+    dimension: str
+    appended: int
+    kept: int
+    replaced: int
+    length: int
+    dry_run: bool
+
+
 class ConsolidateReport(_Run, ArrayWritten):
     """What `consolidate` wrote."""
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,8 +22,28 @@ from ._arguments import (
 )
 from ._calls import Joining, OnErrors, Remote, Shared, call, run, spelled_out
 from ._layers import copies_write_to_one_place
-from ._places import Fragment, PathOrUrl, Place, Store, Stores, as_list, keep_apart, locate, locate_each,  locate_fragment
-from ._reports import ConsolidateReport, ExportReport, PlanReport, PruneReport, RechunkReport, ShapePlanReport
+from ._places import (
+    Fragment,
+    PathOrUrl,
+    Place,
+    Store,
+    Stores,
+    as_list,
+    is_store,
+    keep_apart,
+    locate,
+    locate_each,
+    locate_fragment,
+)
+from ._reports import (
+    AppendReport,
+    ConsolidateReport,
+    ExportReport,
+    PlanReport,
+    PruneReport,
+    RechunkReport,
+    ShapePlanReport,
+)
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -48,6 +68,7 @@ class Output(Joining, total=False):
     max_mem: float | str | None
     overwrite: bool
     dry_run: bool
+    resume: bool
     output_endpoint: str | None
     output_profile: str | None
 
@@ -175,6 +196,7 @@ def rechunk(
         max_mem: Bound the buffers of a process, in bytes or as text such as "4GiB". The default is 1 GiB.
         overwrite: Replace a Zarr store at the output, once the new one is complete.
         dry_run: Check everything and report the plan, but write nothing.
+        resume: Keep what is finished if the run is interrupted or killed, and go on from what such a run has kept.
         output_endpoint: The URL of the output's service, where it is not that of the input.
         output_profile: The AWS profile whose keys write the output.
     """
@@ -216,6 +238,31 @@ def concat(
     part = {"array": array_names(array), **selection(sel, isel)}
     asked = _conversion("concat", options, target, inputs=sources, merge=merge, **part)
     return RechunkReport(run(asked, client))
+
+
+@spelled_out
+def append(
+    cube: Store,
+    inputs: PathOrUrl | Iterable[Store],
+    *,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    dry_run: bool = False,
+    max_mem: float | str | None = None,
+    **shared: Unpack[Joining],
+) -> AppendReport:
+    """Adds the new steps of stores, files or patterns to a Zarr cube, in place. The keywords are as in `concat`.
+
+    Steps that the cube has are kept, unless `overlap` is "last", so the same call can be made every night.
+    Whenever it is killed, the old cells read as before, and the same call finishes the job.
+    """
+    if not dry_run and getattr(cube, "read_only", False):
+        raise ValueError(f"this {type(cube).__name__} was opened read-only: open it with mode='r+', or pass its path")
+    listed = [inputs] if is_store(inputs) else inputs
+    sources = [locate(store) for store in cast(Iterable[Store], listed)]
+    options = {"array": array_names(array), "dry_run": dry_run, "max_mem": size_text(max_mem), **selection(sel, isel)}
+    return AppendReport(run(call("append", shared, output=locate(cube), inputs=sources, **options)))
 
 
 def _locate_output(output: Store, inputs: Sequence[Place], client: "Client | None" = None) -> Place:

@@ -29,6 +29,7 @@ impl Call<'_> {
             "prune" => self.prune(),
             "rechunk" => self.rechunk(),
             "concat" => self.concat(),
+            "append" => self.append(),
             "export" => self.export(),
             "plan" => self.plan(),
             "consolidate" => self.consolidate(),
@@ -80,6 +81,13 @@ impl Call<'_> {
         Ok(Box::new(move |scanner, hooks| {
             scanner.concat([inputs], "", output, &options.hooks(hooks)).map(Outcome::Rechunk)
         }))
+    }
+
+    fn append(&self) -> PyResult<Operation> {
+        let cube = self.location("output")?;
+        let inputs = self.location("inputs")?;
+        let options = self.append_options()?;
+        Ok(Box::new(move |scanner, hooks| scanner.append(cube, [inputs], &options.hooks(hooks)).map(Outcome::Append)))
     }
 
     fn export(&self) -> PyResult<Operation> {

@@ -1,8 +1,8 @@
 //! From keywords to the library's options.
 
 use chunkscan::{
-    ChunkSpec, ConsolidateOptions, DiffOptions, ExportOptions, JoinOptions, PlanOptions, PruneOptions, RechunkOptions,
-    ScanOptions, VerifyOptions, internal,
+    AppendOptions, ChunkSpec, ConsolidateOptions, DiffOptions, ExportOptions, JoinOptions, PlanOptions, PruneOptions,
+    RechunkOptions, ScanOptions, VerifyOptions, internal,
 };
 use pyo3::prelude::*;
 
@@ -92,11 +92,22 @@ impl Call<'_> {
         options.keep_empty = self.switch("keep_empty")?;
         options.overwrite = self.switch("overwrite")?;
         options.dry_run = self.switch("dry_run")?;
+        options.resume = self.switch("resume")?;
         options.compressor = self.parsed("compressor")?;
         options.zarr_format = self.parsed("zarr_format")?;
         options.fill_value = self.parsed("fill_value")?;
         options.max_mem = self.size("max_mem")?.unwrap_or(options.max_mem);
         options.join = self.join_options()?;
+        Ok(options)
+    }
+
+    pub fn append_options(&self) -> PyResult<AppendOptions> {
+        let mut options = AppendOptions::default();
+        options.arrays = self.arrays()?;
+        options.selection = self.selection()?;
+        options.join = self.join_options()?;
+        options.dry_run = self.switch("dry_run")?;
+        options.max_mem = self.size("max_mem")?.unwrap_or(options.max_mem);
         Ok(options)
     }
 

@@ -49,6 +49,8 @@ pub(super) enum Command {
     Rechunk(Rechunk),
     /// Join stores or files along a dimension, straight into the final chunks
     Concat(Concat),
+    /// Add the new steps of stores or files to a Zarr cube, in place. Those that it has are kept
+    Append(Append),
     /// Merge arrays into one, oldest first. This is not zarr.consolidate_metadata
     Consolidate(Consolidate),
     /// Write an array as a Blosc2 .b2nd file of padded blocks
@@ -242,6 +244,32 @@ pub(super) struct Concat {
     pub merge: bool,
     #[command(flatten)]
     pub conversion: Conversion,
+    #[command(flatten)]
+    pub part: Part,
+    #[command(flatten)]
+    pub join: Join,
+    #[command(flatten)]
+    pub compute: Compute,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Append {
+    /// The Zarr store that grows
+    pub cube: PathBuf,
+    /// Zarr stores, netCDF files or patterns, in any order
+    #[arg(value_name = "INPUT", required = true)]
+    pub inputs: Vec<PathBuf>,
+    /// Check everything and report the same numbers, but write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Changes nothing, since steps are always placed by their coordinate
+    #[arg(long, hide = true)]
+    merge: bool,
+    /// Bound the buffers of all threads together
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub max_mem: ByteSize,
     #[command(flatten)]
     pub part: Part,
     #[command(flatten)]

@@ -4,8 +4,8 @@ use super::args;
 use super::groups::Lengths;
 use crate::present::Outcome;
 use crate::{
-    Backend, ConsolidateOptions, Depth, DiffOptions, ExportOptions, Fragment, Hooks, Plan, PlanOptions, PruneOptions,
-    Result, ScanOptions, Scanner, VerifyOptions,
+    AppendOptions, Backend, ConsolidateOptions, Depth, DiffOptions, ExportOptions, Fragment, Hooks, Plan, PlanOptions,
+    PruneOptions, Result, ScanOptions, Scanner, VerifyOptions,
 };
 
 fn lengths(given: Option<&Lengths>) -> Option<Vec<u64>> {
@@ -130,6 +130,21 @@ impl args::Concat {
         let inputs = self.inputs.iter().map(|input| self.remote.reach(input));
         let output = self.conversion.writing.reach(&self.remote, &self.output);
         self.compute.scanner()?.concat(inputs, "", output, &options).map(Outcome::Rechunk)
+    }
+}
+
+impl args::Append {
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let options = AppendOptions {
+            arrays: self.part.arrays.clone(),
+            selection: self.part.selection()?,
+            join: self.join.options()?,
+            dry_run: self.dry_run,
+            max_mem: self.max_mem.as_u64(),
+            hooks,
+        };
+        let inputs = self.inputs.iter().map(|input| self.remote.reach(input));
+        self.compute.scanner()?.append(self.remote.reach(&self.cube), inputs, &options).map(Outcome::Append)
     }
 }
 

@@ -135,6 +135,9 @@ pub(super) struct Conversion {
     /// Check everything and report the plan, but write nothing
     #[arg(long)]
     dry_run: bool,
+    /// Keep what is finished if the run is interrupted or killed, and go on from what such a run has kept
+    #[arg(long)]
+    resume: bool,
     #[command(flatten)]
     pub writing: Writing,
 }
@@ -155,6 +158,7 @@ impl Conversion {
             keep_empty: self.keep_empty,
             overwrite: self.writing.overwrite,
             dry_run: self.dry_run,
+            resume: self.resume,
             join,
             hooks,
         })

@@ -41,6 +41,7 @@ impl Request {
             Command::Verify(verify) => verify.options(Hooks::default())?.check(),
             Command::Diff(args::Diff { part, join, .. })
             | Command::Rechunk(args::Rechunk { part, join, .. })
+            | Command::Append(args::Append { part, join, .. })
             | Command::Concat(args::Concat { part, join, .. }) => part.selection().and(join.options()).map(drop),
             Command::Prune(prune) => prune.part.selection().map(drop),
             Command::Export(args::Export { chunks, blocks, .. }) => match (chunks, blocks) {
@@ -67,6 +68,7 @@ impl Request {
             Command::Prune(_)
             | Command::Rechunk(_)
             | Command::Concat(_)
+            | Command::Append(_)
             | Command::Consolidate(_)
             | Command::Export(_) => true,
             _ => false,
@@ -82,6 +84,7 @@ impl Request {
             Command::Plan(plan) => plan.run(),
             Command::Rechunk(rechunk) => rechunk.run(hooks),
             Command::Concat(concat) => concat.run(hooks),
+            Command::Append(append) => append.run(hooks),
             Command::Consolidate(consolidate) => consolidate.run(hooks),
             Command::Export(export) => export.run(hooks),
             Command::Adapters => Ok(Outcome::Adapters { adapters: crate::adapters() }),

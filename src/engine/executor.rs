@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::Scanner;
 use super::job::Job;
 use crate::error::{Error, Result, Sent, error};
-use crate::store::{Location, OutputKind, OutputStore};
+use crate::store::{Location, OutputRequest, OutputStore};
 use crate::work::Work;
 
 /// One of `count` equal shares of an array's objects.
@@ -131,18 +131,16 @@ impl Job<'_> {
     }
 
     /// A new store to write in the shared step. A worker adds its objects to the one that the coordinator has begun.
-    pub(crate) fn begin_output(
+    pub(crate) fn begin_output<'r>(
         &self,
-        kind: OutputKind,
         output: &Location,
-        inputs: &[Location],
-        overwrite: bool,
+        request: impl FnOnce() -> Result<OutputRequest<'r>>,
     ) -> Result<OutputStore> {
         match &*self.scanner.role {
             Role::Worker { brief, .. } => {
                 OutputStore::begun_elsewhere(output, brief.unpublished.as_deref(), &self.opener)
             }
-            _ => OutputStore::begin(kind, output, inputs, overwrite, &self.opener),
+            _ => OutputStore::begin(output, request()?, &self.opener),
         }
     }
 

@@ -100,6 +100,12 @@ impl<'a> Job<'a> {
         Self { max_mem: Some(max_mem), ..self }
     }
 
+    /// For an operation whose local writes must survive a power cut. It applies to the stores that are opened afterwards.
+    pub fn durable(mut self, is_durable: bool) -> Self {
+        self.opener.is_durable = is_durable;
+        self
+    }
+
     /// Refuses a step beside the main work that cannot fit. A small one counts toward the fixed amount beside `max_mem`.
     pub fn require_room(&self, bytes: u64) -> Result<()> {
         const SMALL_BYTES: u64 = 24 << 20;

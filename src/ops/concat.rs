@@ -31,7 +31,7 @@ impl Scanner {
         output: impl Into<Location>,
         options: &RechunkOptions,
     ) -> Result<RechunkReport> {
-        let job = Job::new(self, &options.hooks).within(options.max_mem);
+        let job = Job::new(self, &options.hooks).within(options.max_mem).durable(options.resume);
         let locations = Location::list(inputs).expanded(&job.opener)?;
         let join = if dimension.is_empty() { options.join.clone() } else { options.join.clone().dim(dimension) };
         let joined = Request { arrays: &options.arrays, options: &join }.concat(&job, &locations)?;

@@ -1,5 +1,6 @@
 //! The verbs: one file or folder each.
 
+mod append;
 #[cfg(feature = "cli")]
 pub(crate) mod bench;
 mod concat;
@@ -17,6 +18,7 @@ mod resident;
 mod scan;
 mod verify;
 
+pub use append::{AppendOptions, AppendReport};
 pub use consolidate::{ConsolidateOptions, ConsolidateReport, Fragment};
 pub use diff::{ArrayDiff, DiffOptions, DiffReport};
 pub use export::{ExportOptions, ExportReport};

@@ -27,7 +27,7 @@ impl Scanner {
         output: impl Into<Location>,
         options: &RechunkOptions,
     ) -> Result<RechunkReport> {
-        let job = Job::new(self, &options.hooks).within(options.max_mem);
+        let job = Job::new(self, &options.hooks).within(options.max_mem).durable(options.resume);
         let request = Request { arrays: &options.arrays, options: &options.join };
         let opened = view::open_to_write(&job, &source.into(), request)?;
         opened.dataset.require_readable()?;

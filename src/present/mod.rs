@@ -13,8 +13,8 @@ pub(crate) use text::list;
 
 use crate::ops::bench::BenchReport;
 use crate::{
-    Adapter, ConsolidateReport, DiffReport, Error, ExportReport, Plan, PlanReport, PruneReport, RechunkReport, Run,
-    ScanReport, VerifyReport,
+    Adapter, AppendReport, ConsolidateReport, DiffReport, Error, ExportReport, Plan, PlanReport, PruneReport,
+    RechunkReport, Run, ScanReport, VerifyReport,
 };
 
 /// The report of any command. It serialises to the command's JSON, and displays as its table.
@@ -29,6 +29,7 @@ pub enum Outcome {
     PlanShape(Plan),
     PlanStore(PlanReport),
     Rechunk(RechunkReport),
+    Append(AppendReport),
     Consolidate(ConsolidateReport),
     Export(ExportReport),
     Adapters { adapters: Vec<Adapter> },
@@ -44,6 +45,7 @@ impl Outcome {
             | Self::Verify(VerifyReport { run, .. })
             | Self::Diff(DiffReport { run, .. })
             | Self::Rechunk(RechunkReport { run, .. })
+            | Self::Append(AppendReport { run, .. })
             | Self::Consolidate(ConsolidateReport { run, .. })
             | Self::Export(ExportReport { run, .. }) => Some(run),
             _ => None,

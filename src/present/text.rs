@@ -35,6 +35,16 @@ impl fmt::Display for Outcome {
                 plans(f, &report.arrays.iter().map(written).collect_vec())?;
                 left_out(f, "Copied", &report.copied)?;
             }
+            Self::Append(crate::AppendReport { dimension, appended, kept, replaced, length, dry_run, .. }) => {
+                let dimension = super::printable(dimension);
+                writeln!(
+                    f,
+                    "Steps of {dimension}: {appended} appended, {kept} kept, {replaced} replaced, {length} in all."
+                )?;
+                if *dry_run {
+                    writeln!(f, "This was a dry run: nothing was written.")?;
+                }
+            }
             Self::Consolidate(report) => {
                 plans(f, &[("", &report.array.plan, Some(report.array.stored))])?;
                 writeln!(

@@ -48,7 +48,9 @@ pub(crate) fn for_overlaying(arrays: Pair<'_>) -> Option<Disagreement> {
 
 /// For arrays that do not overlap. Their fill values may differ where that makes no other cell missing.
 pub(crate) fn for_joining(arrays: Pair<'_>) -> Option<Disagreement> {
-    on_layout(arrays).or_else(|| on_meaning(arrays)).and_then(|_| for_overlaying(arrays))
+    // Where other cells are missing, a fill value that differs is the likelier cause.
+    let on_missing = || on_missing_cells(arrays).and_then(|_| on_fill(arrays));
+    on_layout(arrays).or_else(on_missing).or_else(|| on_meaning(arrays))
 }
 
 /// For arrays of which only the first is written, so that only what their cells say must agree.
@@ -69,7 +71,12 @@ fn on_meaning(arrays: Pair<'_>) -> Option<Disagreement> {
 
 /// Formats differ in whether a fill value is a marker. That alone is no disagreement, since xarray reads both alike.
 fn on_missing_cells(arrays: Pair<'_>) -> Option<Disagreement> {
-    let are_read_alike = on_fill(arrays).is_none() && on_markers(arrays, |masking| masking.masked).is_none();
+    // Only the names of its axes make xarray open an array of Zarr v2, and so mask it by its fill value.
+    let by_attributes = arrays.map(|array| array.variable.cf_markers(array.data_type));
+    let is_unnamed = arrays.iter().all(|array| !array.variable.masks_by_fill());
+    let have_one_mask =
+        on_markers(arrays, |masking| masking.masked).is_none() || is_unnamed && by_attributes[0] == by_attributes[1];
+    let are_read_alike = on_fill(arrays).is_none() && have_one_mask;
     if are_read_alike { None } else { on_markers(arrays, |masking| masking.automatic) }
 }
 

@@ -29,12 +29,13 @@ pub(super) struct Local {
     name: String,
     landmarks: &'static [&'static str],
     meter: Arc<Meter>,
+    is_durable: bool,
     /// The chunks and folders of chunks that links in the store point at.
     shared: OnceLock<HashSet<PathBuf>>,
 }
 
 impl Local {
-    pub fn new(path: &Path, Opener { meter, landmarks, .. }: &Opener) -> Result<Self> {
+    pub fn new(path: &Path, Opener { meter, landmarks, is_durable, .. }: &Opener) -> Result<Self> {
         let root = path.canonicalize().map_err(|cause| Error::from(cause).during(path.display()))?;
         let name = path.file_name().or(root.file_name()).unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
@@ -43,6 +44,7 @@ impl Local {
             name,
             landmarks,
             meter: meter.clone(),
+            is_durable: *is_durable,
             shared: OnceLock::new(),
         })
     }
@@ -95,6 +97,11 @@ impl Local {
         };
         let shared = self.shared.get_or_init(|| targets().collect());
         path.ancestors().take_while(|place| *place != self.root).any(|place| shared.contains(place))
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)?;
+        if self.is_durable { sync_folders(path, &self.root) } else { Ok(()) }
     }
 
     /// Never makes the root again: a late task must not bring back an output that was published or dropped.
@@ -252,7 +259,7 @@ impl Writable for Local {
             Err(cause) if cause.kind() == ErrorKind::NotFound => self.make_folders(key).and_then(|()| create())?,
             created => created?,
         };
-        if replaces.is_some() {
+        if replaces.is_some() || self.is_durable && path.exists() {
             let old = path.metadata()?;
             #[cfg(unix)]
             {
@@ -267,6 +274,7 @@ impl Writable for Local {
             file: BufWriter::new(file),
             path,
             replaces: replaces.cloned(),
+            durable_within: self.is_durable.then(|| self.root.clone()),
             meter: self.meter.clone(),
         }))
     }
@@ -275,7 +283,7 @@ impl Writable for Local {
         let remove = |&(key, judged): &(&str, &Stamp)| {
             let path = self.root.join(key);
             let removed = still_is(&path, judged)
-                .and_then(|same| if same { fs::remove_file(path).map(|()| true) } else { Ok(false) });
+                .and_then(|same| if same { self.remove_file(&path).map(|()| true) } else { Ok(false) });
             removed.map_err(|cause| Error::from(cause).during("cannot remove").at(key))
         };
         Ok(objects.iter().map(remove).collect())
@@ -284,6 +292,20 @@ impl Writable for Local {
     fn is_linked(&self, key: &str) -> Result<bool> {
         let path = self.root.join(key);
         Ok(path.canonicalize()? != path || self.is_shared(&path))
+    }
+
+    fn is_behind_a_link(&self, key: &str) -> Result<bool> {
+        let path = self.root.join(key);
+        Ok(path.ancestors().take_while(|step| *step != self.root).any(Path::is_symlink))
+    }
+
+    fn lock(&self) -> Result<Option<File>> {
+        // Where a folder cannot be opened or locked, as on some network disks, there is nothing to hold.
+        let Ok(folder) = File::open(&self.root) else { return Ok(None) };
+        if let Err(fs::TryLockError::WouldBlock) = folder.try_lock() {
+            bail!(Refused, "another run is appending to {}", self.as_given.display());
+        }
+        Ok(Some(folder))
     }
 
     fn tidy(&self, path: &str, enters: &dyn Fn(&str) -> bool) -> Result<()> {
@@ -313,7 +335,14 @@ impl Writable for Local {
     }
 }
 
+/// Makes the names on the way from `root` to `path` durable.
+fn sync_folders(path: &Path, root: &Path) -> io::Result<()> {
+    path.ancestors().skip(1).take_while(|folder| folder.starts_with(root)).try_for_each(super::output::sync)
+}
+
 struct FileDraft {
+    /// The store's root, if the object and its name must reach the disk.
+    durable_within: Option<PathBuf>,
     file: BufWriter<NamedTempFile>,
     path: PathBuf,
     replaces: Option<Stamp>,
@@ -333,13 +362,18 @@ impl Write for FileDraft {
 impl Draft for FileDraft {
     fn commit(self: Box<Self>) -> Result<bool> {
         let file = self.file.into_inner().map_err(io::IntoInnerError::into_error)?;
-        if let Some(judged) = &self.replaces {
+        if self.replaces.is_some() || self.durable_within.is_some() {
             file.as_file().sync_all()?;
-            if !still_is(&self.path, judged)? {
-                return Ok(false);
-            }
+        }
+        if let Some(judged) = &self.replaces
+            && !still_is(&self.path, judged)?
+        {
+            return Ok(false);
         }
         file.persist(&self.path).map_err(io::Error::from)?;
+        if let Some(root) = &self.durable_within {
+            sync_folders(&self.path, root)?;
+        }
         Ok(true)
     }
 }

@@ -13,6 +13,7 @@ mod path;
 mod pattern;
 #[cfg(feature = "remote")]
 mod remote;
+mod resume;
 mod single;
 pub(crate) mod zip;
 
@@ -30,7 +31,7 @@ pub(crate) use foreign::Foreign;
 pub use hosted::{Hosted, HostedError, HostedObject};
 pub use location::Location;
 pub(crate) use memory::MemoryStore;
-pub(crate) use output::{OutputFile, OutputKind, OutputStore, starts_with};
+pub(crate) use output::{OutputFile, OutputKind, OutputRequest, OutputStore, starts_with};
 pub(crate) use path::{groups_above, is_within, join, names, split, tidy};
 pub(crate) use span::{DIRECT_BYTES, Span, SpanReader, coalesce};
 
@@ -38,6 +39,7 @@ use crate::buffer::zeroed;
 use crate::error::{Error, Result, bail};
 use crate::limits;
 use crate::work::{Meter, Stop};
+pub(crate) use resume::{Earlier, Fingerprint};
 
 /// A larger object goes to a bucket in parts.
 const FIRST_PART_BYTES: u64 = 8 << 20;
@@ -81,6 +83,8 @@ pub(crate) struct Opener {
     pub stop: Stop,
     /// The names of the files that make a folder an array or a group.
     landmarks: &'static [&'static str],
+    /// Whether a local object must have reached the disk before it counts as written.
+    pub is_durable: bool,
     files: single::OpenFiles,
     #[cfg(feature = "remote")]
     clients: remote::Clients,
@@ -217,6 +221,19 @@ pub(crate) trait Store: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Removes an object if it is there.
+    fn remove_if_present(&self, key: &str) -> Result<()> {
+        let Some(object) = self.open(key, None).map_err(|error| error.at(key))? else { return Ok(()) };
+        // A bucket checks against its listing, which may give another time and no ETag.
+        let stamp = self.stamp(key).unwrap_or(Stamp::new(object.stamp().size, None));
+        for removed in self.writable()?.remove(&[(key, &stamp)])? {
+            if !removed? {
+                bail!(Refused, "{key} changed while it was removed; nobody else may write meanwhile");
+            }
+        }
+        Ok(())
+    }
+
     /// All of a metadata document.
     fn document(&self, key: &str) -> Result<Option<(Vec<u8>, Stamp)>> {
         let Some(object) = self.open_document(key)? else { return Ok(None) };
@@ -236,6 +253,16 @@ pub(crate) trait Writable: Send + Sync {
     /// Whether changing an object would reach beyond its array, because of a symbolic link to it or on the way to it.
     fn is_linked(&self, _key: &str) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Whether there is a symbolic link on the way to a key, which need not exist.
+    fn is_behind_a_link(&self, _key: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Keeps out whoever else asks for it, until what it returns is dropped. Only a folder can.
+    fn lock(&self) -> Result<Option<std::fs::File>> {
+        Ok(None)
     }
 
     /// Clears temporary files, and the folders below `path` that `enters` names and that are then empty.

@@ -11,7 +11,8 @@ use rayon::prelude::*;
 use super::links::{links_below, passes_through, resolve};
 use super::local::temporary;
 use super::location::Place;
-use super::{Location, Opener, Store, TEMPORARY};
+use super::resume::{self, RECORD};
+use super::{Earlier, Location, Opener, Store, TEMPORARY};
 use crate::error::{Error, Result, bail, error};
 use crate::work::Meter;
 
@@ -49,12 +50,15 @@ struct Unpublished {
     folder: PathBuf,
     target: PathBuf,
     replaces: bool,
+    /// Whether it stays for a later run if it is never published.
+    is_kept: bool,
     /// Held while this process lives, so that a later run can tell what a killed one left.
     _lock: File,
 }
 
 impl Unpublished {
-    fn begin(target: &Path, kind: OutputKind, inputs: &[Location], overwrite: bool, opener: &Opener) -> Result<Self> {
+    fn begin(target: &Path, request: OutputRequest<'_>, opener: &Opener) -> Result<Self> {
+        let OutputRequest { kind, inputs, overwrite, earlier } = request;
         let shown = target.display();
         require_apart(target, inputs, opener)?;
         let target = resolve(target)?;
@@ -62,7 +66,9 @@ impl Unpublished {
         let (Some(parent), Some(name)) = (target.parent(), target.file_name()) else {
             bail!(Refused, "{shown} cannot be an output")
         };
-        let prefix = format!("{TEMPORARY}{:08x}-", crc32c::crc32c(name.as_encoded_bytes()));
+        let name_code = crc32c::crc32c(name.as_encoded_bytes());
+        let prefix = format!("{TEMPORARY}{name_code:08x}-");
+        let kept_name = format!("{TEMPORARY}resume-{name_code:08x}");
         // Before any refusal, since a run may be killed after its output is in place.
         clear_abandoned(parent, &prefix);
         if replaces && !overwrite {
@@ -71,27 +77,62 @@ impl Unpublished {
         if replaces && !(kind.recognises)(&target)? {
             bail!(Refused, "{shown} exists and is not a {}, so it is not replaced", kind.noun);
         }
+        if let Earlier::Clear = earlier {
+            clear_abandoned(parent, &kept_name);
+        }
+        let is_kept = matches!(earlier, Earlier::Resume(_));
         let create = || {
             fs::create_dir_all(parent)?;
-            let folder = temporary(&prefix, 0o777).tempdir_in(parent)?;
-            let lock = open_lock(folder.path())?;
+            let folder = match is_kept {
+                true => parent.join(&kept_name),
+                false => temporary(&prefix, 0o777).tempdir_in(parent)?.keep(),
+            };
+            fs::create_dir_all(&folder)?;
+            if folder.is_symlink() {
+                return Err(io::Error::other("a link stands where its unfinished work is kept"));
+            }
+            let lock = open_lock(&folder)?;
             // A file system without locks only loses the clearing of leftovers.
             if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
                 return Err(io::Error::other("another run is writing the same output"));
             }
-            Ok((folder.keep(), lock))
+            Ok((folder, lock))
         };
         let (folder, _lock) =
             create().map_err(|cause| Error::from(cause).during(format_args!("cannot write beside {shown}")))?;
-        Ok(Self { folder, target, replaces, _lock })
+        Ok(Self { folder, target, replaces, is_kept, _lock })
+    }
+
+    /// Keeps what an earlier run has written only if that had the same record.
+    fn take_over(&self, record: &[u8], opener: &Opener) -> io::Result<()> {
+        let path = self.folder.join("record");
+        if fs::read(&path).is_ok_and(|earlier| earlier == record) {
+            return Ok(());
+        }
+        if self.path().exists() {
+            resume::warn_of_a_new_start(self.target.display(), opener);
+            // The record goes first, so that a kill leaves none that vouches for a part.
+            fs::write(&path, b"")?;
+            sync(&path)?;
+            fs::remove_dir_all(self.path())?;
+            sync(&self.folder)?;
+        }
+        fs::write(&path, record)?;
+        sync(&path)
     }
 
     fn path(&self) -> PathBuf {
         self.folder.join("new")
     }
 
-    fn publish(self) -> Result<()> {
+    fn publish(mut self) -> Result<()> {
         let (new, target) = (self.path(), &self.target);
+        if self.is_kept {
+            // After a swap this folder holds the old output, which no record may vouch for.
+            fs::remove_file(self.folder.join("record"))?;
+            sync(&self.folder)?;
+            self.is_kept = false;
+        }
         let publish = || {
             if !self.replaces {
                 return if target.symlink_metadata().is_ok() {
@@ -118,6 +159,9 @@ impl Unpublished {
 impl Drop for Unpublished {
     /// Workers in other processes may still be writing. Taking their folder away stops them, so that it can be removed.
     fn drop(&mut self) {
+        if self.is_kept {
+            return;
+        }
         _ = fs::rename(self.path(), self.folder.join("dropped"));
         _ = fs::remove_dir_all(&self.folder);
     }
@@ -146,7 +190,7 @@ fn require_apart(output: &Path, inputs: &[Location], opener: &Opener) -> Result<
     Ok(())
 }
 
-fn sync(path: &Path) -> io::Result<()> {
+pub(super) fn sync(path: &Path) -> io::Result<()> {
     match path.is_dir() {
         true if cfg!(windows) => Ok(()),
         true => File::open(path)?.sync_all(),
@@ -198,30 +242,43 @@ fn prefix_of(place: &Place) -> Option<PathBuf> {
     }
 }
 
-/// A store being written. Dropping a local one removes it.
+/// What is to be written, and what becomes of that which is there.
+#[derive(Clone, Copy)]
+pub(crate) struct OutputRequest<'a> {
+    pub kind: OutputKind,
+    /// The output must keep clear of these.
+    pub inputs: &'a [Location],
+    pub overwrite: bool,
+    pub earlier: Earlier,
+}
+
+/// A store being written. Dropping a local one removes it, unless it can be resumed.
 pub(crate) struct OutputStore {
     pub store: Arc<dyn Store>,
     /// The folder that a local store is written in. Temporary files go there too.
     folder: Option<PathBuf>,
     /// Only the process that began a local store has this.
     unpublished: Option<Unpublished>,
+    /// Whether the store itself holds the record of a run that can be resumed.
+    has_record: bool,
 }
 
 impl OutputStore {
-    pub fn begin(
-        kind: OutputKind,
-        output: &Location,
-        inputs: &[Location],
-        overwrite: bool,
-        opener: &Opener,
-    ) -> Result<Self> {
+    pub fn begin(output: &Location, request: OutputRequest<'_>, opener: &Opener) -> Result<Self> {
+        let OutputRequest { kind, inputs, overwrite, earlier } = request;
         kind.warn_about_name(output, &opener.meter);
         let place = output.place()?;
         if let Place::Local(path) = &place {
-            let unpublished = Unpublished::begin(path, kind, inputs, overwrite, opener)?;
-            fs::create_dir(unpublished.path())?;
-            let store = output.moved_to(&unpublished.path()).open_folder(opener)?;
-            return Ok(Self { store, folder: Some(unpublished.path()), unpublished: Some(unpublished) });
+            let unpublished = Unpublished::begin(path, request, opener)?;
+            if let Earlier::Resume(fingerprint) = earlier {
+                unpublished.take_over(&fingerprint.record(), opener)?;
+            }
+            let folder = unpublished.path();
+            fs::create_dir_all(&folder)?;
+            let store = output.moved_to(&folder).open_folder(opener)?;
+            // A killed run has left its drafts behind.
+            store.writable()?.tidy("", &|_| true)?;
+            return Ok(Self { store, folder: Some(folder), unpublished: Some(unpublished), has_record: false });
         }
         if overwrite {
             let error =
@@ -242,16 +299,27 @@ impl OutputStore {
         let store = output.open_folder(opener)?;
         store.writable()?;
         let found = store.folder("")?;
-        if !found.files.is_empty() || !found.folders.is_empty() {
-            bail!(Refused, "the output is not empty: {output}");
+        if found.files.iter().any(|name| name == RECORD) {
+            resume::take_over(&*store, earlier, output, opener)?;
+        } else if !found.files.is_empty() || !found.folders.is_empty() {
+            let error = error!(Refused, "the output is not empty: {output}; if a killed run left that, delete it");
+            return Err(error.suggest("resume", None, "makes a run that can go on after a kill"));
         }
-        Ok(Self { store, folder: None, unpublished: None })
+        let Earlier::Resume(fingerprint) = earlier else {
+            return Ok(Self { store, folder: None, unpublished: None, has_record: false });
+        };
+        if store.writable()?.needs_metadata_first() {
+            bail!(Unsupported, "{output} keeps nothing until it is committed, so a run into it cannot be resumed");
+        }
+        store.writable()?.put(RECORD, &fingerprint.record())?;
+        Ok(Self { store, folder: None, unpublished: None, has_record: true })
     }
 
     /// One that another process has begun and will publish, in `folder` if it is local.
     pub fn begun_elsewhere(output: &Location, folder: Option<&Path>, opener: &Opener) -> Result<Self> {
         let place = folder.map_or_else(|| output.clone(), |folder| output.moved_to(folder));
-        Ok(Self { store: place.open_folder(opener)?, folder: folder.map(Path::to_owned), unpublished: None })
+        let store = place.open_folder(opener)?;
+        Ok(Self { store, folder: folder.map(Path::to_owned), unpublished: None, has_record: false })
     }
 
     pub fn unpublished_folder(&self) -> Option<&Path> {
@@ -259,6 +327,9 @@ impl OutputStore {
     }
 
     pub fn publish(self) -> Result<()> {
+        if self.has_record {
+            self.store.remove_if_present(RECORD)?;
+        }
         self.unpublished.map_or(Ok(()), Unpublished::publish)
     }
 }
@@ -278,7 +349,8 @@ impl OutputFile {
             bail!(Unsupported, "a {} can only be written to a local path, not to {output}", kind.noun)
         };
         kind.warn_about_name(output, &opener.meter);
-        let unpublished = Unpublished::begin(&path, kind, inputs, overwrite, opener)?;
+        let unpublished =
+            Unpublished::begin(&path, OutputRequest { kind, inputs, overwrite, earlier: Earlier::Leave }, opener)?;
         let file = File::create(unpublished.path())?;
         Ok((Self(unpublished), file))
     }

@@ -33,12 +33,20 @@ pub(crate) fn open_chosen(job: &Job<'_>, location: &Location, paths: &[String]) 
 }
 
 /// Like [`open_chosen`], for one of several inputs, which may lack some of the paths.
-pub(super) fn open_what_there_is(job: &Job<'_>, location: &Location, paths: &[String]) -> Result<Dataset> {
+///
+/// Its steps count even then, so it also keeps the arrays that `steps_in` names.
+pub(super) fn open_what_there_is(
+    job: &Job<'_>,
+    location: &Location,
+    paths: &[String],
+    steps_in: impl Fn(&Dataset) -> Vec<String>,
+) -> Result<Dataset> {
     let mut dataset = job.open(location, &[])?;
     if paths.is_empty() {
         return Ok(dataset);
     }
-    dataset.retain(|path| is_chosen(path, paths));
+    let steps = steps_in(&dataset);
+    dataset.retain(|path| is_chosen(path, paths) || steps.iter().any(|own| own == path));
     for path in companions(&dataset)? {
         let found = dataset.find(&path)?;
         dataset.arrays.extend(found);

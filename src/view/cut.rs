@@ -45,7 +45,7 @@ pub(crate) fn cut(job: &Job<'_>, dataset: Dataset, selection: &Selection) -> Res
     Ok(changes.over(job, [dataset]))
 }
 
-fn cells_within(dataset: &Dataset, variable: &Variable, region: &Region) -> Result<Cells> {
+pub(super) fn cells_within(dataset: &Dataset, variable: &Variable, region: &Region) -> Result<Cells> {
     if variable.reason_to_skip.is_some() {
         let text = dataset.format.text(variable)?;
         let pieces = ChunkGrid::regular(&region.shape(), &text.description().pieces.longest_edges())?;
@@ -62,7 +62,7 @@ fn cells_within(dataset: &Dataset, variable: &Variable, region: &Region) -> Resu
     Ok(Cells::Numbers(within))
 }
 
-fn describe_cut(variable: &mut Variable, region: &Region) -> Result<()> {
+pub(super) fn describe_cut(variable: &mut Variable, region: &Region) -> Result<()> {
     if let Some(domain) = variable.recorded_domain()? {
         let within = domain.and_then(|domain| domain.intersection(region));
         variable.attributes.insert(DOMAIN_ATTRIBUTE.into(), json!(within.map(|it| it.relative_to(&region.start()))));

@@ -1,5 +1,6 @@
 //! Writing the chunks of a plan. None of them shows until the output is published.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use crate::format::Objects;
 use crate::format::zarr::{ChunkWriter, Node, TextWriter, ZarrArray};
 use crate::source::text::TextSource;
 use crate::source::{ChunkReader, OpenShards, Source};
-use crate::store::{OutputStore, Span, Stamp, Store};
+use crate::store::{OutputStore, Span, Stamp, Store, split};
 
 impl WritePlan {
     /// Returns the arrays of numbers, with how many chunks each has stored.
@@ -42,6 +43,12 @@ impl WritePlan {
         }
         Ok(written)
     }
+}
+
+#[derive(Default)]
+struct Finished {
+    objects: HashSet<u64>,
+    chunks: u64,
 }
 
 /// Writes one share of a plan's objects.
@@ -87,14 +94,37 @@ impl Writer<'_> {
     fn rewrite(&self, node: &Node, retile: &Retile) -> Result<u64> {
         let target = Arc::new(ZarrArray::open(self.store, node)?);
         let workers = self.workers_for([retile]);
-        let stored = retile.run(self.job, workers, self.share, &self.scratch_folder, |_| ChunkWriter::new(&target));
-        let stored = stored.map_err(|error| error.in_array(&node.path))?;
+        let mut rest = retile.clone();
+        let found = self.finished(retile, target.clone(), workers).map_err(|error| error.in_array(&node.path))?;
+        rest.finished = Arc::new(found.objects);
+        let stored = rest.run(self.job, workers, self.share, &self.scratch_folder, |_| ChunkWriter::new(&target));
+        let stored = found.chunks + stored.map_err(|error| error.in_array(&node.path))?;
         // Without a chunk there is nothing to read back, and not yet a folder to list.
         if self.plan.verifies && stored > 0 {
             let verified = self.verify(retile, target, workers);
             verified.map_err(|error| error.during("verifying the output").in_array(&node.path))?;
         }
         Ok(stored)
+    }
+
+    /// What an earlier run has written of this share.
+    fn finished(&self, retile: &Retile, target: Arc<dyn Source>, workers: usize) -> Result<Finished> {
+        let Some(own) = retile.region_of(self.share).filter(|_| self.plan.resumable_as.is_some()) else {
+            return Ok(Finished::default());
+        };
+        let path = &target.variable.path;
+        let (parent, name) = split(path);
+        // An array has no folder to list before its first chunk.
+        let has_folder = self.store.folder(parent).is_ok_and(|found| found.folders.iter().any(|it| it == name));
+        if !path.is_empty() && !has_folder {
+            return Ok(Finished::default());
+        }
+        let shards = OpenShards::for_workers(workers, [&target]);
+        let reader =
+            self.job.on_workers(workers, || ChunkReader::listed(&target, &own, &shards, &self.job.opener.stop))?;
+        let chunks = reader.stored_within(&own)?;
+        let objects = chunks.iter().map(|&chunk| target.objects.number(&target.object_of(chunk))).collect();
+        Ok(Finished { objects, chunks: chunks.len() as u64 })
     }
 
     fn verify(&self, retile: &Retile, target: Arc<dyn Source>, workers: usize) -> Result<()> {
@@ -144,7 +174,7 @@ impl Writer<'_> {
         let chunks = (0..writer.chunks().len()).filter(|&chunk| self.share.holds(chunk)).collect_vec();
         side_by_side(&chunks, |&chunk| {
             self.job.proceed()?;
-            writer.write(chunk, text, self.store.writable()?)
+            writer.write(chunk, text, self.store.writable()?).map(drop)
         })?;
         Ok(())
     }
@@ -161,7 +191,7 @@ impl Writer<'_> {
 
     fn copy_object(&self, source: &dyn Store, key: &str, stamp: Option<Stamp>, new_key: &str) -> Result<()> {
         self.job.proceed()?;
-        if !self.share.holds_key(key) {
+        if !self.share.holds_key(key) || self.plan.resumable_as.is_some() && self.store.open(new_key, None)?.is_some() {
             return Ok(());
         }
         copy(source, key, stamp, &**self.store, new_key).map_err(|error| error.at(key))

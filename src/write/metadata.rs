@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::{NewFill, Plan, RechunkOptions};
-use crate::convention::{Group, Variable, ome};
+use crate::convention::{FillRole, Group, Variable, ome};
 use crate::element::{Bits, Scalar};
 use crate::error::{Result, bail, error};
 use crate::format::zarr::{ArrayMetadata, Hierarchy, Node, Target, nczarr, separate_phony_dimensions, to_v3};
@@ -108,6 +108,16 @@ impl<'a> Metadata<'a> {
     pub fn template(&self, variable: &Variable, cells: &Description) -> Result<ArrayMetadata> {
         match self.own_node(variable)? {
             Some(node) => ArrayMetadata::of(node),
+            None if variable.is_remade
+                && variable.fill_role == FillRole::NoMarker
+                && variable.packing().is_none()
+                && let Some(nan) = Scalar::Float(f64::NAN).to_bits(cells.data_type) =>
+            {
+                // Unpacked cells are missing as NaN, whatever the input's absent chunks have become.
+                let variable = Variable { fill_role: FillRole::Usual, ..in_v3_terms(variable, None) };
+                let cells = Description { variable: variable.clone(), fill: Some(nan), ..cells.clone() };
+                ArrayMetadata::of(Node::for_numbers(&variable, &cells, self.meter)?)
+            }
             None => ArrayMetadata::of(Node::for_numbers(&in_v3_terms(variable, Some(cells)), cells, self.meter)?),
         }
     }

@@ -3,6 +3,7 @@
 //! *Planning* settles what will be written, from where and in how much memory, and touches no output.
 //! *Executing* writes the chunks, on threads or Dask workers. Only *publishing* makes anything visible.
 
+mod append;
 mod chunking;
 mod execute;
 mod metadata;
@@ -10,6 +11,7 @@ mod options;
 mod plan;
 mod publish;
 
+pub(crate) use append::AppendPlan;
 pub use chunking::{ChunkSpec, Plan, PlanOptions};
 pub use options::{ArrayWritten, NewFill, RechunkOptions, RechunkReport};
 pub(crate) use plan::WritePlan;

@@ -66,6 +66,8 @@ pub struct RechunkOptions {
     pub overwrite: bool,
     /// Checks everything and reports the plan, but writes nothing.
     pub dry_run: bool,
+    /// Keeps what is finished if the run is interrupted or killed, and goes on from what such a run has kept.
+    pub resume: bool,
     /// How several inputs become one dataset, and what is unpacked or dropped.
     pub join: JoinOptions,
     /// Progress and cancellation.
@@ -89,6 +91,7 @@ impl RechunkOptions {
             keep_empty: false,
             overwrite: false,
             dry_run: false,
+            resume: false,
             join: JoinOptions::default(),
             hooks: Hooks::default(),
         }
@@ -109,6 +112,7 @@ setters!(RechunkOptions {
     keep_empty: (bool),
     overwrite: (bool),
     dry_run: (bool),
+    resume: (bool),
     join: (JoinOptions),
     hooks: (Hooks),
 });

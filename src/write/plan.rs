@@ -64,6 +64,8 @@ pub(crate) struct WritePlan {
     pub(super) renames_objects: bool,
     pub(super) verifies: bool,
     pub(super) overwrites: bool,
+    /// If it can be resumed, the options that decide the output's cells. The metadata shows all others.
+    pub(super) resumable_as: Option<String>,
 }
 
 impl WritePlan {
@@ -80,6 +82,10 @@ impl WritePlan {
             plan: Self {
                 verifies: options.verify,
                 overwrites: options.overwrite,
+                resumable_as: options.resume.then(|| {
+                    let RechunkOptions { selection, join, keep_empty, .. } = options;
+                    format!("{selection:?} {join:?} {keep_empty} {:?}", dataset.joined_along)
+                }),
                 renames_objects: output.needs_standard_keys(),
                 ..Self::default()
             },
@@ -102,6 +108,19 @@ impl WritePlan {
     pub fn copied(&self) -> Vec<Skipped> {
         self.kept.iter().map(|kept| Skipped { path: kept.node.path.clone(), reason: kept.reason.clone() }).collect()
     }
+}
+
+/// Into the chunks and shards of an array at `output`.
+pub(super) fn retile_into(parts: Vec<Part>, target: &Description, output: &Location) -> Result<Retile> {
+    let chunk_shape = target.chunks.longest_edges();
+    let object_bytes = target.chunk_bytes().saturating_mul(target.slots().max(1));
+    let mut retile = Retile::new(parts, &target.chunks, Placement::plain(target.chain.layout(&chunk_shape)))?;
+    retile.objects = target.objects.clone();
+    retile.pad = target.background();
+    retile.fill = target.fill;
+    retile.sink_bytes = target.chain.working_bytes(&chunk_shape) + 72 * target.slots();
+    retile.sink_overhead = target.chain.encoder_bytes(&chunk_shape) + output.unsent_bytes(object_bytes);
+    Ok(retile)
 }
 
 struct Planner<'a> {
@@ -215,18 +234,11 @@ impl Planner<'_> {
     }
 
     fn retile(&self, parts: Vec<Part>, target: &ArrayMetadata) -> Result<Retile> {
-        let chunk_shape = target.chunks.longest_edges();
-        let object_bytes = target.chunk_bytes().saturating_mul(target.slots().max(1));
-        let mut retile = Retile::new(parts, &target.chunks, Placement::plain(target.chain.layout(&chunk_shape)))?;
-        retile.objects = target.objects.clone();
-        retile.pad = target.background();
-        retile.fill = target.fill;
+        let mut retile = retile_into(parts, target, self.output)?;
         retile.keep_empty = self.options.keep_empty;
         if self.dataset.can_copy_objects() && self.options.compressor.is_none() {
             retile.reuses = Some(target.chain.clone());
         }
-        retile.sink_bytes = target.chain.working_bytes(&chunk_shape) + 72 * target.slots();
-        retile.sink_overhead = target.chain.encoder_bytes(&chunk_shape) + self.output.unsent_bytes(object_bytes);
         retile.max_mem = self.options.max_mem;
         Ok(retile)
     }

@@ -12,6 +12,7 @@ from typing import Literal, Union, get_args, get_origin, get_type_hints
 import numpy as np
 import pytest
 import xarray as xr
+import xarray as xr
 import zarr
 
 import chunkscan
@@ -44,8 +45,14 @@ def reports(tmp_path_factory):
     zarr.open_array(changed / "sst")[0, 0] = 7
     zarr.open_array(changed / "complex").resize((1,))
     (changed / "never").rename(changed / "renamed")
+    days = xr.Dataset({"v": ("time", [1.0, np.nan, 3.0])}, {"time": xr.date_range("2020-01-01", periods=3)})
+    days.isel(time=[0]).to_zarr(folder / "cube.zarr", consolidated=False)
+    days.to_netcdf(folder / "days.nc")
     return [
         chunkscan.scan(sea, by="time", stats=True, list="data", isel={"time": slice(5)}),
+        chunkscan.scan(sea, by="time", mean=True, histogram=4, quantiles=[0.5]),
+        chunkscan.verify(folder / "days.nc", by="time", range="0..2"),
+        chunkscan.append(folder / "cube.zarr", folder / "days.nc"),
         chunkscan.scan(broken, errors="report"),
         chunkscan.verify(broken),
         chunkscan.diff(sea, changed),

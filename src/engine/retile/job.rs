@@ -1,5 +1,8 @@
 //! What is to be retiled, into what, and where the chunks go.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use crate::codec::{Chain, Scratch};
 use crate::element::{Bits, EmptyRule, Judge};
 use crate::engine::executor::Share;
@@ -43,6 +46,10 @@ pub(crate) struct Retile {
     /// What it holds besides chunks: a compressor's tables, and a bucket's unsent bytes.
     pub sink_overhead: u64,
     pub max_mem: u64,
+    /// The whole objects to make, where that is not all of them. It is not shared among workers.
+    pub only: Option<Region>,
+    /// The numbers of the objects that an earlier run has finished.
+    pub finished: Arc<HashSet<u64>>,
     /// Whether a cell that is valid in no sparse part keeps its oldest stored value, because the fill value would be data.
     pub(super) keeps_missing: bool,
 }
@@ -70,6 +77,8 @@ impl Retile {
             sink_bytes: 0,
             sink_overhead: 0,
             max_mem: DEFAULT_MAX_MEM,
+            only: None,
+            finished: Arc::default(),
             keeps_missing,
         })
     }
@@ -95,6 +104,9 @@ impl Retile {
 
     /// The whole objects that a share writes. Only the geometry decides, so workers with other budgets or threads agree.
     pub fn region_of(&self, share: Share) -> Option<Region> {
+        if self.only.is_some() {
+            return self.only.clone().filter(|only| !only.is_empty());
+        }
         let counts = self.objects.counts();
         let source_counts = self.first().chunks.counts();
         let mut ranges = Region::whole(self.chunks.shape()).ranges().to_vec();

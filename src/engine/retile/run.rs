@@ -40,7 +40,8 @@ impl Retile {
     /// Fails if [`Self::run`] would refuse the job, so that it can be known before anything is written.
     pub fn check(&self) -> Result<()> {
         if self.writes_everywhere() {
-            limits::WRITTEN_CHUNKS.check(self.chunks.len())?;
+            let only = self.only.as_ref().map(|only| self.chunks.touching(only).cells());
+            limits::WRITTEN_CHUNKS.check(only.unwrap_or(self.chunks.len()))?;
         }
         limits::require_memory(self.max_mem, self.least_memory())
     }
@@ -123,7 +124,11 @@ impl Run<'_> {
     fn tile(&self, tile: &Tile<'_>, workspace: &mut Workspace, sink: &mut impl Sink) -> Result<u64> {
         let Self { retile, job, .. } = *self;
         let inputs: Vec<_> = tile.feeds.iter().map(|feed| feed.inputs(tile.number, &tile.region)).try_collect()?;
-        let chunks = self.chunks_to_make(tile, &inputs)?;
+        let mut chunks = self.chunks_to_make(tile, &inputs)?;
+        if !retile.finished.is_empty() {
+            let object_of = |chunk| retile.objects.touching(&retile.chunks.region_of(chunk)).start();
+            chunks.retain(|&chunk| !retile.finished.contains(&retile.objects.number(&object_of(chunk))));
+        }
         if let Some(unchanged) = chunks.iter().map(|&chunk| self.unchanged(tile, chunk)).collect() {
             return self.pass_on(unchanged, workspace, sink);
         }

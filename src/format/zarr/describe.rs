@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 use super::array::{FILL_IS_MARKER, OWN_FIELD};
 use super::{Node, ZarrFormat, fill_to_json, marker_to_json};
 use crate::convention::{FillRole, Group, PHONY_DIMENSION, PhonyNames, Variable};
-use crate::element::DataType;
-use crate::error::Result;
+use crate::element::{Class, DataType};
+use crate::error::{Result, bail};
 use crate::json;
 use crate::source::Description;
 use crate::source::text::{TextDescription, TextKind};
@@ -28,6 +28,9 @@ impl Node {
     /// In the chunks of `cells`, with zstd. The marker becomes the fill value, which leaves masked chunks out.
     pub fn for_numbers(variable: &Variable, cells: &Description, meter: &Meter) -> Result<Self> {
         let data_type = cells.data_type;
+        if data_type.class() == Class::Time {
+            bail!(Unsupported, "cells of the type {} cannot be stacked or added", cells.type_name());
+        }
         let marker = variable.cf_markers(data_type).first().copied();
         let fill = marker.or(cells.masking().named_fill).unwrap_or(cells.background());
         let serializer = json!({"name": "bytes", "configuration": {"endian": "little"}});
@@ -47,7 +50,12 @@ impl Node {
             TextKind::VariableBytes => {
                 (json!("variable_length_bytes"), json!({"name": "vlen-bytes", "configuration": {}}))
             }
-            _ => (
+            TextKind::FixedText => (
+                json!({"name": "fixed_length_utf32", "configuration": {"length_bytes": cells.width}}),
+                json!({"name": "bytes", "configuration": {"endian": "little"}}),
+            ),
+            TextKind::Record(_) => bail!(Unsupported, "records cannot be stacked or added"),
+            TextKind::FixedBytes => (
                 json!({"name": "null_terminated_bytes", "configuration": {"length_bytes": cells.width}}),
                 json!({"name": "bytes"}),
             ),

@@ -3,6 +3,7 @@
 mod array;
 mod codecs;
 mod compressor;
+mod consolidated;
 mod convert;
 mod describe;
 mod fill;
@@ -23,6 +24,7 @@ mod writer;
 
 pub(crate) use array::{ArrayMetadata, ZarrArray};
 pub use compressor::Compressor;
+pub(crate) use consolidated::refreshed_summary;
 pub(crate) use convert::to_v3;
 pub(crate) use describe::separate_phony_dimensions;
 pub(crate) use fill::{fill_to_json, marker_to_json};

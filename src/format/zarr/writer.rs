@@ -19,6 +19,8 @@ struct OpenShard {
     index: Vec<u64>,
     draft: Box<dyn Draft>,
     stored: Vec<(usize, Range<u64>)>,
+    /// The chunks, where they must wait for an index that comes first.
+    held: Option<Vec<u8>>,
 }
 
 impl<'a> ChunkWriter<'a> {
@@ -68,10 +70,15 @@ impl<'a> ChunkWriter<'a> {
                 index,
                 draft: store.draft(&key, None).map_err(|error| error.at(&key))?,
                 stored: Vec::new(),
+                held: sharding.index_at_start.then(Vec::new),
             }),
         };
         let start = shard.stored.last().map_or(0, |(_, range)| range.end);
         shard.stored.push((slot, start..start + encoded.len() as u64));
+        if let Some(held) = &mut shard.held {
+            held.extend_from_slice(encoded);
+            return Ok(());
+        }
         shard.draft.write_all(encoded).map_err(|cause| Error::from(cause).at(key))
     }
 
@@ -83,6 +90,7 @@ impl<'a> ChunkWriter<'a> {
         let slots = sharding.slots(&self.array.objects.stored_shape(&shard.index)).cells();
         let complete = || {
             shard.draft.write_all(&sharding.index(slots, shard.stored.into_iter())?)?;
+            shard.draft.write_all(&shard.held.unwrap_or_default())?;
             shard.draft.commit()
         };
         complete().map(drop).map_err(|error| error.at(self.array.key(&shard.index)))

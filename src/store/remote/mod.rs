@@ -160,7 +160,9 @@ impl Remote {
                 missing -= usize::from(slot.replace(stamp(&meta)).is_none());
             }
         }
-        Ok(paths.iter().zip(objects).map(|(path, (_, judged))| wanted[path].as_ref() == Some(judged)).collect())
+        let is_still = |listed: &Stamp, judged: &Stamp| listed == judged || *judged == Stamp::new(listed.size, None);
+        let unchanged = |(path, &(_, judged))| wanted[path].as_ref().is_some_and(|listed| is_still(listed, judged));
+        Ok(paths.iter().zip(objects).map(unchanged).collect())
     }
 }
 

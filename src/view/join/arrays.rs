@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::dimension::Dimension;
-use super::numbers::{Numbers, require_agreement, unpacked_if_need_be};
+use super::numbers::{Numbers, require_agreement, unpacked_if_need_be, unpacked_like_the_first};
 use super::steps::{Layout, Steps};
 use super::times::{self, Restated};
 use super::{Inputs, constants, groups, text, warnings};
@@ -19,9 +19,15 @@ use crate::source::{Part, agreement};
 use crate::view::changes::{Cells, Changes};
 use crate::view::{Overlap, attributes};
 
+pub(super) struct Joined {
+    pub dataset: Dataset,
+    /// The axis and the steps of each array of a cube that grows, by path.
+    pub layouts: HashMap<String, (usize, Layout)>,
+}
+
 impl Inputs<'_> {
     /// Faults are noted, and the arrays that have one are left as they were. Such a dataset must not be used.
-    pub(super) fn join(&self, dimension: &Dimension) -> Result<Dataset> {
+    pub(super) fn join(&self, dimension: &Dimension) -> Result<Joined> {
         let dimension = dimension.name.as_str();
         let steps = self.merged_steps(dimension)?;
         let inputs = self.earliest_first(&steps).adjusted()?;
@@ -35,6 +41,7 @@ impl Inputs<'_> {
             dimension,
             steps,
             restated: times::restate_all(&inputs, &arrays, dimension)?,
+            layouts: HashMap::new(),
             uncorrected_groups: groups.uncorrected,
             changes: Changes { groups: groups.joined, arrays: arrays.clone(), cells: HashMap::new() },
         };
@@ -42,6 +49,12 @@ impl Inputs<'_> {
             self.faults.catch(&array.path, || joiner.add(position))?;
         }
         let mut changes = joiner.changes;
+        // Only some formats say where a dimension is defined. Where they are mixed, names must do for all.
+        if changes.arrays.iter().any(|array| array.dimension_paths.is_empty() && !array.shape.is_empty()) {
+            for array in &mut changes.arrays {
+                array.dimension_paths.clear();
+            }
+        }
         let shapes: HashMap<_, _> =
             changes.arrays.iter().map(|array| (array.path.clone(), array.shape.clone())).collect();
         let extent_of = |array: &Variable| Region::whole(&shapes[&array.path]);
@@ -50,7 +63,7 @@ impl Inputs<'_> {
 
         let mut joined = changes.over(self.job, inputs.datasets.clone());
         joined.joined_along = Some(dimension.to_owned());
-        Ok(joined)
+        Ok(Joined { dataset: joined, layouts: joiner.layouts })
     }
 
     /// By the path of each coordinate of the dimension, if steps are placed by it. `None` stands for one with a fault.
@@ -71,9 +84,8 @@ impl Inputs<'_> {
 
     /// Those without a step come last.
     fn earliest_first(&self, steps: &HashMap<String, Option<Steps>>) -> Self {
-        let Some((_, Some(steps))) = steps.iter().min_by_key(|&(path, _)| (path.len(), path)) else {
-            return self.clone();
-        };
+        let outermost = steps.iter().min_by_key(|&(path, _)| (path.len(), path));
+        let Some((_, Some(steps))) = outermost.filter(|_| !self.grows) else { return self.clone() };
         let start = |&position: &usize| steps.start_of(self.ranks[position]).unwrap_or(u64::MAX);
         self.at((0..self.datasets.len()).sorted_by_cached_key(start))
     }
@@ -105,6 +117,7 @@ struct Joiner<'a> {
     /// These two are by path. `None` stands for an array whose fault has been noted.
     steps: HashMap<String, Option<Steps>>,
     restated: HashMap<String, Option<Restated>>,
+    layouts: HashMap<String, (usize, Layout)>,
     uncorrected_groups: Vec<Group>,
     changes: Changes,
 }
@@ -150,6 +163,9 @@ impl Joiner<'_> {
         }
         attributes::warn_of_extents(inputs.job, &joined, &self.uncorrected_groups);
         warnings::warn_of_joined_image(inputs, &self.changes.groups, &joined, axis)?;
+        if inputs.grows {
+            self.layouts.insert(path.clone(), (axis, layout));
+        }
         self.changes.cells.insert(path, cells);
         self.changes.arrays[position] = joined;
         Ok(())
@@ -169,7 +185,10 @@ impl Joiner<'_> {
                 own.extend(inputs.first().named_in(coordinate, attribute)?);
             }
             let never_overlaps = own.iter().any(|array| array.path == variable.path);
-            let overlap = inputs.options.overlap.or(never_overlaps.then_some(Overlap::First));
+            let overlap = match inputs.options.overlap {
+                Some(asked) if !(never_overlaps && inputs.grows && coordinate.path == variable.path) => Some(asked),
+                _ => never_overlaps.then_some(Overlap::First),
+            };
             return steps.layout(inputs, &variables, axis, overlap);
         }
         if inputs.datasets.len() == self.all.datasets.len() {
@@ -209,7 +228,12 @@ fn numbers(
             sources
         }
         (None, Some(target)) => {
-            let sources = unpacked_if_need_be(inputs.sources(&joined.path)?, layout, target)?;
+            let stored = inputs.sources(&joined.path)?;
+            let sources = if inputs.grows {
+                unpacked_like_the_first(stored)?
+            } else {
+                unpacked_if_need_be(stored, layout, target)?
+            };
             *joined = Variable { shape: joined.shape.clone(), ..sources[0].variable.clone() };
             sources
         }

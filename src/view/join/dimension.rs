@@ -7,6 +7,7 @@ use crate::convention::{Clock, Variable};
 use crate::engine::coordinates::require_dimension;
 use crate::error::{Result, error};
 use crate::format::Dataset;
+use crate::view::JoinOptions;
 
 pub(super) struct Dimension {
     pub name: String,
@@ -31,6 +32,19 @@ pub(super) fn find(inputs: &Inputs<'_>) -> Result<Dimension> {
 
 pub(super) fn is_scalar_named(array: &Variable, name: &str) -> bool {
     array.shape.is_empty() && array.name == name
+}
+
+/// The paths of an input's arrays that may be the coordinate of the dimension.
+pub(super) fn candidates_in(dataset: &Dataset, options: &JoinOptions) -> Vec<String> {
+    let may_be_it = |array: &&Variable| match &options.dim {
+        Some(name) => array.name == *name,
+        None => holds_times(dataset, array),
+    };
+    let mut found = dataset.arrays.iter().filter(|array| array.is_coordinate()).filter(may_be_it).collect_vec();
+    if found.is_empty() {
+        found = dataset.arrays.iter().filter(|array| array.shape.is_empty()).filter(may_be_it).collect();
+    }
+    found.into_iter().map(|array| array.path.clone()).collect()
 }
 
 fn of_times(inputs: &Inputs<'_>) -> Result<String> {

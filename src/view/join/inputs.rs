@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::dimension::candidates_in;
 use super::faults::Faults;
 use crate::convention::Variable;
 use crate::engine::job::{Job, side_by_side};
@@ -25,6 +26,8 @@ pub(super) struct Inputs<'a> {
     /// By rank: each location without the folders that all share.
     pub names: Arc<[Arc<str>]>,
     pub faults: Arc<Faults>,
+    /// Whether the first is a cube that grows, so that nothing about it may change.
+    pub grows: bool,
 }
 
 impl<'a> Inputs<'a> {
@@ -41,7 +44,7 @@ impl<'a> Inputs<'a> {
             ticker.advance(1)?;
             let location = &locations[rank];
             let opened = match rank {
-                _ if options.merges() => open_what_there_is(job, location, &paths),
+                _ if options.merges() => open_what_there_is(job, location, &paths, |it| candidates_in(it, options)),
                 0 => open_chosen(job, location, arrays).map(|chosen| chosen.dataset),
                 _ => job.open(location, &paths),
             };
@@ -61,7 +64,8 @@ impl<'a> Inputs<'a> {
         }
 
         let names = short_names(locations);
-        let mut inputs = Self { job, options, datasets: Vec::new(), ranks: Vec::new(), names, faults: Arc::default() };
+        let faults = Arc::default();
+        let mut inputs = Self { job, options, datasets: Vec::new(), ranks: Vec::new(), names, faults, grows: false };
         for (rank, outcome) in outcomes.into_iter().enumerate() {
             inputs.take_in(rank, &locations[rank], outcome);
         }

@@ -8,6 +8,7 @@ mod constants;
 mod dimension;
 mod faults;
 mod groups;
+mod growth;
 mod inputs;
 mod limits;
 mod numbers;
@@ -17,6 +18,7 @@ mod text;
 mod times;
 mod warnings;
 
+pub(crate) use self::growth::{Grown, Growth, grow};
 use self::inputs::Inputs;
 use super::Request;
 use crate::engine::job::Job;
@@ -44,7 +46,7 @@ pub(super) fn join(
     let mut inputs = opened.prepared(&dimension)?;
     let mut left_out = Vec::new();
     loop {
-        let outcome = inputs.join(&dimension);
+        let outcome = inputs.join(&dimension).map(|joined| joined.dataset);
         if let Err(error) = &outcome
             && error.ends_job()
         {

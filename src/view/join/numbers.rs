@@ -60,6 +60,20 @@ pub(super) fn unpacked_if_need_be(
     sources.into_iter().map(|source| Unpacked::of(source, target)).collect()
 }
 
+/// Where a cube holds physical values, makes such of the integers and the markers of the other inputs.
+pub(super) fn unpacked_like_the_first(sources: Vec<Arc<dyn Source>>) -> Result<Vec<Arc<dyn Source>>> {
+    let cube = sources[0].clone();
+    let is_physical = [DataType::Float32, DataType::Float64].contains(&cube.data_type)
+        && cube.variable.packing().is_none()
+        && may_be_unpacked(&cube.variable);
+    let like_the_cube = |source: Arc<dyn Source>| {
+        let is_another_float = source.data_type.class() == Class::Float && source.data_type != cube.data_type;
+        let stays = !is_physical || is_another_float || agreement::for_joining([&cube, &source]).is_none();
+        if stays { Ok(source) } else { Unpacked::of(source, cube.data_type) }
+    };
+    sources.into_iter().map(like_the_cube).collect()
+}
+
 /// An array of the join, with one source for each of the inputs that have it.
 pub(super) struct Numbers<'a> {
     pub inputs: &'a Inputs<'a>,

@@ -86,6 +86,9 @@ impl Inputs<'_> {
         }
         let datasets = self.each(0, |position| {
             let mut dataset = self.datasets[position].clone();
+            if self.grows && position == 0 {
+                return Ok(dataset);
+            }
             for &(first, attribute) in &taken {
                 if let Some(changes) = taking(&dataset, first, attribute)? {
                     dataset = Arc::new(changes.over(self.job, [dataset]));

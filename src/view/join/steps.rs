@@ -21,16 +21,21 @@ pub(super) struct Layout {
     pub length: u64,
     /// The `origin` of each is the position of an input.
     pub runs: Vec<Run>,
+    /// How many steps the first input has.
+    pub first_length: u64,
+    /// Where a cube grows, those of its steps that an input has too.
+    pub repeated: Vec<u64>,
 }
 
 impl Layout {
     /// Each input's steps after those of the one before.
     pub fn in_turn(lengths: impl IntoIterator<Item = u64>) -> Result<Self> {
-        let mut layout = Self { length: 0, runs: Vec::new() };
+        let mut layout = Self { length: 0, runs: Vec::new(), first_length: 0, repeated: Vec::new() };
         for (origin, length) in lengths.into_iter().enumerate() {
             layout.runs.push(Run { origin, from: 0..length, to: layout.length });
             layout.length = limits::CELLS.check(layout.length + length)?;
         }
+        layout.first_length = layout.runs.first().map_or(0, |first| first.from.end);
         Ok(layout)
     }
 
@@ -76,8 +81,14 @@ impl Steps {
         keys.sort_by(order);
         keys.dedup_by(|first, second| order(first, second).is_eq());
         let mut steps = Self { scale, keys, places: HashMap::new() };
+        if inputs.grows {
+            steps.require_none_inserted(inputs, &own_keys)?;
+        }
         if let Some(step) = inputs.options.step {
-            steps.keys = steps.grid(inputs, &own_keys, step)?;
+            // A cube's grid starts at its last step.
+            let start = if inputs.grows { own_keys[0].len().saturating_sub(1) } else { 0 };
+            let grid = steps.grid(inputs, &own_keys, start, step)?;
+            steps.keys.splice(start.., grid);
         }
         for (&rank, own) in inputs.ranks.iter().zip(&own_keys) {
             let place = |key| steps.keys.partition_point(|other| order(other, key).is_lt()) as u64;
@@ -86,18 +97,33 @@ impl Steps {
         Ok(steps)
     }
 
-    /// Every instant from the first to the last, a step apart.
-    fn grid(&self, inputs: &Inputs<'_>, own_keys: &[Vec<Scalar>], step: Duration) -> Result<Vec<Scalar>> {
+    /// A cube's steps keep their places, so every other must come after them.
+    fn require_none_inserted(&self, inputs: &Inputs<'_>, own_keys: &[Vec<Scalar>]) -> Result<()> {
+        let old = &own_keys[0];
+        if let Some((_, &key)) = old.iter().tuple_windows().find(|(before, key)| order(before, key).is_ge()) {
+            return Err(inputs.blame(0, error!(Refused, "it does not rise at {}, so it cannot grow", self.say(key))));
+        }
+        inputs.each(0, |position| {
+            let is_inserted = |key: &&Scalar| old.binary_search_by(|it| order(it, key)).is_err_and(|at| at < old.len());
+            let Some(&key) = own_keys[position].iter().find(is_inserted) else { return Ok(()) };
+            let error = error!(Refused, "its step {} lies before the cube's end, and the cube lacks it", self.say(key));
+            Err(error.suggest("step", Some("..."), "keeps a place for such steps, when a cube is made or grows"))
+        })?;
+        Ok(())
+    }
+
+    /// Every instant from the key at `start` to the last, a step apart.
+    fn grid(&self, inputs: &Inputs<'_>, own_keys: &[Vec<Scalar>], start: usize, step: Duration) -> Result<Vec<Scalar>> {
         let interval = say_interval(step);
         if !self.scale.is_time() {
             bail!(InvalidArgument, "it holds no times, so it has no steps of {interval}");
         }
-        let (Some(&Scalar::Int(first)), Some(&Scalar::Int(last))) = (self.keys.first(), self.keys.last()) else {
+        let (Some(&Scalar::Int(first)), Some(&Scalar::Int(last))) = (self.keys.get(start), self.keys.last()) else {
             return Ok(Vec::new());
         };
         let step = step.as_nanos() as Instant;
         inputs.each(0, |position| {
-            let is_off = |key: &&Scalar| !matches!(key, Scalar::Int(instant) if (instant - first) % step == 0);
+            let is_off = |key: &&Scalar| matches!(**key, Scalar::Int(at) if at > first && (at - first) % step != 0);
             let Some(&key) = own_keys[position].iter().find(is_off) else { return Ok(()) };
             let [date, start] = [key, Scalar::Int(first)].map(|key| self.say(key));
             bail!(Refused, "{date} is not a whole number of steps of {interval} after {start}")
@@ -141,7 +167,13 @@ impl Steps {
     ) -> Result<Layout> {
         let mut givers: Vec<Option<Giver>> = vec![None; self.keys.len()];
         let mut failure = None;
-        for position in (0..variables.len()).sorted_by_key(|&position| inputs.ranks[position]) {
+        let first_length = variables[0].shape[axis];
+        let old_length = if inputs.grows { first_length } else { 0 };
+        let mut repeated = Vec::new();
+        for index in 0..old_length {
+            givers[index as usize] = Some(Giver { position: 0, index });
+        }
+        for position in (usize::from(inputs.grows)..variables.len()).sorted_by_key(|&position| inputs.ranks[position]) {
             let places = self.places.get(&inputs.ranks[position]);
             let Some(places) = places.filter(|places| places.len() as u64 == variables[position].shape[axis]) else {
                 let error = error!(Refused, "it has no coordinate {} of its length, to place it by", self.scale.name);
@@ -150,9 +182,13 @@ impl Steps {
             };
             let mut clash = None;
             for (index, &place) in (0..).zip(places) {
+                if place < old_length {
+                    repeated.push(place);
+                }
                 match (givers[place as usize], overlap) {
                     (None, _) | (_, Some(Overlap::Last)) => givers[place as usize] = Some(Giver { position, index }),
                     (Some(_), Some(Overlap::First)) => {}
+                    (Some(_), None) if place < old_length => {}
                     (Some(earlier), None) => _ = clash.get_or_insert((place, earlier.position)),
                 }
             }
@@ -169,7 +205,7 @@ impl Steps {
                 push_step(&mut runs, position, index, place);
             }
         }
-        Ok(Layout { length: self.keys.len() as u64, runs })
+        Ok(Layout { length: self.keys.len() as u64, runs, first_length, repeated })
     }
 
     fn clash(&self, place: u64, earlier: &str) -> Error {

@@ -82,7 +82,8 @@ fn restate(inputs: &Inputs<'_>, time: &str, bounds: &BTreeSet<String>) -> Result
     }
     let own_units = members[0].sources[0].variable.text("units").unwrap_or_default().to_owned();
     let mut too_narrow = &members[0];
-    for (units, clock) in [(own_units, first.clock)].into_iter().chain(first.clock.finer_units()) {
+    let finer_units = first.clock.finer_units().filter(|_| !inputs.grows);
+    for (units, clock) in [(own_units, first.clock)].into_iter().chain(finer_units) {
         let targets = members.iter().map(|member| member.cells[0].with_clock(clock)).collect_vec();
         let mut all_fit = true;
         for (member, target) in members.iter().zip(&targets) {
@@ -168,6 +169,12 @@ impl Member {
         let inputs = &inputs.having(&self.path);
         let bytes = self.sources.iter().map(|source| source.working_bytes() + source.open_object_bytes()).max();
         let trials = inputs.each(bytes.unwrap_or(0), |position| self.trial(inputs, position, target))?;
+        if inputs.grows {
+            inputs.each(0, |position| match trials[position].fails {
+                true => bail!(Refused, "the cube's units and type cannot hold its times exactly"),
+                false => Ok(()),
+            })?;
+        }
         let with_steps = trials.iter().zip(&self.cells).filter(|(trial, _)| trial.first.is_some());
         for ((trial, cells), (next_trial, next_cells)) in with_steps.tuple_windows() {
             let is_rounded_alike = cells.counts_like(next_cells) && !cells.counts_like(target);

@@ -114,15 +114,19 @@ impl TextWriter {
         &self.0.grid
     }
 
-    /// A chunk of nothing but the fill value is left out.
-    pub fn write(&self, chunk: u64, source: &dyn TextSource, store: &dyn Writable) -> Result<()> {
+    pub fn key(&self, chunk: u64) -> String {
+        self.0.key(&self.0.grid.index(chunk))
+    }
+
+    /// A chunk of nothing but the fill value is left out. Says whether it was written.
+    pub fn write(&self, chunk: u64, source: &dyn TextSource, store: &dyn Writable) -> Result<bool> {
         let layout = &self.0;
         let index = layout.grid.index(chunk);
         let region = layout.grid.region(&index);
         let text = source.read(&region)?;
         let fill = layout.fill.as_deref().unwrap_or_default();
         if layout.fill.is_some() && text.cells().all(|cell| cell == fill) {
-            return Ok(());
+            return Ok(false);
         }
         let places = layout.places(&index);
         let mut cells = vec![fill; places.cells()];
@@ -130,7 +134,8 @@ impl TextWriter {
             cells[place] = cell;
         }
         let key = layout.key(&index);
-        store.put(&key, &layout.encode(&cells, &mut Scratch::default()).map_err(|error| error.at(&key))?)
+        store.put(&key, &layout.encode(&cells, &mut Scratch::default()).map_err(|error| error.at(&key))?)?;
+        Ok(true)
     }
 }
 
@@ -176,7 +181,7 @@ mod tests {
     fn copy(store: &Arc<dyn Store>, from: &Node, to: &Node) -> Result<()> {
         let source = ZarrText::open(store, from)?;
         let writer = TextWriter::new(to)?;
-        (0..writer.chunks().len()).try_for_each(|chunk| writer.write(chunk, &source, store.writable()?))
+        (0..writer.chunks().len()).try_for_each(|chunk| writer.write(chunk, &source, store.writable()?).map(drop))
     }
 
     #[test]

@@ -16,8 +16,8 @@ pub use crate::ops::bench::{BenchReport, Measurement, median_seconds, ocean};
 pub use crate::present::{Outcome, printable};
 pub use crate::store::{Hosted, HostedError, HostedObject};
 use crate::{
-    ArrayReport, BlockLayout, DataType, Depth, Element, Error, Grid, Hooks, Location, PlanOptions, PlanReport,
-    ReadOptions, RepackOptions, Result, Scalar, ScanOptions, ScanReport, Scanner,
+    ArrayReport, BlockLayout, DataType, Depth, Element, Error, Grid, Hooks, Location, OpenArray, PlanOptions,
+    PlanReport, ReadOptions, RepackOptions, Result, Scalar, ScanOptions, ScanReport, Scanner,
 };
 
 /// A scanner whose one operation is done by the workers that `dispatch` starts.
@@ -99,10 +99,51 @@ pub fn read(scanner: &Scanner, store: &Location, options: &ReadOptions) -> Resul
     let bytes = wanted.region.cells() as usize * data_type.size();
     let mut words = crate::buffer::zeroed::<u64>(bytes.div_ceil(8))?;
     wanted.read_into(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
-    let numpy_type =
-        if data_type == DataType::BFloat16 { data_type.to_string() } else { wanted.source.numpy_type.clone() };
+    let numpy_type = numpy_type_of(&wanted.source);
     let warnings = wanted.job.meter.warnings().iter().map(|warning| printable(warning)).collect();
     Ok(CellsRead { words, shape: wanted.region.shape(), numpy_type, warnings })
+}
+
+fn numpy_type_of(array: &std::sync::Arc<dyn crate::source::Source>) -> String {
+    if array.data_type == DataType::BFloat16 { array.data_type.to_string() } else { array.numpy_type.clone() }
+}
+
+/// With the unit of a time.
+pub fn numpy_type(array: &OpenArray) -> String {
+    numpy_type_of(array.source())
+}
+
+/// Whether reading it never waits for a server.
+pub fn is_local(array: &OpenArray) -> bool {
+    array.source().access.is_local
+}
+
+/// Fails if such a batch is malformed or past a limit, so that it need not be allocated to find out.
+pub fn check_batch(array: &OpenArray, patches: usize, shape: &[u64]) -> Result<()> {
+    array.batch_bytes(patches, shape).map(drop)
+}
+
+/// [`OpenArray::gather`] into the caller's bytes.
+pub fn gather(
+    array: &OpenArray,
+    origins: ndarray::ArrayView2<'_, i64>,
+    shape: &[u64],
+    pad: Option<Scalar>,
+    hooks: &Hooks,
+    target: &mut [u8],
+) -> Result<()> {
+    array.gather_into(origins, shape, pad, hooks, target)
+}
+
+/// [`OpenArray::patches`] with hooks of its own.
+pub fn patches(
+    array: &OpenArray,
+    shape: &[u64],
+    stride: Option<&[u64]>,
+    min_valid: f64,
+    hooks: &Hooks,
+) -> Result<ndarray::Array2<i64>> {
+    array.patches_with(shape, stride, min_valid, hooks)
 }
 
 /// The chunks along each axis.

@@ -87,7 +87,7 @@ pub use object_store;
 pub use ops::{
     AppendOptions, AppendReport, ArrayDiff, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified, BlockProxy, Blocks,
     Breach, ChunkSet, ConsolidateOptions, ConsolidateReport, CoordinateRange, DamagedChunk, DiffOptions, DiffReport,
-    ExportOptions, ExportReport, Fragment, Histogram, HistogramSpec, Kept, KeptReason, PlanReport, Profile,
+    ExportOptions, ExportReport, Fragment, Histogram, HistogramSpec, Kept, KeptReason, OpenArray, PlanReport, Profile,
     PruneOptions, PruneReport, Quantiles, ReadOptions, RepackOptions, Resident, ResidentBlocks, Rule, ScanOptions,
     ScanReport, ValueRange, VerifyOptions, VerifyReport,
 };

@@ -21,6 +21,8 @@ pub(crate) const FOLDER_NESTING: Limit = Limit { max: 100, unit: "levels of fold
 pub(crate) const UNLISTED_OBJECTS: Limit =
     Limit { max: 1_000_000, unit: "keys to ask for in a store that cannot be listed" };
 pub(crate) const WRITTEN_CHUNKS: Limit = Limit { max: 1 << 32, unit: "chunks to write when none is left out" };
+pub(crate) const PATCHES: Limit = Limit { max: 1 << 26, unit: "patches in a grid or a batch" };
+pub(crate) const BATCH_BYTES: Limit = Limit { max: 1 << 36, unit: "bytes in a batch of patches" };
 pub(crate) const MEMORY_BYTES: Limit = Limit { max: 1 << 40, unit: "bytes in one buffer" };
 pub(crate) const BROADCAST_BYTES: Limit = Limit { max: 1 << 40, unit: "bytes in a broadcast view" };
 pub(crate) const BROADCAST_CHUNKS: Limit = Limit { max: 1 << 28, unit: "chunks in a broadcast view" };

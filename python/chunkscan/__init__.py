@@ -6,6 +6,8 @@ The functions for datasets are in `chunkscan.xarray`, which is imported separate
 from . import _native
 from ._blocks import Blocks, repack, unpack
 from ._native import DamageError
+from ._open import OpenArray
+from ._open import open as open  # Not in `__all__`, where it would hide the builtin.
 from ._questions import diff, read, scan, verify
 from ._records import Arrays, Record, Report
 from ._reports import (
@@ -61,6 +63,7 @@ __all__ = [
     "Failure",
     "Histogram",
     "Kept",
+    "OpenArray",
     "Plan",
     "PlanReport",
     "Profile",

@@ -3,6 +3,7 @@
 mod arrays;
 mod call;
 mod errors;
+mod open;
 mod operations;
 mod options;
 mod stores;
@@ -204,7 +205,9 @@ fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Indices, Report, arrays::Scanner, command_line, errors::DamageError, read, run, run_part};
+    use super::{
+        Indices, Report, arrays::Scanner, command_line, errors::DamageError, open::OpenArray, read, run, run_part,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

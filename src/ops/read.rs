@@ -87,13 +87,19 @@ impl Scanner {
     }
 
     pub(crate) fn want(&self, location: &Location, options: &ReadOptions) -> Result<Wanted<'_>> {
+        let wanted = self.find(location, options)?;
+        limits::MEMORY_BYTES.check_product([wanted.region.cells(), wanted.source.data_type.size() as u64])?;
+        Ok(wanted)
+    }
+
+    /// Like [`Self::want`], for a region of any size.
+    pub(super) fn find(&self, location: &Location, options: &ReadOptions) -> Result<Wanted<'_>> {
         let job = Job::new(self, &options.hooks);
         let request = Request { arrays: options.array.as_slice(), options: &options.join };
         let dataset = view::open_to_ask(&job, location, request)?;
         let (dataset, selection) = view::across_the_seam(&job, dataset, &options.selection)?;
         let source = dataset.only_array()?;
         let region = selection.regions(&Coordinates::new(&job, &dataset))?.of(&source.variable)?;
-        limits::MEMORY_BYTES.check_product([region.cells(), source.data_type.size() as u64])?;
         Ok(Wanted { job, source, region })
     }
 }

@@ -1,0 +1,108 @@
+//! An array that stays open, for many small reads.
+
+mod chunks;
+mod gather;
+mod patches;
+
+use std::sync::Arc;
+
+use self::chunks::Chunks;
+use super::{ReadOptions, Scanner};
+use crate::element::DataType;
+use crate::engine::job::{Hooks, Job};
+use crate::error::{Result, bail};
+use crate::geometry::Region;
+use crate::limits;
+use crate::source::Source;
+use crate::store::Location;
+
+/// An array whose metadata has been read, with some of its decoded chunks. Many threads may use it at once.
+///
+/// Indices count from the start of its selection. Nobody may write to the array while it is open.
+pub struct OpenArray {
+    scanner: Scanner,
+    source: Arc<dyn Source>,
+    /// The selection.
+    region: Region,
+    chunks: Chunks,
+    hooks: Hooks,
+    warnings: Vec<String>,
+}
+
+impl Scanner {
+    /// Opens an array, and keeps up to `cache_bytes` of its decoded chunks between reads.
+    ///
+    /// ```no_run
+    /// use chunkscan::{Backend, ReadOptions, Scanner};
+    ///
+    /// let sst = Scanner::new(Backend::Auto)?.open("cube.zarr", &ReadOptions::default().array("sst"), 256 << 20)?;
+    /// let origins = sst.patches(&[1, 64, 64], None, 0.8)?;
+    /// let batch = sst.gather::<f32>(origins.slice(chunkscan::ndarray::s![..256, ..]), &[1, 64, 64], None)?;
+    /// # Ok::<(), chunkscan::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such array, or the selection does not fit.
+    pub fn open(&self, store: impl Into<Location>, options: &ReadOptions, cache_bytes: u64) -> Result<OpenArray> {
+        let wanted = self.find(&store.into(), options)?;
+        Ok(OpenArray {
+            scanner: self.clone(),
+            chunks: Chunks::new(&wanted.source, cache_bytes),
+            source: wanted.source,
+            region: wanted.region,
+            hooks: options.hooks.clone(),
+            warnings: wanted.job.meter.warnings(),
+        })
+    }
+}
+
+impl OpenArray {
+    /// That of its selection.
+    pub fn shape(&self) -> Vec<u64> {
+        self.region.shape()
+    }
+
+    /// That of its largest chunk.
+    pub fn chunk_shape(&self) -> Vec<u64> {
+        self.source.chunks.longest_edges()
+    }
+
+    /// The type of its cells.
+    pub fn data_type(&self) -> DataType {
+        self.source.data_type
+    }
+
+    /// The name of each axis that has one.
+    pub fn dimensions(&self) -> Vec<Option<&str>> {
+        self.source.variable.real_names()
+    }
+
+    /// What the user should know about how it was opened.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub(crate) fn source(&self) -> &Arc<dyn Source> {
+        &self.source
+    }
+
+    fn job(&self, hooks: &Hooks) -> Job<'_> {
+        Job::new(&self.scanner, hooks)
+    }
+
+    /// `what` is the shape or the stride of patches.
+    fn require_edges(&self, what: &str, edges: &[u64]) -> Result<()> {
+        let rank = self.region.ranges().len();
+        if edges.len() != rank || edges.contains(&0) {
+            bail!(InvalidArgument, "the {what} must be {rank} lengths above zero, and {edges:?} is not");
+        }
+        limits::CELLS.check_product(edges.iter().copied())?;
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for OpenArray {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "OpenArray({} {:?})", self.data_type(), self.shape())
+    }
+}

@@ -1,0 +1,186 @@
+//! Which patches of a grid have data.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::izip;
+use ndarray::Array2;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::OpenArray;
+use crate::backend::{Balancer, Reducer};
+use crate::cpu;
+use crate::element::{EmptyRule, Measures, Question};
+use crate::engine::job::{Hooks, Job};
+use crate::error::{Result, bail, error};
+use crate::geometry::{Region, ravel, unravel};
+use crate::limits;
+use crate::source::{ChunkReader, OpenShards};
+
+/// The device's answers are awaited after this many chunks, which bounds the memory for them.
+const ROUND_CHUNKS: usize = 1024;
+
+/// Patches of one shape, a stride apart, whose origins lie in a selection.
+struct PatchGrid<'a> {
+    selection: &'a Region,
+    shape: &'a [u64],
+    stride: &'a [u64],
+    /// Along each axis.
+    counts: Vec<u64>,
+}
+
+impl PatchGrid<'_> {
+    /// The cells of the array that a patch has.
+    fn cells_of(&self, index: &[u64]) -> Region {
+        let range = |(index, edge, stride, selected): (&u64, &u64, &u64, &std::ops::Range<u64>)| {
+            let start = selected.start + index * stride;
+            start..selected.end.min(start + edge)
+        };
+        Region::new(izip!(index, self.shape, self.stride, self.selection.ranges()).map(range))
+    }
+
+    /// The indices of the patches that have a cell of `region`, which lies in the selection.
+    fn touching(&self, region: &Region) -> Region {
+        let own = region.relative_to(&self.selection.start());
+        Region::new(izip!(own.ranges(), self.shape, self.stride).map(|(cells, &edge, &stride)| {
+            (cells.start + 1).saturating_sub(edge).div_ceil(stride)..cells.end.div_ceil(stride)
+        }))
+    }
+}
+
+/// The cells of one patch that lie in stored chunks.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    stored: u64,
+    valid: u64,
+}
+
+/// Some cells of a patch, on their way to be counted.
+struct Piece {
+    patch: u64,
+    chunk: u64,
+    cells: Region,
+}
+
+impl OpenArray {
+    /// The origins of the patches that have a valid cell, and at least the share `min_valid` of valid cells.
+    ///
+    /// It tries every origin in the array on the grid of `stride`, which defaults to the shape. Cells outside the array
+    /// count as missing, and absent chunks are not read. The result has a row for each patch, in C order.
+    ///
+    /// # Errors
+    /// If the shape or the stride has another rank, there are too many patches, or a chunk cannot be read.
+    pub fn patches(&self, shape: &[u64], stride: Option<&[u64]>, min_valid: f64) -> Result<Array2<i64>> {
+        self.patches_with(shape, stride, min_valid, &self.hooks)
+    }
+
+    pub(crate) fn patches_with(
+        &self,
+        shape: &[u64],
+        stride: Option<&[u64]>,
+        min_valid: f64,
+        hooks: &Hooks,
+    ) -> Result<Array2<i64>> {
+        let stride = stride.unwrap_or(shape);
+        self.require_edges("shape", shape)?;
+        self.require_edges("stride", stride)?;
+        if !(0.0..=1.0).contains(&min_valid) {
+            bail!(InvalidArgument, "the least share of valid cells is from 0 to 1, and {min_valid} is not");
+        }
+        let counts = self.shape().into_iter().zip(stride).map(|(length, &stride)| length.div_ceil(stride)).collect();
+        let grid = PatchGrid { selection: &self.region, shape, stride, counts };
+        let judge = self.source.masking().judge(EmptyRule::Auto)?;
+        let absent_is_valid = judge.is_valid(self.source.background());
+        let everywhere = if absent_is_valid { limits::PATCHES.check_product(grid.counts.iter().copied())? } else { 0 };
+
+        let job = self.job(hooks);
+        let question = Arc::new(Question::new(judge, Measures { count: true, ..Measures::FLAGS }));
+        let workers = job.workers_for([self.source.access], self.source.working_bytes());
+        let tallies = job.on_workers(workers, || self.tally(&job, &grid, &question));
+        let tallies = tallies.map_err(|error| error.in_array(&self.source.variable.path))?;
+
+        let patch_cells = Region::whole(shape).cells() as f64;
+        let mut origins = Vec::new();
+        let mut count = 0;
+        for number in (0..everywhere).chain(tallies.keys().copied().filter(|_| !absent_is_valid)) {
+            let index = unravel(number, &grid.counts);
+            let Tally { stored, mut valid } = tallies.get(&number).copied().unwrap_or_default();
+            if absent_is_valid {
+                valid += grid.cells_of(&index).cells() - stored;
+            }
+            if valid > 0 && valid as f64 / patch_cells >= min_valid {
+                origins.extend(index.iter().zip(stride).map(|(index, stride)| (index * stride) as i64));
+                count += 1;
+            }
+        }
+        Array2::from_shape_vec((count, shape.len()), origins).map_err(|cause| error!(Limit, "{cause}"))
+    }
+
+    /// By the number of each patch that has a cell of a stored chunk.
+    fn tally(&self, job: &Job<'_>, grid: &PatchGrid<'_>, question: &Arc<Question>) -> Result<BTreeMap<u64, Tally>> {
+        if self.region.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let source = &self.source;
+        let shards = OpenShards::for_workers(rayon::current_num_threads(), [source]);
+        let stored =
+            ChunkReader::listed(source, &self.region, &shards, &job.opener.stop)?.stored_within(&self.region)?;
+        let tallies = Mutex::new(BTreeMap::<u64, Tally>::new());
+        let add = |piece: &Piece, valid: u64| {
+            let mut tallies = tallies.lock();
+            let tally = tallies.entry(piece.patch).or_default();
+            tally.stored += piece.cells.cells();
+            tally.valid += valid;
+            limits::PATCHES.check(tallies.len() as u64).map(drop)
+        };
+        let count_on_host = |piece: &Piece, bytes: &[u8]| {
+            let view = source.view_in(piece.chunk, &piece.cells);
+            add(piece, cpu::reduce(bytes, &view, &question.judge, question.measures).valid)
+        };
+        let decode = |chunk: u64| {
+            let vanished = || source.blame(chunk, error!(Io, "the chunk vanished while the array was read"));
+            self.chunks.get(chunk, &job.meter)?.ok_or_else(vanished)
+        };
+
+        let balancer = Balancer::new(job.backends(), &job.meter, 0, self.scanner.threads);
+        let reducer = Reducer::new(balancer, source.chunk_bytes().saturating_mul(stored.len() as u64));
+        let ticker = job.ticker(&source.variable.path, stored.len() as u64);
+        for round in stored.chunks(ROUND_CHUNKS) {
+            round.par_iter().try_for_each(|&chunk| {
+                ticker.advance(1)?;
+                let Some(own) = source.chunks.region_of(chunk).intersection(&self.region) else { return Ok(()) };
+                let patches = grid.touching(&own);
+                if patches.ranges().iter().any(|range| range.is_empty()) {
+                    return Ok(());
+                }
+                limits::PATCHES.check(patches.cells())?;
+                let bytes = decode(chunk)?;
+                for index in patches.indices() {
+                    job.proceed()?;
+                    let Some(cells) = grid.cells_of(&index).intersection(&own) else { continue };
+                    let piece = || Piece { patch: ravel(&index, &grid.counts), chunk, cells: cells.clone() };
+                    let is_sent = reducer.offload.takes_cells()
+                        && reducer.offer_cells(
+                            question,
+                            &bytes,
+                            &source.view_in(chunk, &cells),
+                            &cells.start(),
+                            piece,
+                        )?;
+                    if !is_sent {
+                        count_on_host(&piece(), &bytes)?;
+                    }
+                }
+                Ok::<(), crate::Error>(())
+            })?;
+            for reduced in reducer.finish()? {
+                match reduced.summary {
+                    Some(summary) => add(&reduced.tag, summary.valid)?,
+                    None => count_on_host(&reduced.tag, &decode(reduced.tag.chunk)?)?,
+                }
+            }
+        }
+        Ok(tallies.into_inner())
+    }
+}

@@ -1,15 +1,18 @@
 //! Reports as people read them, for the command and for Python alike.
 
+mod bench;
 mod checks;
+mod plans;
 mod profile;
+mod scan;
 mod statistics;
 mod table;
 mod text;
 mod values;
 
+pub(crate) use scan::list;
 use serde::Serialize;
 pub use table::printable;
-pub(crate) use text::list;
 
 use crate::ops::bench::BenchReport;
 use crate::{

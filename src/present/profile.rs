@@ -15,7 +15,8 @@ const MOST_LINES: usize = 20;
 
 /// One mark for each stretch of steps: all, some or none of them have data.
 fn coverage(profile: &Profile) -> String {
-    let (start, length) = (profile.steps.start, profile.steps.end - profile.steps.start);
+    let start = profile.steps.start;
+    let length = profile.steps.end - profile.steps.start;
     let marks = length.min(BAR_WIDTH);
     let bound = |mark: u64| start + (u128::from(length) * u128::from(mark) / u128::from(marks)) as u64;
     let mark = |(from, to): (u64, u64)| match profile.gaps.get(profile.gaps.partition_point(|gap| gap.end <= from)) {

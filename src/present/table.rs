@@ -40,7 +40,8 @@ impl<const N: usize> fmt::Display for Table<N> {
             used.map(|column| (column, lines().map(|row| row[column].width()).max().unwrap_or(0))).collect();
         for row in lines() {
             let cells = widths.iter().map(|&(column, width)| {
-                let (cell, gap) = (&row[column], " ".repeat(width - row[column].width()));
+                let cell = &row[column];
+                let gap = " ".repeat(width - row[column].width());
                 if self.headings[column].starts_with('>') { format!("{gap}{cell}") } else { format!("{cell}{gap}") }
             });
             writeln!(f, "{}", itertools::join(cells, "  ").trim_end())?;

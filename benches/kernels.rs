@@ -68,7 +68,9 @@ fn copy(source: &[f32], target: &mut [f32]) -> Result<()> {
 /// Fails unless a report has the valid count and the extremes of `field`.
 fn checker(field: &Array3<f32>) -> impl Fn(ScanReport) {
     let values = || field.iter().copied().filter(|cell| !cell.is_nan());
-    let (valid, min, max) = (values().count() as u64, values().reduce(f32::min), values().reduce(f32::max));
+    let valid = values().count() as u64;
+    let min = values().reduce(f32::min);
+    let max = values().reduce(f32::max);
     move |report| {
         let found = &report.arrays[0];
         assert_eq!(found.empty == found.chunks, valid == 0);
@@ -100,8 +102,11 @@ fn check_blocks(field: ArrayView3<'_, f32>, layout: &BlockLayout, blocks: &[f32]
 
 /// With a device, the array is resident there. The baselines are the CPU's, on the threads of the current pool.
 fn kernels(scanner: &Scanner, shape: [usize; 3], on_device: bool) -> Result<()> {
-    let (nothing, patchy, grid) = (Array3::from_elem(shape, f32::NAN), ocean(shape), Grid::regular(SCAN_CHUNK));
-    let (full, bytes) = (patchy.mapv(|cell| cell.max(0.0)), 4 * patchy.len());
+    let nothing = Array3::from_elem(shape, f32::NAN);
+    let patchy = ocean(shape);
+    let grid = Grid::regular(SCAN_CHUNK);
+    let full = patchy.mapv(|cell| cell.max(0.0));
+    let bytes = 4 * patchy.len();
     let scans = [
         ("emptiness, all NaN", &nothing, Depth::Emptiness),
         ("statistics, all NaN", &nothing, Depth::Stats),
@@ -121,7 +126,8 @@ fn kernels(scanner: &Scanner, shape: [usize; 3], on_device: bool) -> Result<()> 
     for (name, field, depth) in scans {
         scan(name, field, &ScanOptions::with_depth(depth), &checker(field))?;
     }
-    let (marked, mut options) = (Array3::from_elem(shape, -9999.0f32), ScanOptions::default());
+    let marked = Array3::from_elem(shape, -9999.0f32);
+    let mut options = ScanOptions::default();
     options.empty = EmptyRule::Value((-9999).into());
     scan("emptiness, all a marker", &marked, &options, &checker(&nothing))?;
 

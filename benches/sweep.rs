@@ -29,7 +29,8 @@ fn settings() -> Vec<(String, Change)> {
 }
 
 fn main() -> Result<()> {
-    let (scanner, quick) = (Scanner::new(Backend::Gpu)?, !std::env::args().any(|argument| argument == "--full"));
+    let scanner = Scanner::new(Backend::Gpu)?;
+    let quick = !std::env::args().any(|argument| argument == "--full");
     for (number, (name, change)) in settings().into_iter().enumerate() {
         let report = bench(&tuned(&scanner, change)?, quick)?;
         if number == 0 {

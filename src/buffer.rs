@@ -48,7 +48,8 @@ impl Buffer {
                 prefer_huge_pages(&mut larger[start..][..length]);
             }
             larger[start..][..self.length].copy_from_slice(self);
-            (self.storage, self.start) = (larger, start);
+            self.storage = larger;
+            self.start = start;
         }
         self.length = length;
         Ok(self)

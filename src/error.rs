@@ -238,7 +238,8 @@ impl std::error::Error for Error {
 /// As an entry of `errors` in the command's JSON.
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (path, reason) = (self.array().unwrap_or_default(), self.clone().spelled(Spelling::Flag).to_string());
+        let path = self.array().unwrap_or_default();
+        let reason = self.clone().spelled(Spelling::Flag).to_string();
         serde_json::json!({"path": path, "reason": reason, "kind": self.kind, "key": self.key}).serialize(serializer)
     }
 }

@@ -164,7 +164,8 @@ pub struct ProfileDetails {
 
 pub fn profile_details(array: &ArrayReport) -> Result<Option<ProfileDetails>> {
     let Some(profile) = &array.profile else { return Ok(None) };
-    let (steps, coordinate) = (profile.steps.clone(), profile.coordinate.as_deref());
+    let steps = profile.steps.clone();
+    let coordinate = profile.coordinate.as_deref();
     crate::limits::STEPS.check(steps.end - steps.start)?;
     Ok(Some(ProfileDetails {
         steps: [steps.start, steps.end],

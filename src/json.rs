@@ -31,7 +31,9 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Value> {
 
 /// Python reads `-0` as the integer 0, and the parser here would make it the float -0.0.
 fn without_integer_minus_zero(text: &str) -> Cow<'_, str> {
-    let (mut cleaned, mut in_string, mut is_escaped) = (Cow::Borrowed(text), false, false);
+    let mut cleaned = Cow::Borrowed(text);
+    let mut in_string = false;
+    let mut is_escaped = false;
     for (position, byte) in text.bytes().enumerate() {
         let starts_a_value = || text[..position].trim_end().ends_with([':', ',', '[']);
         match byte {

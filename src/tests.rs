@@ -74,7 +74,8 @@ fn a_resident_scan_reads_back_under_a_hundredth_of_the_array() {
 #[test]
 fn a_repack_on_the_device_writes_every_byte_of_poisoned_memory() {
     let Some(gpu) = new_device() else { return };
-    let (scanner, cpu) = (on(gpu.tuned(|tuning| tuning.window_bytes = 1024)), Scanner::new(Backend::Cpu).unwrap());
+    let scanner = on(gpu.tuned(|tuning| tuning.window_bytes = 1024));
+    let cpu = Scanner::new(Backend::Cpu).unwrap();
     let gpu = scanner.backends.device().unwrap();
     let mut rng = fastrand::Rng::with_seed(0);
     for data_type in crate::DataType::all().cycle().take(60) {
@@ -157,7 +158,8 @@ fn a_lost_device_is_an_error_under_gpu() {
 fn a_lost_device_is_a_warning_under_auto() {
     for (threads, after) in [(1, 48), (16, 20), (32, 9)] {
         let Some((scanner, report)) = losing_the_device(Backend::Auto, SCANS[1], threads, after) else { return };
-        let (report, expected) = (report.unwrap(), on_the_cpu(SCANS[1]));
+        let report = report.unwrap();
+        let expected = on_the_cpu(SCANS[1]);
         assert_eq!(serde_json::json!(report.arrays), expected);
         // Many threads may have done all on the host before the first of them gave the device a thought.
         if threads == 1 {
@@ -190,8 +192,8 @@ fn auto_gives_a_fast_device_most_of_the_work_and_lets_a_slow_one_go() {
 #[test]
 fn a_store_is_loaded_with_next_to_nothing_read_back() {
     let (Some(scanner), folder) = (new_device().map(on), tempfile::tempdir().unwrap()) else { return };
-    let (sample, copy) =
-        (concat!(env!("CARGO_MANIFEST_DIR"), "/examples/sample.zarr"), folder.path().join("copy.zarr"));
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/sample.zarr");
+    let copy = folder.path().join("copy.zarr");
     let recode =
         crate::RechunkOptions::new("time=-1,lat=-1,lon=-1".parse().unwrap()).compressor("zstd".parse().unwrap());
     let cpu = Scanner::new(Backend::Cpu).unwrap();
@@ -212,7 +214,8 @@ fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
     let Some(mut gpu) = new_device() else { return };
     // Past the device's own limit, which is the one refusal of memory that every adapter gives on demand.
     gpu.tuning.batch_bytes = 2 * gpu.device.limits().max_buffer_size.next_power_of_two();
-    let (most_bytes, meter) = (gpu.tuning.batch_bytes, crate::work::Meter::default());
+    let most_bytes = gpu.tuning.batch_bytes;
+    let meter = crate::work::Meter::default();
     let scanner = with_rates(Backend::Auto, gpu, FAST_DEVICE, 1);
     let reducer = Reducer::new(Balancer::new(&scanner.backends, &meter, most_bytes, 1), most_bytes);
     reducer.offload.balancer.on_host(1000, || ());

@@ -55,11 +55,10 @@ pub struct Scanner(pub chunkscan::Scanner);
 impl Scanner {
     #[new]
     fn new(py: Python<'_>, backend: &str, adapter: Option<&str>) -> PyResult<Self> {
-        let open = || {
-            adapter.map_or_else(
-                || chunkscan::Scanner::new(backend.parse()?),
-                |adapter| chunkscan::Scanner::on_adapter(backend.parse()?, adapter),
-            )
+        let backend = backend.parse().map_err(exception)?;
+        let open = || match adapter {
+            Some(adapter) => chunkscan::Scanner::on_adapter(backend, adapter),
+            None => chunkscan::Scanner::new(backend),
         };
         py.detach(open).map(Self).map_err(exception)
     }
@@ -100,9 +99,11 @@ impl Scanner {
         empty: Option<&str>,
     ) -> PyResult<Option<Vec<u8>>> {
         let mut options = RepackOptions::default();
-        (options.pad, options.empty) = (parsed(pad)?, parsed(empty)?);
-        let (cells, layout, target) =
-            (words.as_cells(dtype).map_err(exception)?, layout(&shapes)?, target.as_slice_mut()?);
+        options.pad = parsed(pad)?;
+        options.empty = parsed(empty)?;
+        let cells = words.as_cells(dtype).map_err(exception)?;
+        let layout = layout(&shapes)?;
+        let target = target.as_slice_mut()?;
         let flags = py.detach(|| cells.repack_into(&self.0, &layout, &options, target)).map_err(exception)?;
         Ok(flags.map(|flags| flags.into_iter().map(u8::from).collect()))
     }
@@ -115,8 +116,10 @@ impl Scanner {
         shapes: Shapes,
         mut target: PyReadwriteArray1<'_, u8>,
     ) -> PyResult<()> {
-        let (data_type, layout) = (dtype.parse::<DataType>().map_err(exception)?, layout(&shapes)?);
-        let (blocks, target) = (blocks.as_slice()?, target.as_slice_mut()?);
+        let data_type = dtype.parse::<DataType>().map_err(exception)?;
+        let layout = layout(&shapes)?;
+        let blocks = blocks.as_slice()?;
+        let target = target.as_slice_mut()?;
         py.detach(|| internal::unpack_into(&self.0, data_type, blocks, &layout, target)).map_err(exception)
     }
 }

@@ -49,7 +49,8 @@ impl<'a> Canvas<'a> {
         let Some(written) = &mut self.written else { return self.copy(source, transfers, only_valid) };
         match only_valid.zip(cpu::merge(only_valid, self.cell_bytes, source, &transfers, self.host, written)) {
             Some((judge, old)) => {
-                let (fill, old) = (judge.value(judge.background()), judge.value(old));
+                let fill = judge.value(judge.background());
+                let old = judge.value(old);
                 let error = error!(
                     Refused,
                     "a sparse copy holds its fill value {fill} where an older fragment has {old}, and that may be data \

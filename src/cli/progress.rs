@@ -24,7 +24,8 @@ impl Bar {
     }
 
     pub fn watch(&self, hooks: Hooks) -> Hooks {
-        let (bar, due) = (self.0.clone(), Mutex::new(Instant::now() + DELAY));
+        let bar = self.0.clone();
+        let due = Mutex::new(Instant::now() + DELAY);
         hooks.on_progress(move |progress| {
             if let Some(mut due) = due.try_lock().filter(|due| **due <= Instant::now()) {
                 *due = Instant::now() + INTERVAL;

@@ -113,13 +113,16 @@ fn lookup3(data: &[u8], seed: u32) -> u32 {
         }
         if blocks.peek().is_some() {
             for (round, turn) in [4, 6, 8, 16, 19, 4].into_iter().enumerate() {
-                let (this, next, last) = (round % 3, (round + 1) % 3, (round + 2) % 3);
+                let this = round % 3;
+                let next = (round + 1) % 3;
+                let last = (round + 2) % 3;
                 state[this] = state[this].wrapping_sub(state[last]) ^ state[last].rotate_left(turn);
                 state[last] = state[last].wrapping_add(state[next]);
             }
         } else {
             for (round, turn) in [14, 11, 25, 16, 4, 14, 24].into_iter().enumerate() {
-                let (this, last) = ((round + 2) % 3, (round + 1) % 3);
+                let this = (round + 2) % 3;
+                let last = (round + 1) % 3;
                 state[this] = (state[this] ^ state[last]).wrapping_sub(state[last].rotate_left(turn));
             }
         }
@@ -142,8 +145,10 @@ mod tests {
             (Algorithm::Lookup3 { seed: 0 }, false, 0x1777_0551),
             (Algorithm::Lookup3 { seed: 1 }, false, 0xcd62_8161),
         ] {
-            let (checksum, sum) = (Checksum { algorithm, at_start }, sum.to_le_bytes());
-            let (mut encoded, mut decoded) = (Buffer::default(), Buffer::default());
+            let checksum = Checksum { algorithm, at_start };
+            let sum = sum.to_le_bytes();
+            let mut encoded = Buffer::default();
+            let mut decoded = Buffer::default();
             checksum.encode(TEXT, &mut encoded).unwrap();
             let parts = if at_start { [&sum[..], TEXT] } else { [TEXT, &sum[..]] };
             assert_eq!(encoded.to_vec(), parts.concat());

@@ -83,7 +83,8 @@ impl Filter {
     }
 
     pub fn decode(&self, encoded: &[u8], decoded: &mut Buffer) -> Result<()> {
-        let (from, to) = (self.encoded, self.decoded);
+        let from = self.encoded;
+        let to = self.decoded;
         match self.operation {
             Operation::Delta if self.is_lossless() => {
                 wrapping(encoded, from, decoded, |sum, step| [sum.wrapping_add(step); 2])
@@ -91,11 +92,13 @@ impl Filter {
             Operation::Value(ref codec) => codec.decode(encoded, from, decoded, to),
             Operation::Cast => map(encoded, from, decoded, to, |value| value),
             Operation::Delta => {
-                let (within, mut sum) = (promoted(from, to), None);
+                let within = promoted(from, to);
+                let mut sum = None;
                 map(encoded, from, decoded, to, |step| *sum.insert(sum.map_or(step, |sum| add(sum, 1, step, within))))
             }
             Operation::ScaleOffset { scale, offset } => {
-                let (scale, offset) = (rounded(scale, from), rounded(offset, from));
+                let scale = rounded(scale, from);
+                let offset = rounded(offset, from);
                 map(encoded, from, decoded, to, |value| {
                     rounded(rounded(value.as_f64() / scale, from) + offset, from).into()
                 })
@@ -104,7 +107,8 @@ impl Filter {
     }
 
     pub fn encode(&self, decoded: &[u8], encoded: &mut Buffer) -> Result<()> {
-        let (from, to) = (self.decoded, self.encoded);
+        let from = self.decoded;
+        let to = self.encoded;
         match self.operation {
             Operation::Delta if self.is_lossless() => {
                 wrapping(decoded, from, encoded, |last, value| [value, value.wrapping_sub(last)])

@@ -71,7 +71,8 @@ impl Settings {
         // The encoder's tables take eleven times the dictionary, which is of no use beyond the chunk.
         let useful = bytes.len().min(LARGEST_ENCODING_DICTIONARY).next_power_of_two() as u32;
         let dict_size = self.options.dict_size.min(useful).max(DICT_SIZE_MIN);
-        let (lzma_options, sink) = (LzmaOptions { dict_size, ..self.options.clone() }, Vec::new());
+        let lzma_options = LzmaOptions { dict_size, ..self.options.clone() };
+        let sink = Vec::new();
         match self.container {
             Container::Xz(check_type) => {
                 let options = XzOptions { lzma_options, check_type, ..XzOptions::default() };

@@ -78,7 +78,9 @@ impl Packer {
             Self::Booleans => {
                 let packed = payload(encoded, cells, PaddingCount::First)?;
                 for (cells, byte) in decoded.reset(cells)?.chunks_mut(8).zip(packed) {
-                    cells.iter_mut().enumerate().for_each(|(place, cell)| *cell = (byte >> (7 - place)) & 1);
+                    for (place, cell) in cells.iter_mut().enumerate() {
+                        *cell = (byte >> (7 - place)) & 1;
+                    }
                 }
                 Ok(())
             }
@@ -161,8 +163,11 @@ fn room(encoded: &mut Buffer, bits: usize, padding: PaddingCount) -> Result<&mut
 
 /// zarrs has this too, but extends a sign only to the end of its byte.
 fn unpack_bits(packed: &[u8], kept: &Range<usize>, part: DataType, numbers: &mut [u8]) {
-    let (mut bytes, mut queue, mut queued): (_, Bits, usize) = (packed.iter(), 0, 0);
-    let (mask, is_signed) = (!(Bits::MAX << kept.len()), matches!(part.class(), Class::Signed | Class::Time));
+    let mut bytes = packed.iter();
+    let mut queue: Bits = 0;
+    let mut queued: usize = 0;
+    let mask = !(Bits::MAX << kept.len());
+    let is_signed = matches!(part.class(), Class::Signed | Class::Time);
     for number in numbers.chunks_exact_mut(part.size()) {
         while queued < kept.len() {
             queue |= Bits::from(bytes.next().copied().unwrap_or(0)) << queued;
@@ -173,12 +178,15 @@ fn unpack_bits(packed: &[u8], kept: &Range<usize>, part: DataType, numbers: &mut
             bits |= Bits::MAX << kept.end;
         }
         number.copy_from_slice(&bits.to_le_bytes()[..part.size()]);
-        (queue, queued) = (queue >> kept.len(), queued - kept.len());
+        queue >>= kept.len();
+        queued -= kept.len();
     }
 }
 
 fn pack_bits(numbers: &[u8], kept: &Range<usize>, size: usize, packed: &mut [u8]) {
-    let (mut numbers, mut queue, mut queued): (_, Bits, usize) = (numbers.chunks_exact(size), 0, 0);
+    let mut numbers = numbers.chunks_exact(size);
+    let mut queue: Bits = 0;
+    let mut queued: usize = 0;
     let mask = !(Bits::MAX << kept.len());
     for byte in packed {
         while queued < 8 {
@@ -186,6 +194,7 @@ fn pack_bits(numbers: &[u8], kept: &Range<usize>, size: usize, packed: &mut [u8]
             queued += kept.len();
         }
         *byte = queue as u8;
-        (queue, queued) = (queue >> 8, queued - 8);
+        queue >>= 8;
+        queued -= 8;
     }
 }

@@ -24,8 +24,8 @@ impl<const TO_PLANES: bool> WithSimd for Transpose<'_, TO_PLANES> {
     fn with_simd<S: Simd>(self, _: S) {
         let Self { width, source, target } = self;
         let elements = source.len() / width;
-        let ((source, tail), (target, target_tail)) =
-            (source.split_at(elements * width), target.split_at_mut(elements * width));
+        let (source, tail) = source.split_at(elements * width);
+        let (target, target_tail) = target.split_at_mut(elements * width);
         target_tail.copy_from_slice(tail);
         match width {
             1 => target.copy_from_slice(source),
@@ -34,7 +34,8 @@ impl<const TO_PLANES: bool> WithSimd for Transpose<'_, TO_PLANES> {
             8 => fixed::<8, TO_PLANES>(source, target),
             _ => {
                 for (element, plane) in itertools::iproduct!(0..elements, 0..width) {
-                    let (in_cells, in_planes) = (element * width + plane, plane * elements + element);
+                    let in_cells = element * width + plane;
+                    let in_planes = plane * elements + element;
                     if TO_PLANES { target[in_planes] = source[in_cells] } else { target[in_cells] = source[in_planes] }
                 }
             }

@@ -52,7 +52,8 @@ impl ValueCodec {
             }
             // The usual case, at the speed of memory.
             Self::ScaleOffset { scale, offset } if to == DataType::Float32 => {
-                let (scale, offset) = (scale.as_f64() as f32, offset.as_f64() as f32);
+                let scale = scale.as_f64() as f32;
+                let offset = offset.as_f64() as f32;
                 for (source, target) in encoded.as_chunks::<4>().0.iter().zip(target.as_chunks_mut::<4>().0) {
                     *target = (f32::from_le_bytes(*source) / scale + offset).to_le_bytes();
                 }

@@ -64,7 +64,8 @@ mod tests {
 
     #[test]
     fn the_default_level_is_tuned_only_where_that_is_smaller_and_a_named_level_never() {
-        let (singles, doubles) = (rounded(|value| value as f32), rounded(|value| value));
+        let singles = rounded(|value| value as f32);
+        let doubles = rounded(|value| value);
         let plain = |bytes| zstd::bulk::compress(bytes, 3).unwrap();
         assert!(frame(&singles, 0).len() < plain(&singles).len());
         assert!(frame(&doubles, 0) == plain(&doubles));

@@ -121,7 +121,8 @@ impl Packing {
 
     /// The least and the greatest physical value, which a negative scale swaps.
     pub fn unpack_extremes(self, least: Scalar, greatest: Scalar) -> (Scalar, Scalar) {
-        let (a, b) = (self.unpack(least), self.unpack(greatest));
+        let a = self.unpack(least);
+        let b = self.unpack(greatest);
         if self.scale < 0.0 { (b, a) } else { (a, b) }
     }
 

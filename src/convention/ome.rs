@@ -130,7 +130,8 @@ fn upgrade_image(image: &mut Value) -> Result<()> {
 
 fn upgrade_plate(plate: &mut Value) -> Result<()> {
     let version = take_version(plate);
-    let (rows, columns) = (plate["rows"].clone(), plate["columns"].clone());
+    let rows = plate["rows"].clone();
+    let columns = plate["columns"].clone();
     // Before 0.4, only its path said where a well is.
     for well in items_mut(plate.get_mut("wells")).filter_map(Value::as_object_mut) {
         let path = well.get("path").and_then(Value::as_str).unwrap_or_default().to_owned();
@@ -158,7 +159,9 @@ pub(crate) fn retain_levels(group_attributes: &mut Map<String, Value>, is_kept: 
         return false;
     }
     images.retain(keeps_some);
-    images.iter_mut().filter_map(|image| image["datasets"].as_array_mut()).for_each(|levels| levels.retain(is_kept));
+    for levels in images.iter_mut().filter_map(|image| image["datasets"].as_array_mut()) {
+        levels.retain(is_kept);
+    }
     true
 }
 
@@ -183,7 +186,9 @@ pub(crate) fn translate(group_attributes: &mut Map<String, Value>, relative_path
             dataset[TRANSFORMATIONS] = transformations;
         }
     }
-    multiscales_mut(group_attributes).into_iter().for_each(|place| *place = images.take());
+    if let Some(place) = multiscales_mut(group_attributes) {
+        *place = images.take();
+    }
     is_listed
 }
 
@@ -197,7 +202,8 @@ fn moved(transformations: &[Value], start: &[u64]) -> Option<Value> {
     let numbers = |list: &Value| {
         items(list).iter().map(Value::as_f64).collect::<Option<Vec<_>>>().filter(|list| list.len() == start.len())
     };
-    let (steps, origin) = (numbers(&scale["scale"])?, numbers(&translation["translation"])?);
+    let steps = numbers(&scale["scale"])?;
+    let origin = numbers(&translation["translation"])?;
     let origin = itertools::izip!(origin, steps, start).map(|(origin, step, &index)| origin + step * index as f64);
     translation["translation"] = origin.map(serde_json::Number::from_f64).collect::<Option<Vec<_>>>()?.into();
     Some(json!([scale, translation]))
@@ -246,7 +252,8 @@ mod tests {
 
     #[test]
     fn the_wells_of_an_old_plate_get_their_indices() {
-        let (rows, columns) = (json!([{"name": "A"}, {"name": "B"}]), json!([{"name": "1"}]));
+        let rows = json!([{"name": "A"}, {"name": "B"}]);
+        let columns = json!([{"name": "1"}]);
         let plate = json!({"version": "0.2", "rows": rows, "columns": columns, "wells": [{"path": "B/1"}]});
         let mut attributes = map(json!({"plate": plate, LAYOUT: 3}));
         assert!(to_v05(&mut attributes).unwrap());

@@ -122,7 +122,8 @@ impl Clock {
 
     /// As in ISO 8601, without the time at midnight, and with as many decimals as it takes.
     pub fn format(&self, instant: Instant) -> String {
-        let (date, time) = (self.calendar.date_of(instant.div_euclid(DAY)), instant.rem_euclid(DAY));
+        let date = self.calendar.date_of(instant.div_euclid(DAY));
+        let time = instant.rem_euclid(DAY);
         if time == 0 {
             return date.to_string();
         }
@@ -193,7 +194,8 @@ impl Clock {
 
     /// The `units` and the clock of each shorter unit from hours on, with the same reference date. Longest first.
     pub fn finer_units(&self) -> impl Iterator<Item = (String, Self)> + use<> {
-        let (clock, reference) = (*self, self.format(self.reference).replace('T', " "));
+        let clock = *self;
+        let reference = self.format(self.reference).replace('T', " ");
         let own_length = match self.tick {
             Tick::Nanoseconds(length) => length,
             Tick::Months(_) => DAY,
@@ -217,7 +219,8 @@ fn rounded_nanoseconds(count: f64, length: i128) -> Option<i128> {
     }
     let resolution = if length > MICROSECOND { MICROSECOND } else { 1 };
     // The whole ticks stay out of the float product, which has too few digits for them.
-    let (whole, part) = ((count as i128).checked_mul(length)?, count.fract() * (length / resolution) as f64);
+    let whole = (count as i128).checked_mul(length)?;
+    let part = count.fract() * (length / resolution) as f64;
     let with = |part: f64| whole.checked_add(part as i128 * resolution);
     let nearest = with(part.round_ties_even())?;
     match nearest.rem_euclid(SECOND) / MICROSECOND {

@@ -104,7 +104,8 @@ impl<'a> Rest<'a> {
                 return (digits.len() < 8).then_some((date, Precision::Year));
             }
             // ISO 8601's basic form, 20200227.
-            let (month, day) = ((number / 100 % 100) as u32, (number % 100) as u32);
+            let month = (number / 100 % 100) as u32;
+            let day = (number % 100) as u32;
             return Some((Date { year: sign * (number / 10_000), month, day }, Precision::Nanoseconds(DAY)));
         }
         date.month = self.digits().parse().ok()?;
@@ -117,9 +118,11 @@ impl<'a> Rest<'a> {
 
     /// The time of day, and the length of its last field.
     fn time(&mut self) -> Option<(i128, i128)> {
-        let (mut time, mut length) = (0, DAY);
+        let mut time = 0;
+        let mut length = DAY;
         for (field, unit) in self.clock_fields(3)?.into_iter().zip([HOUR, MINUTE, SECOND]) {
-            (time, length) = (time + field * unit, unit);
+            time += field * unit;
+            length = unit;
         }
         if length == SECOND && self.take(".") {
             for digit in self.digits().bytes().take(9) {

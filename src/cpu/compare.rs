@@ -23,7 +23,9 @@ pub(crate) fn compare(data_type: DataType, any_nan: bool, first: Side<'_>, secon
 }
 
 fn compare_cells<const N: usize>(nans_of: Option<DataType>, (a, first): Side<'_>, (b, second): Side<'_>) -> Difference {
-    let (a, b, shape) = (a.as_chunks::<N>().0, b.as_chunks::<N>().0, &first.shape);
+    let a = a.as_chunks::<N>().0;
+    let b = b.as_chunks::<N>().0;
+    let shape = &first.shape;
     // In the order of memory, as far as both sides have one.
     let axes = (0..shape.len()).filter(|&axis| shape[axis] > 1);
     let mut outer = axes.sorted_by_key(|&axis| Reverse((first.strides[axis], second.strides[axis]))).collect_vec();
@@ -47,18 +49,20 @@ fn compare_cells<const N: usize>(nans_of: Option<DataType>, (a, first): Side<'_>
             _ => false,
         };
         let differs = |&column: &usize| {
-            let (a, b) = (&a[from_a + column * a_stride], &b[from_b + column * b_stride]);
+            let a = &a[from_a + column * a_stride];
+            let b = &b[from_b + column * b_stride];
             a != b && !(is_nan(a) && is_nan(b))
         };
         let Some(start) = (if is_same { None } else { (0..length).find(differs) }) else { continue };
         let end = (start..length).rfind(differs).unwrap_or(start) + 1;
         difference.cells += (start..end).filter(differs).count() as u64;
         let mut ranges = vec![0..1; shape.len()];
-        outer
-            .iter()
-            .zip(unravel(row as u64, &outer_shape))
-            .for_each(|(&axis, position)| ranges[axis] = position..position + 1);
-        inner.into_iter().for_each(|axis| ranges[axis] = start as u64..end as u64);
+        for (&axis, position) in outer.iter().zip(unravel(row as u64, &outer_shape)) {
+            ranges[axis] = position..position + 1;
+        }
+        if let Some(axis) = inner {
+            ranges[axis] = start as u64..end as u64;
+        }
         difference.bounds = hull(difference.bounds, Some(Region::new(ranges)));
     }
     difference

@@ -32,9 +32,11 @@ pub(crate) fn merge(
     let mut endangered = None;
     for transfer in transfers {
         each_row(transfer, &transfer.steps, |from, to| {
-            let (new, old) = (&source[from * cell_bytes..][..cell_bytes], &mut target[to * cell_bytes..][..cell_bytes]);
+            let new = &source[from * cell_bytes..][..cell_bytes];
+            let old = &mut target[to * cell_bytes..][..cell_bytes];
             if let (Some(judge), true) = (judge, std::mem::replace(&mut written[to], true)) {
-                let (new, old) = (DataType::bits_in(new), DataType::bits_in(old));
+                let new = DataType::bits_in(new);
+                let old = DataType::bits_in(old);
                 if !judge.is_valid(new) {
                     return;
                 }
@@ -62,7 +64,8 @@ fn by_size(cell_bytes: usize, source: &[u8], transfers: &[Transfer], only_valid:
 }
 
 fn copy_cells<const N: usize>(source: &[u8], transfer: &Transfer, only_valid: Option<&Judge>, target: &mut [u8]) {
-    let (source, target) = (source.as_chunks::<N>().0, target.as_chunks_mut::<N>().0);
+    let source = source.as_chunks::<N>().0;
+    let target = target.as_chunks_mut::<N>().0;
     let Some((&row, outer)) = transfer.steps.split_last() else { return };
     let length = row.length;
     match (row.from, row.to, only_valid) {

@@ -99,7 +99,8 @@ fn add_stretch_by_stretch<W: Word>(offsets: &[W], span: W, stretches: &[Stretch]
             None => span.as_(),
         };
         let Some(width) = last.checked_sub(stretch.start - first) else { continue };
-        let (start, width) = (W::of(stretch.start - first), W::of(width));
+        let start = W::of(stretch.start - first);
+        let width = W::of(width);
         if stretch.first_bin == stretch.last_bin {
             add(&mut counts[stretch.first_bin as usize], count_within(offsets, start, width));
             continue;

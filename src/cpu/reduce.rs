@@ -138,7 +138,8 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> WithSimd for Kernel<'_, W, M, 
     fn with_simd<S: Simd>(self, _: S) -> Summary {
         let Input { bytes, rows, judge, measures } = self.input;
         let mut summary = Summary { all_fill: judge.fill.is_some(), ..Summary::NOTHING };
-        let (outer_shape, row_cells) = (&rows.shape[..rows.shape.len() - 1], rows.shape[rows.shape.len() - 1]);
+        let outer_shape = &rows.shape[..rows.shape.len() - 1];
+        let row_cells = rows.shape[rows.shape.len() - 1];
         let row_bytes = row_cells as usize * W::BYTES;
         let (run_cells, runs) = rows.runs();
         let piece_bytes = match measures {
@@ -147,7 +148,8 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> WithSimd for Kernel<'_, W, M, 
         };
 
         let mut bounds = Bounds { outer: vec![0..0; outer_shape.len()], columns: 0..0 };
-        let (mut least, mut greatest) = (W::max_value(), W::min_value());
+        let mut least = W::max_value();
+        let mut greatest = W::min_value();
         let mut columns = Columns::<W>::new(if measures.steps.is_some() { row_cells as usize } else { 0 });
         let mut done_bytes = 0;
         for start in runs {
@@ -159,7 +161,8 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> WithSimd for Kernel<'_, W, M, 
                 }
                 if has_data && measures.needs_every_cell() {
                     let (valid, low, high) = self.tally(piece);
-                    (least, greatest) = (least.min(low), greatest.max(high));
+                    least = least.min(low);
+                    greatest = greatest.max(high);
                     summary.valid += if measures.count { valid } else { 0 };
                 }
                 if has_data && measures.bounds {
@@ -268,10 +271,13 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> Kernel<'_, W, M, COMPLEX> {
     /// The count of valid cells, and their least and greatest key.
     #[inline(always)]
     fn tally(&self, cells: &[u8]) -> (u64, W, W) {
-        let (mut valid, mut least, mut greatest) = (0, W::max_value(), W::min_value());
+        let mut valid = 0;
+        let mut least = W::max_value();
+        let mut greatest = W::min_value();
         for piece in cells.chunks(PIECE_BYTES) {
             // A count as wide as the cells needs no repacking of vectors. A piece's fits in 16 bits.
-            let (mut narrow_count, mut count) = (0u16, W::zero());
+            let mut narrow_count = 0u16;
+            let mut count = W::zero();
             for cell in piece.chunks_exact(W::BYTES) {
                 let cell: W = pod_read_unaligned(cell);
 

@@ -71,25 +71,32 @@ impl Fse {
         in_order.push(0);
 
         // The step is odd, so it comes to every state once. Those of the rare symbols take a turn without using one up.
-        let (mut symbols, mut taken, step) = (vec![0; size], 0, size / 2 + size / 8 + 3);
+        let mut symbols = vec![0; size];
+        let mut taken = 0;
+        let step = size / 2 + size / 8 + 3;
         for position in (0..size).map(|turn| (turn * step) & (size - 1)) {
             symbols[position] = in_order[taken];
             taken += usize::from(position < common);
         }
         let rare = (0..=u8::MAX).zip(&shares).filter(|&(_, &share)| share < 0);
-        symbols.iter_mut().rev().zip(rare).for_each(|(state, (symbol, _))| *state = symbol);
+        for (state, (symbol, _)) in symbols.iter_mut().rev().zip(rare) {
+            *state = symbol;
+        }
         Self { symbols, shares }
     }
 
     /// Reads a table's description from the start of `bytes`, and moves them past it.
     pub fn read(bytes: &mut &[u8], most_accuracy: u32, symbols: usize) -> Option<Self> {
         let accuracy = Some(bits_at(bytes, 0, 4) as u32 + 5).filter(|&accuracy| accuracy <= most_accuracy)?;
-        let (mut position, mut left, mut shares) = (4, 1usize << accuracy, Vec::with_capacity(64));
+        let mut position = 4;
+        let mut left = 1usize << accuracy;
+        let mut shares = Vec::with_capacity(64);
         while left > 0 && shares.len() < symbols {
             // A value up to `left + 1`, in one bit fewer if it is small.
             let width = (left + 1).ilog2() + 1;
-            let (long, half, short_values) =
-                (bits_at(bytes, position, width), 1 << (width - 1), (1 << width) - 2 - left);
+            let long = bits_at(bytes, position, width);
+            let half = 1 << (width - 1);
+            let short_values = (1 << width) - 2 - left;
             let is_short = long % half < short_values;
             let value = if is_short || long < half { long % half } else { long - short_values };
             position += width as usize - usize::from(is_short);
@@ -99,7 +106,8 @@ impl Fse {
             while more_zeros && shares.len() < symbols {
                 let zeros = bits_at(bytes, position, 2);
                 shares.resize(shares.len() + zeros, 0);
-                (position, more_zeros) = (position + 2, zeros == 3);
+                position += 2;
+                more_zeros = zeros == 3;
             }
         }
         if left > 0 {
@@ -111,7 +119,8 @@ impl Fse {
 
     /// The state of a symbol that has so many others before it.
     fn state(&self, symbol: u8, before: u16) -> State {
-        let (size, rank) = (self.symbols.len(), usize::from(self.shares[usize::from(symbol)].unsigned_abs() + before));
+        let size = self.symbols.len();
+        let rank = usize::from(self.shares[usize::from(symbol)].unsigned_abs() + before);
         let bits = (size.ilog2() - rank.ilog2()) as u8;
         State { symbol, bits, base: ((rank << bits) - size) as u16 }
     }
@@ -173,9 +182,14 @@ impl Huffman {
             return None;
         }
 
-        let (mut symbols, mut firsts) = (vec![0; weights.len()], [0; LONGEST as usize + 2]);
-        weights.iter().for_each(|&weight| firsts[usize::from(weight) + 1] += 1);
-        (1..firsts.len()).for_each(|weight| firsts[weight] += firsts[weight - 1]);
+        let mut symbols = vec![0; weights.len()];
+        let mut firsts = [0; LONGEST as usize + 2];
+        for &weight in weights.iter() {
+            firsts[usize::from(weight) + 1] += 1;
+        }
+        for weight in 1..firsts.len() {
+            firsts[weight] += firsts[weight - 1];
+        }
         let mut next = firsts;
         for (symbol, &weight) in (0..=u8::MAX).zip(&weights) {
             symbols[next[usize::from(weight)]] = symbol;
@@ -206,9 +220,10 @@ impl Huffman {
 
 /// Two states take turns until the stream runs out.
 fn coded_weights(mut bytes: &[u8]) -> Option<Vec<u8>> {
-    let (table, mut stream) = (Fse::read(&mut bytes, 6, usize::from(LONGEST) + 1)?, Backward::new(bytes)?);
-    let (mut turns, mut weights) =
-        ([table.first_state(&mut stream)?, table.first_state(&mut stream)?], Vec::with_capacity(256));
+    let table = Fse::read(&mut bytes, 6, usize::from(LONGEST) + 1)?;
+    let mut stream = Backward::new(bytes)?;
+    let mut turns = [table.first_state(&mut stream)?, table.first_state(&mut stream)?];
+    let mut weights = Vec::with_capacity(256);
     let states = table.states();
     while weights.len() < 254 {
         weights.push(states[turns[0]].symbol);

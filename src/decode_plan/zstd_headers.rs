@@ -124,7 +124,8 @@ pub(crate) struct Meaning {
 /// `extra_bits` are those of the last symbols, and the others have none. Each starts where the one before it ends.
 const fn meanings<const SYMBOLS: usize>(least: usize, extra_bits: &[u32]) -> [Meaning; SYMBOLS] {
     let mut all = [Meaning { base: least, extra_bits: 0 }; SYMBOLS];
-    let (direct, mut symbol) = (SYMBOLS - extra_bits.len(), 1);
+    let direct = SYMBOLS - extra_bits.len();
+    let mut symbol = 1;
     while symbol < SYMBOLS {
         all[symbol].base = all[symbol - 1].base + (1 << all[symbol - 1].extra_bits);
         if symbol >= direct {

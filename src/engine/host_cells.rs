@@ -50,7 +50,9 @@ impl<'a> HostCells<'a> {
                 Slice::from(range.start as usize..range.end as usize)
             });
             let mut cells = crate::buffer::zeroed::<T>(part.len())?;
-            ArrayViewMutD::from_shape(part.raw_dim(), &mut cells).into_iter().for_each(|mut dense| dense.assign(&part));
+            if let Ok(mut dense) = ArrayViewMutD::from_shape(part.raw_dim(), &mut cells) {
+                dense.assign(&part);
+            }
             Ok(Box::new(Gathered(cells)) as Box<dyn AsRef<[u8]>>)
         };
         Self { data_type: T::DATA_TYPE, shape, is_broadcast, source: Source::Scattered(Box::new(gather)) }

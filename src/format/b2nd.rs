@@ -184,7 +184,8 @@ impl<'a> FrameWriter<'a> {
         const METALAYER_START: usize = 112;
         let long = |tag: u8, value: u64| [&[tag][..], &value.to_be_bytes()].concat();
         let int = |tag: u8, value: usize| [&[tag][..], &(value as u32).to_be_bytes()].concat();
-        let (layout, sizes) = (self.layout, self.sizes);
+        let layout = self.layout;
+        let sizes = self.sizes;
         let rank = layout.shape().len() as u8;
 
         let mut metalayer = vec![0x97, 0, rank, 0x90 + rank];

@@ -48,7 +48,8 @@ impl<'a> Atlas<'a> {
 
     /// Of neighbouring chunks of a layout, at their places in the whole of it.
     pub fn of_chunks(layout: &'a BlockLayout, chunks: std::ops::Range<u64>) -> Self {
-        let (grid, placement) = (layout.grid(), layout.placement());
+        let grid = layout.grid();
+        let placement = layout.placement();
         let start = chunks.start as usize * placement.cells();
         Self::new(grid, start, chunks.map(|number| (number, grid.region_of(number), placement.clone())))
     }

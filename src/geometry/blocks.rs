@@ -228,12 +228,15 @@ impl Placement {
             part.ranges().iter().zip(&self.block.shape).map(|(range, &edge)| cut(range, edge)).collect();
         let block_cells = self.block.cells() as isize;
         for choice in Region::new(segments.iter().map(|axis| 0..axis.len() as u64)).indices() {
-            let (mut from, mut to) = (source.offset, base);
+            let mut from = source.offset;
+            let mut to = base;
             let mut steps = Vec::with_capacity(2 * choice.len());
             for (axis, &chosen) in choice.iter().enumerate() {
                 let Segment { start, blocks, length } = segments[axis][chosen as usize];
-                let (edge, stride) = (self.block.shape[axis], source.strides[axis]);
-                let (cell_stride, block_stride) = (self.block.strides[axis], self.blocks.strides[axis] * block_cells);
+                let edge = self.block.shape[axis];
+                let stride = source.strides[axis];
+                let cell_stride = self.block.strides[axis];
+                let block_stride = self.blocks.strides[axis] * block_cells;
                 from = from.wrapping_add_signed((start - part.ranges()[axis].start) as isize * stride);
                 to += ((start / edge) as isize * block_stride + (start % edge) as isize * cell_stride) as usize;
                 steps.push(CopyAxis { length: blocks as usize, from: stride * edge as isize, to: block_stride });

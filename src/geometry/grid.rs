@@ -77,12 +77,15 @@ pub(crate) struct Axis {
 
 impl Axis {
     fn new(edges: &[(u64, u64)], length: u64) -> Result<Self> {
-        let (mut runs, mut cells, mut chunks) = (Vec::<Run>::new(), 0u64, 0);
+        let mut runs = Vec::<Run>::new();
+        let mut cells = 0u64;
+        let mut chunks = 0;
         for &(edge, repeats) in edges {
             if edge == 0 && length > 0 {
                 bail!(InvalidArgument, "a chunk edge is zero");
             }
-            let (edge, left) = (edge.max(1), length.saturating_sub(cells));
+            let edge = edge.max(1);
+            let left = length.saturating_sub(cells);
             let used = repeats.min(left.div_ceil(edge));
             if runs.last().is_none_or(|last| last.edge != edge && used > 0) {
                 runs.push(Run { first_cell: cells, first_chunk: chunks, edge });
@@ -232,13 +235,13 @@ impl ChunkGrid {
     ///
     /// On each axis it leaves out the outer layers that those chunks fill.
     pub fn hull_without(&self, region: &Region, chunks: impl Iterator<Item = u64>) -> Option<Region> {
-        let (touching, mut layers, mut count) =
-            (self.touching(region), vec![HashMap::<u64, u64>::new(); self.axes.len()], 0);
+        let touching = self.touching(region);
+        let mut layers = vec![HashMap::<u64, u64>::new(); self.axes.len()];
+        let mut count = 0;
         for number in chunks {
-            layers
-                .iter_mut()
-                .zip(self.index(number))
-                .for_each(|(layers, position)| *layers.entry(position).or_default() += 1);
+            for (layers, position) in layers.iter_mut().zip(self.index(number)) {
+                *layers.entry(position).or_default() += 1;
+            }
             count += 1;
         }
         if count >= touching.cells() {
@@ -247,7 +250,8 @@ impl ChunkGrid {
         let ranges = itertools::izip!(&self.axes, touching.ranges(), layers).map(|(axis, positions, layers)| {
             let per_layer = touching.cells() / (positions.end - positions.start);
             let is_open = |position: &u64| layers.get(position).is_none_or(|&chunks| chunks < per_layer);
-            let (first, last) = (positions.clone().find(is_open)?, positions.clone().rfind(is_open)?);
+            let first = positions.clone().find(is_open)?;
+            let last = positions.clone().rfind(is_open)?;
             Some(axis.range(first).start..axis.range(last).end)
         });
         Region::new(ranges.collect::<Option<Vec<_>>>()?).intersection(region)

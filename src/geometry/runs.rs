@@ -17,7 +17,8 @@ impl Runs {
         while let Some((&other_start, &other_end)) = self.0.range(..=end).next_back().filter(|(_, end)| **end >= start)
         {
             self.0.remove(&other_start);
-            (start, end) = (start.min(other_start), end.max(other_end));
+            start = start.min(other_start);
+            end = end.max(other_end);
         }
         self.0.insert(start, end);
     }

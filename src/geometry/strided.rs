@@ -81,7 +81,8 @@ impl Strided {
         axes.sort_by_key(|&axis| Reverse(self.strides[axis].unsigned_abs()));
         let mut rows = Self { offset: self.offset, shape: Vec::new(), strides: Vec::new() };
         for &axis in &axes {
-            let (length, stride) = (self.shape[axis], self.strides[axis]);
+            let length = self.shape[axis];
+            let stride = self.strides[axis];
             rows.offset = rows.offset.wrapping_add_signed(stride.min(0) * (length as isize - 1));
             rows.shape.push(length);
             rows.strides.push(stride.abs());
@@ -108,7 +109,8 @@ impl Strided {
 
     /// The length of the longest contiguous runs that make up the box, and where each starts, in C order.
     pub fn runs(&self) -> (usize, Offsets) {
-        let (mut length, mut outer) = (1, self.shape.len());
+        let mut length = 1;
+        let mut outer = self.shape.len();
         while outer > 0 && (self.strides[outer - 1] == length as isize || self.shape[outer - 1] == 1) {
             outer -= 1;
             length *= self.shape[outer] as usize;

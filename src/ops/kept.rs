@@ -82,7 +82,9 @@ impl KeptCounts {
     }
 
     pub fn merge(&mut self, other: Self) {
-        other.by_reason.into_iter().for_each(|(reason, chunks)| self.add(reason, chunks));
+        for (reason, chunks) in other.by_reason {
+            self.add(reason, chunks);
+        }
         self.example = self.example.into_iter().chain(other.example).min();
     }
 
@@ -107,14 +109,17 @@ impl KeptCounts {
 
 /// The command that frees chunks like `example`, which depends on what they really hold.
 fn remedy(job: &Job<'_>, array: &Arc<dyn Source>, example: u64) -> String {
-    let (mut encoded, mut scratch, data_type) = (Buffer::default(), Scratch::default(), array.data_type);
+    let mut encoded = Buffer::default();
+    let mut scratch = Scratch::default();
+    let data_type = array.data_type;
     let decoded = ChunkReader::on_demand(array).read_stored(example, &mut encoded, &mut scratch, &job.meter);
     let uniform = decoded.ok().and_then(|chunk| {
         let first = DataType::bits_in(&chunk.bytes[..data_type.size()]);
         let judge = Judge::new(data_type, [first], Some(first)).ok()?;
         cpu::reduce(chunk.bytes, &chunk.cells, &judge, Measures::FLAGS).all_fill.then_some(first)
     });
-    let (variable, masking) = (&array.variable, array.masking());
+    let variable = &array.variable;
+    let masking = array.masking();
     let convert = if variable.fill_role == FillRole::Mask { "--zarr-format 3 " } else { "" };
     let has_marker = !variable.cf_markers(data_type).is_empty() && !variable.is_coordinate();
     match uniform.map(|bits| (bits, Scalar::from_bits(bits, masking.data_type))) {

@@ -62,9 +62,12 @@ impl<'a, T: Element> BlockProxy<'a, T> {
         let meter = Arc::new(Meter::default());
         let array = open_foreign(array, None, &meter)?;
         require_element::<T>(array.data_type)?;
-        let (grid, reader) = (array.chunks.clone(), ChunkReader::on_demand(&array));
+        let grid = array.chunks.clone();
+        let reader = ChunkReader::on_demand(&array);
         Self::chunked(layout, grid, move |chunk| {
-            let (array, mut encoded, mut scratch) = (&reader.array, Buffer::default(), Scratch::default());
+            let array = &reader.array;
+            let mut encoded = Buffer::default();
+            let mut scratch = Scratch::default();
             Ok(Arc::new(
                 match reader
                     .read(chunk, &mut encoded, &mut scratch, &meter)
@@ -124,7 +127,8 @@ impl<'a, T: Element> BlockProxy<'a, T> {
         grid: ChunkGrid,
         load: impl Fn(u64) -> Result<Loaded> + Send + Sync + 'a,
     ) -> Result<Self> {
-        let (shape, cache) = (grid.shape().to_vec(), cache_for::<T>(&grid, DEFAULT_CACHE_BYTES));
+        let shape = grid.shape().to_vec();
+        let cache = cache_for::<T>(&grid, DEFAULT_CACHE_BYTES);
         Self::new(layout, &shape, Backing::Chunked { grid, load: Box::new(load), cache })
     }
 
@@ -190,7 +194,8 @@ impl<'a, T: Element> BlockProxy<'a, T> {
                 _ if region.is_empty() => Ok(()),
                 Backing::InMemory(source) => source.with_region(region, |bytes, cells| place(bytes, cells, region)),
                 Backing::Chunked { grid, load, cache } => grid.touching(region).indices().try_for_each(|index| {
-                    let (number, chunk) = (grid.number(&index), grid.region(&index));
+                    let number = grid.number(&index);
+                    let chunk = grid.region(&index);
                     let loaded = cache.get_or_load(number, || load(number))?;
                     place(&loaded.0, &loaded.1, &chunk)
                 }),

@@ -117,7 +117,8 @@ impl Scanner {
         }
         let cell_bytes = source.data_type.size();
         let (placement, bands) = layout.bands((TASK_BYTES / cell_bytes) as u64);
-        let (pad, band_bytes) = (source.data_type.bytes_of(pad), placement.cells() * cell_bytes);
+        let pad = source.data_type.bytes_of(pad);
+        let band_bytes = placement.cells() * cell_bytes;
         Job::new(self, &Hooks::default()).on_threads(|| {
             target.par_chunks_mut(band_bytes).with_min_len(TASK_BYTES / band_bytes).enumerate().try_for_each(
                 |(number, target)| {
@@ -152,7 +153,8 @@ impl Scanner {
                 .unpack()?
                 .read_bytes(&Region::whole(layout.shape()), target);
         }
-        let (cell_bytes, grid) = (data_type.size(), layout.grid());
+        let cell_bytes = data_type.size();
+        let grid = layout.grid();
         let mut rest = target;
         let tasks: Vec<_> = slabs(layout.shape(), (16 * TASK_BYTES / cell_bytes) as u64)
             .filter_map(|slab| Some((rest.split_off_mut(..slab.cells() as usize * cell_bytes)?, slab)))

@@ -33,7 +33,9 @@ impl ReadAhead {
         };
         for (batch, is_asked) in batches.take(2) {
             if !is_asked.swap(true, Relaxed) && batch.last().and_then(open).is_some_and(|span| span.is_cold()) {
-                batch.iter().filter_map(open).for_each(|span| span.will_read());
+                for span in batch.iter().filter_map(open) {
+                    span.will_read();
+                }
             }
         }
     }

@@ -217,7 +217,8 @@ impl Description {
     /// A chunk's stored shape, its region, and where the array's cells lie in it once it is decoded.
     pub fn chunk_layout(&self, chunk: u64) -> (Vec<u64>, Region, Strided) {
         let index = self.chunks.index(chunk);
-        let (shape, region) = (self.chunks.stored_shape(&index), self.chunks.region(&index));
+        let shape = self.chunks.stored_shape(&index);
+        let region = self.chunks.region(&index);
         let cells = Strided { shape: region.shape(), ..self.chain.layout(&shape) };
         (shape, region, cells)
     }

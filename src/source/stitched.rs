@@ -66,7 +66,8 @@ fn grid_of(shape: &[u64], parts: &[Part]) -> Result<ChunkGrid> {
         }
         let mut ends = BTreeSet::from([0, length]);
         for part in parts.iter().filter(|part| !part.cut.is_empty()) {
-            let (cut, own) = (&part.cut.ranges()[axis], &part.array.chunks.axes()[axis]);
+            let cut = &part.cut.ranges()[axis];
+            let own = &part.array.chunks.axes()[axis];
             let chunks = own.chunk_at(cut.start)..own.chunk_at(cut.end - 1) + 1;
             limits::COORDINATE_VALUES.check(chunks.end - chunks.start)?;
             ends.extend(chunks.map(|chunk| own.range(chunk).end.min(cut.end) - cut.start + part.offset[axis]));
@@ -101,7 +102,8 @@ impl Stitching {
     }
 
     fn open(self: &Arc<Self>, number: u64, piece: &Piece) -> Result<Option<StoredChunk>> {
-        let (whole, array) = (&self.description, &piece.part.array);
+        let whole = &self.description;
+        let array = &piece.part.array;
         let reader = ChunkReader::sharing(array, &self.shards);
         let touched = piece.chunks();
         let found = touched.iter().filter_map(|&chunk| reader.find(chunk).transpose()).next().transpose()?;

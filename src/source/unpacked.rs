@@ -64,7 +64,8 @@ impl Unpacked {
     }
 
     fn unpacking(&self, stored: StoredChunk) -> StoredChunk {
-        let (input, rule) = (self.input.clone(), self.rule.clone());
+        let input = self.input.clone();
+        let rule = self.rule.clone();
         worked_out::chunk(&self.description, stored.number, move |target| {
             let chain = input.chain_of(&stored);
             let shape = input.stored_shape(stored.number);

@@ -330,7 +330,9 @@ impl Writable for Local {
             }
         }
         // This fails on every folder that still holds something, which is the test.
-        folders.iter().rev().filter(|folder| !self.is_shared(folder)).for_each(|folder| _ = fs::remove_dir(folder));
+        for folder in folders.iter().rev().filter(|folder| !self.is_shared(folder)) {
+            _ = fs::remove_dir(folder);
+        }
         Ok(())
     }
 }

@@ -233,7 +233,8 @@ impl Location {
                 Arc::new(super::remote::Remote::given(client, &prefix, self.concurrency, opener)?)
             }
             Place::Given(Given::Hosted(host), prefix) => {
-                let (meter, stop) = (opener.meter.clone(), opener.stop.clone());
+                let meter = opener.meter.clone();
+                let stop = opener.stop.clone();
                 Arc::new(HostedStore { host, prefix: prefix.into(), concurrency: self.concurrency, meter, stop })
             }
             #[cfg(not(feature = "remote"))]

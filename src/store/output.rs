@@ -33,7 +33,8 @@ pub(crate) fn starts_with(path: &Path, magic: &[u8]) -> io::Result<bool> {
 
 impl OutputKind {
     fn warn_about_name(self, output: &Location, meter: &Meter) {
-        let (name, extension) = (output.to_string(), self.extension);
+        let name = output.to_string();
+        let extension = self.extension;
         match name.trim_end_matches('/').strip_suffix(extension) {
             None if output.is_given() => {}
             None => meter.warn(format!("the output {name} lacks the usual extension {extension}")),
@@ -126,7 +127,8 @@ impl Unpublished {
     }
 
     fn publish(mut self) -> Result<()> {
-        let (new, target) = (self.path(), &self.target);
+        let new = self.path();
+        let target = &self.target;
         if self.is_kept {
             // After a swap this folder holds the old output, which no record may vouch for.
             fs::remove_file(self.folder.join("record"))?;

@@ -107,7 +107,8 @@ impl Span {
     pub fn fetch_together<'a>(group: impl Iterator<Item = &'a Span> + Clone) -> Result<Vec<Span>> {
         let mut spans = group.clone();
         let (Some(first), Some(_)) = (spans.next(), spans.next()) else { return Ok(group.cloned().collect()) };
-        let (start, end) = (first.range.start, group.clone().map(|span| span.range.end).max().unwrap_or(0));
+        let start = first.range.start;
+        let end = group.clone().map(|span| span.range.end).max().unwrap_or(0);
         let fetched = Self::in_memory(Self { object: first.object.clone(), range: start..end }.to_vec()?);
         group.map(|span| fetched.part(span.range.start - start..span.range.end - start)).collect()
     }
@@ -117,7 +118,8 @@ impl Span {
 pub(crate) fn coalesce<T>(items: &[T], span: impl Fn(&T) -> &Span, largest: u64, gap: u64) -> Vec<&[T]> {
     let mut group_start = items.first().map_or(0, |first| span(first).range.start);
     let mut joins = |a: &T, b: &T| {
-        let (a, b) = (span(a), span(b));
+        let a = span(a);
+        let b = span(b);
         let joined = Arc::ptr_eq(&a.object, &b.object)
             && a.len().max(b.len()) <= largest
             && (a.range.start..=a.range.end + gap).contains(&b.range.start)
@@ -153,7 +155,8 @@ impl<'a> SpanReader<'a> {
         if !(self.start..=self.start + self.held.len() as u64).contains(&range.start) {
             self.forget_before(range.start);
         }
-        let (held, end) = (self.held.len(), self.start + self.held.len() as u64);
+        let held = self.held.len();
+        let end = self.start + self.held.len() as u64;
         if range.end > end {
             let new_end = range.end.max(end + self.access.granule).min(self.len());
             let fresh = &mut self.held.resize((new_end - self.start) as usize)?[held..];

@@ -12,7 +12,6 @@ from typing import Literal, Union, get_args, get_origin, get_type_hints
 import numpy as np
 import pytest
 import xarray as xr
-import xarray as xr
 import zarr
 
 import chunkscan

@@ -75,8 +75,8 @@ fn a_quick_bench_checks_and_measures_every_job() {
 #[test]
 fn a_bench_of_a_store_times_that_store() {
     if gpu().is_some() {
-        let (bench, scan) =
-            (report(&["bench", SAMPLE, "--quick"]), report(&["scan", SAMPLE, "--stats", "--threads", "1"]));
+        let bench = report(&["bench", SAMPLE, "--quick"]);
+        let scan = report(&["scan", SAMPLE, "--stats", "--threads", "1"]);
         let names: Vec<_> = bench["measurements"].as_array().unwrap().iter().map(|job| &job["name"]).collect();
         assert_eq!(names, ["statistics, gpu", "statistics, auto"]);
         assert!(bench["bytes"].as_u64() >= scan["work"]["bytes_decoded"].as_u64().map(|bytes| bytes / 2), "{bench}");

@@ -24,7 +24,8 @@ fn outcome(scanner: &Scanner, path: &Path) -> (Value, u64) {
 fn repetitive(rng: &mut Rng, length: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
     while bytes.len() < length {
-        let (period, repeats) = (pick(rng, &[1, 1, 2, 3, 5, 7, 31, 33, 300]), pick(rng, &[1, 2, 5, 20, 400]));
+        let period = pick(rng, &[1, 1, 2, 3, 5, 7, 31, 33, 300]);
+        let repeats = pick(rng, &[1, 2, 5, 20, 400]);
         let pattern: Vec<u8> = (0..period).map(|_| rng.u8(1..)).collect();
         bytes.extend(pattern.repeat(repeats).iter().take(length / 4 + 1));
     }
@@ -83,7 +84,8 @@ fn any_frame(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
 
 /// Text of few letters gets Huffman codes, and repeats get sequences.
 fn mixed(rng: &mut Rng, length: usize) -> Vec<u8> {
-    let (mut bytes, letters) = (repetitive(rng, length), pick(rng, &[2, 20, 255]));
+    let mut bytes = repetitive(rng, length);
+    let letters = pick(rng, &[2, 20, 255]);
     bytes[rng.usize(..=length)..].iter_mut().for_each(|byte| *byte = rng.u8(..=letters).min(rng.u8(..=letters)));
     bytes
 }
@@ -103,8 +105,8 @@ fn zstd_frames_of_every_kind_give_their_bytes() {
     let resuming =
         chunkscan::internal::tuned(&gpu, |tuning| (tuning.workgroup_size, tuning.decode_steps) = (16, 50)).unwrap();
     for_seeds(40, |rng| {
-        let (folder, length) =
-            (tempfile::tempdir().unwrap(), rng.usize(200..pick(&mut rng.clone(), &[2000, 2000, 300_000])));
+        let folder = tempfile::tempdir().unwrap();
+        let length = rng.usize(200..pick(&mut rng.clone(), &[2000, 2000, 300_000]));
         let bytes = mixed(rng, length);
         let frames: Vec<u8> =
             bytes.chunks(length.div_ceil(rng.usize(1..4))).flat_map(|part| any_frame(rng, part)).collect();
@@ -115,7 +117,8 @@ fn zstd_frames_of_every_kind_give_their_bytes() {
 
 /// What the device vouches for, the library decodes to the same bytes. Whatever else happens, both backends agree.
 fn assert_agree_on_mutant(gpu: &Scanner, path: &Path) -> [bool; 2] {
-    let ((expected, _), (found, decoded)) = (outcome(&cpu(), path), outcome(gpu, path));
+    let (expected, _) = outcome(&cpu(), path);
+    let (found, decoded) = outcome(gpu, path);
     assert_eq!(found, expected);
     let is_damaged = !expected[1][0].is_null();
     assert!(!(is_damaged && decoded > 0), "the device vouched for a damaged stream");
@@ -127,7 +130,8 @@ fn assert_agree_on_mutant(gpu: &Scanner, path: &Path) -> [bool; 2] {
 fn a_mutated_zstd_frame_gives_the_same_error_or_the_same_bytes() {
     let (Some(gpu), seen) = (gpu(), std::cell::RefCell::new(Vec::new())) else { return };
     for_seeds(500, |rng| {
-        let (folder, length) = (tempfile::tempdir().unwrap(), rng.usize(50..5000));
+        let folder = tempfile::tempdir().unwrap();
+        let length = rng.usize(50..5000);
         let bytes = mixed(rng, length);
         let mut frame = any_frame(rng, &bytes);
         crate::fuzz::mutate(rng, &mut frame);
@@ -190,7 +194,8 @@ fn overlapping_matches_decode_with_any_number_of_lanes() {
         chunkscan::internal::tuned(&gpu, |tuning| (tuning.workgroup_size, tuning.decode_steps) = choice).unwrap()
     });
     for_seeds(30, |rng| {
-        let (folder, length) = (tempfile::tempdir().unwrap(), rng.usize(1..950));
+        let folder = tempfile::tempdir().unwrap();
+        let length = rng.usize(1..950);
         let bytes = repetitive(rng, length);
         let stream = Some(lz4_flex::compress(&bytes)).filter(|stream| stream.len() < length).unwrap_or(bytes.clone());
         write_stream(folder.path(), &stream, length);
@@ -202,7 +207,8 @@ fn overlapping_matches_decode_with_any_number_of_lanes() {
 fn a_mutated_stream_gives_the_same_error_or_the_same_answer() {
     let (Some(gpu), refused) = (gpu(), std::cell::Cell::new(0)) else { return };
     for_seeds(300, |rng| {
-        let (folder, length) = (tempfile::tempdir().unwrap(), rng.usize(50..3000));
+        let folder = tempfile::tempdir().unwrap();
+        let length = rng.usize(50..3000);
         let mut stream = lz4_flex::compress(&repetitive(rng, length));
         crate::fuzz::mutate(rng, &mut stream);
         write_stream(folder.path(), &stream, length);

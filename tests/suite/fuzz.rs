@@ -15,7 +15,8 @@ use crate::support::{cpu, for_seeds, pick};
 /// Mostly near the ends, where headers, offsets and indices are.
 pub fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
     for _ in 0..rng.u8(1..3) {
-        let (length, near) = (bytes.len(), rng.usize(..bytes.len().clamp(1, 70)));
+        let length = bytes.len();
+        let near = rng.usize(..bytes.len().clamp(1, 70));
         let Some(position) =
             length.checked_sub(1).map(|last| pick(&mut rng.clone(), &[near, near, last - near, rng.usize(..length)]))
         else {
@@ -27,10 +28,8 @@ pub fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
             2..=4 => bytes[position] ^= 1 << rng.u8(..8),
             5..=6 => bytes[position] = pick(rng, &[0, 1, 0x7f, 0x80, 0xff]),
             _ => {
-                let (word, width) = (
-                    pick(rng, &[0, 1, 15, length as u64, i32::MAX as u64, u64::MAX - 1, u64::MAX]),
-                    pick(rng, &[4, 8]),
-                );
+                let word = pick(rng, &[0, 1, 15, length as u64, i32::MAX as u64, u64::MAX - 1, u64::MAX]);
+                let width = pick(rng, &[4, 8]);
                 bytes[position / width * width..]
                     .iter_mut()
                     .zip(&word.to_le_bytes()[..width])
@@ -44,7 +43,8 @@ pub fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
 fn torment(rng: &mut Rng, spec: &Spec) -> u32 {
     let folder = tempfile::tempdir().unwrap();
     spec.write(folder.path(), &Model::patchy(rng, spec.data_type, &spec.padded_shape(), spec.fill, &[1]), |_| true);
-    let (object, mut noticed) = (folder.path().join("c/0"), 0);
+    let object = folder.path().join("c/0");
+    let mut noticed = 0;
     let sound = std::fs::read(&object).unwrap();
     for _ in 0..25 {
         let mut bytes = sound.clone();
@@ -74,11 +74,10 @@ fn torment(rng: &mut Rng, spec: &Spec) -> u32 {
 fn blosc_chunks() {
     let noticed = Cell::new(0);
     for_seeds(24, |rng| {
-        let (data_type, cells) = (pick(rng, &[Float32, UInt16]), pick(rng, &[300, 70_000]));
-        let (codec, shuffle) = (
-            pick(rng, &["lz4", "lz4", "zstd", "blosclz"]),
-            pick(rng, &["shuffle", "shuffle", "noshuffle", "bitshuffle"]),
-        );
+        let data_type = pick(rng, &[Float32, UInt16]);
+        let cells = pick(rng, &[300, 70_000]);
+        let codec = pick(rng, &["lz4", "lz4", "zstd", "blosclz"]);
+        let shuffle = pick(rng, &["shuffle", "shuffle", "noshuffle", "bitshuffle"]);
         let spec = Spec::plain(
             data_type,
             &[cells],
@@ -108,16 +107,20 @@ fn shards() {
 /// The index is mutated and its checksum made right again, so that the entries themselves are what is checked.
 #[test]
 fn shard_indices_behind_a_valid_checksum() {
-    let (noticed, passed) = (Cell::new(0), Cell::new(0));
+    let noticed = Cell::new(0);
+    let passed = Cell::new(0);
     for_seeds(30, |rng| {
-        let (folder, at_start) = (tempfile::tempdir().unwrap(), rng.bool());
+        let folder = tempfile::tempdir().unwrap();
+        let at_start = rng.bool();
         let spec = Spec::plain(UInt16, &[36], &[6], &pick(rng, &[vec![], vec![zstd()]])).sharded(&[6], at_start, true);
         spec.write(folder.path(), &Model::patchy(rng, UInt16, &[36], spec.fill, &[2]), |_| true);
-        let (object, entries) = (folder.path().join("c/0"), 6 * 16);
+        let object = folder.path().join("c/0");
+        let entries = 6 * 16;
         let sound = std::fs::read(&object).unwrap();
         let start = if at_start { 0 } else { sound.len() - entries - 4 };
         for _ in 0..25 {
-            let (mut bytes, mut index) = (sound.clone(), sound[start..][..entries].to_vec());
+            let mut bytes = sound.clone();
+            let mut index = sound[start..][..entries].to_vec();
             if rng.bool() {
                 mutate(rng, &mut index)
             } else {
@@ -186,10 +189,11 @@ fn run_everything(source: &Path, folder: &Path, rank: usize) -> [bool; 3] {
 fn metadata() {
     let refused = Cell::new(0);
     for_seeds(150, |rng| {
-        let (folder, shape) = (tempfile::tempdir().unwrap(), any_shape(rng, 40));
+        let folder = tempfile::tempdir().unwrap();
+        let shape = any_shape(rng, 40);
         let spec = Spec::any(rng, &shape);
-        let (source, mut metadata) =
-            (spec.write_any(rng, &folder.path().join("in.zarr"), &[]).path, spec.metadata(&shape));
+        let source = spec.write_any(rng, &folder.path().join("in.zarr"), &[]).path;
+        let mut metadata = spec.metadata(&shape);
         replace_any(rng, &mut metadata);
         std::fs::write(source.join("zarr.json"), metadata.to_string()).unwrap();
         let before = files(&source);

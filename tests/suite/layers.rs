@@ -35,7 +35,8 @@ fn imports(source: &str) -> Vec<String> {
         .unwrap()
         .lines()
         .filter(|line| !line.trim_start().starts_with("//"));
-    let (code, is_part) = (code.collect::<String>(), |letter: char| letter.is_alphanumeric() || letter == '_');
+    let code = code.collect::<String>();
+    let is_part = |letter: char| letter.is_alphanumeric() || letter == '_';
     let paths = code.split("crate::").skip(1).flat_map(|rest| match rest.strip_prefix('{') {
         Some(list) => list.split('}').next().unwrap().split(',').collect(),
         None => vec![rest],

@@ -17,8 +17,11 @@ use crate::support::{for_seeds, pick, with_type};
 #[test]
 fn blocks_and_chunks_of_any_source_match_a_naive_loop() {
     for_seeds(60, |rng| {
-        let (folder, shape, data_type) = (tempfile::tempdir().unwrap(), any_shape(rng, 600), pick(rng, RUST_TYPES));
-        let (chunks, layout) = (any_edges(rng, &shape), any_layout(rng, &shape));
+        let folder = tempfile::tempdir().unwrap();
+        let shape = any_shape(rng, 600);
+        let data_type = pick(rng, RUST_TYPES);
+        let chunks = any_edges(rng, &shape);
+        let layout = any_layout(rng, &shape);
         let model = Spec::any_like(rng, data_type, &shape, &chunks).write_any(rng, folder.path(), &[]).model;
         let expected = bytes_of(&model, &naive_blocks(&model, &layout), 0);
         with_type!(data_type, T => {
@@ -75,7 +78,8 @@ fn the_cache_is_bounded() {
 
 #[test]
 fn errors_of_the_source_reach_the_caller_and_are_not_cached() {
-    let (layout, calls) = (BlockLayout::new(&[4], &[4], &[2]).unwrap(), AtomicU64::new(0));
+    let layout = BlockLayout::new(&[4], &[4], &[2]).unwrap();
+    let calls = AtomicU64::new(0);
     let read = |_: &Region| match calls.fetch_add(1, Relaxed) {
         0 => Err(io::Error::from(io::ErrorKind::TimedOut)),
         call => Ok(vec![5u8; 2 + call as usize]),

@@ -15,10 +15,13 @@ use crate::support::{backends, cpu, for_seeds, pick};
 fn any_store_loses_exactly_its_prunable_chunks_and_reads_the_same() {
     let backends = backends();
     for_seeds(120, |rng| {
-        let (folder, shape, scanner) = (tempfile::tempdir().unwrap(), any_shape(rng, 700), pick(rng, &backends));
+        let folder = tempfile::tempdir().unwrap();
+        let shape = any_shape(rng, 700);
+        let scanner = pick(rng, &backends);
         let spec = Spec::any(rng, &shape);
         let (mut written, rule, markers) = write_with_any_rule(rng, spec.clone(), folder.path());
-        let (answer, before) = (written.answer(&markers), files(folder.path()));
+        let answer = written.answer(&markers);
+        let before = files(folder.path());
         let mut options = PruneOptions::default();
         (options.empty, options.dry_run) = (rule, true);
         let planned = scanner.prune(folder.path(), &options).unwrap();
@@ -41,7 +44,8 @@ fn any_store_loses_exactly_its_prunable_chunks_and_reads_the_same() {
 
 /// Prunes on one thread, and runs `meddle` once the last chunk is judged but before anything is removed.
 fn prune_with(path: &Path, meddle: impl Fn() + Send + Sync + 'static) -> chunkscan::PruneReport {
-    let (mut options, done) = (PruneOptions::default(), AtomicBool::new(false));
+    let mut options = PruneOptions::default();
+    let done = AtomicBool::new(false);
     options.hooks = Hooks::default().on_progress(move |progress| {
         if progress.done == progress.total && !done.swap(true, Relaxed) {
             meddle();
@@ -52,10 +56,8 @@ fn prune_with(path: &Path, meddle: impl Fn() + Send + Sync + 'static) -> chunksc
 
 /// Two prunable chunks and one with data, as three objects or as one shard.
 fn specs() -> [(Spec, Model); 2] {
-    let (spec, model) = (
-        Spec::plain(UInt16, &[5], &[2], &[zstd()]),
-        Model { data_type: UInt16, shape: vec![6], cells: vec![0, 0, 3, 3, 0, 8] },
-    );
+    let spec = Spec::plain(UInt16, &[5], &[2], &[zstd()]);
+    let model = Model { data_type: UInt16, shape: vec![6], cells: vec![0, 0, 3, 3, 0, 8] };
     [(spec.clone(), model.clone()), (spec.sharded(&[3], false, true), model)]
 }
 
@@ -78,7 +80,8 @@ fn an_append_stops_the_prune_before_overhang_is_lost() {
     for (spec, model) in specs() {
         let folder = tempfile::tempdir().unwrap();
         spec.write(folder.path(), &model, |_| true);
-        let (metadata, longer) = (folder.path().join("zarr.json"), spec.metadata(&[6]).to_string());
+        let metadata = folder.path().join("zarr.json");
+        let longer = spec.metadata(&[6]).to_string();
         let report = prune_with(folder.path(), move || std::fs::write(&metadata, &longer).unwrap());
         assert_eq!((report.errors[0].kind(), report.arrays[0].removed), (ErrorKind::Refused, 0));
         assert_reads_as(folder.path(), &model);

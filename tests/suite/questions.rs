@@ -8,7 +8,8 @@ use crate::support::stores::Spec;
 use crate::support::{backends, cpu, for_seeds, pick, with_type};
 
 fn any_part(rng: &mut Rng, shape: &[u64]) -> (Region, Selection) {
-    let (mut ranges, mut selection) = (Vec::new(), Selection::default());
+    let mut ranges = Vec::new();
+    let mut selection = Selection::default();
     for (axis, &length) in shape.iter().enumerate() {
         let start = if length > 0 && rng.bool() { rng.u64(..length) } else { 0 };
         let range = ranges.push_mut(start..if length > 0 && rng.bool() { rng.u64(start + 1..=length) } else { length });
@@ -22,13 +23,16 @@ fn any_part(rng: &mut Rng, shape: &[u64]) -> (Region, Selection) {
 #[test]
 fn a_selection_reads_the_stored_bits() {
     for_seeds(60, |rng| {
-        let (folder, shape) = (tempfile::tempdir().unwrap(), any_shape(rng, 1500));
+        let folder = tempfile::tempdir().unwrap();
+        let shape = any_shape(rng, 1500);
         let spec = Spec::any(rng, &shape);
         if matches!(spec.data_type, chunkscan::DataType::DateTime64 | chunkscan::DataType::TimeDelta64) {
             return;
         }
-        let (written, (region, selection)) = (spec.write_any(rng, folder.path(), &[]), any_part(rng, &shape));
-        let (options, expected) = (ReadOptions::default().selection(selection), written.model.bytes(&region));
+        let written = spec.write_any(rng, folder.path(), &[]);
+        let (region, selection) = any_part(rng, &shape);
+        let options = ReadOptions::default().selection(selection);
+        let expected = written.model.bytes(&region);
         for scanner in backends() {
             let found = with_type!(spec.data_type, T => {
                 let cells = scanner.read::<T>(folder.path(), &options).unwrap();
@@ -42,7 +46,8 @@ fn a_selection_reads_the_stored_bits() {
 #[test]
 fn a_profile_is_the_scans_of_its_steps() {
     for_seeds(40, |rng| {
-        let (folder, shape) = (tempfile::tempdir().unwrap(), any_shape(rng, 1200));
+        let folder = tempfile::tempdir().unwrap();
+        let shape = any_shape(rng, 1200);
         let Some(axis) = (!shape.is_empty() && !shape.contains(&0)).then(|| rng.usize(..shape.len())) else { return };
         let spec = Spec::any(rng, &shape);
         spec.write_any(rng, folder.path(), &[]);
@@ -59,7 +64,8 @@ fn a_profile_is_the_scans_of_its_steps() {
                 let options = options.by(axis.to_string()).selection(first_steps.clone());
                 scanner.scan(folder.path(), &options).unwrap().arrays.remove(0).profile.unwrap()
             };
-            let (full, plain) = (profile(stats.clone()), profile(ScanOptions::default()));
+            let full = profile(stats.clone());
+            let plain = profile(ScanOptions::default());
             assert_eq!(
                 serde_json::json!([full.valid, full.min, full.max]),
                 serde_json::json!([valid, min, max]),
@@ -74,7 +80,9 @@ fn a_profile_is_the_scans_of_its_steps() {
 #[test]
 fn a_diff_counts_the_cells_with_other_bits() {
     for_seeds(50, |rng| {
-        let (folder, shape, data_type) = (tempfile::tempdir().unwrap(), any_shape(rng, 1200), pick(rng, &TYPES));
+        let folder = tempfile::tempdir().unwrap();
+        let shape = any_shape(rng, 1200);
+        let data_type = pick(rng, &TYPES);
         let edges = any_edges(rng, &shape);
         let [first, second] = ["a", "b"].map(|name| {
             let edges = if rng.bool() { edges.clone() } else { any_edges(rng, &shape) };

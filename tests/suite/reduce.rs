@@ -30,9 +30,11 @@ pub fn restrided<T: Clone>(rng: &mut Rng, array: &ArrayD<T>) -> ArrayD<T> {
 
 /// An array, a grid and a rule, with the right answer.
 pub fn any_case(rng: &mut Rng) -> (Model, Grid, ScanOptions, Answer) {
-    let (data_type, most_cells) = (pick(rng, RUST_TYPES), pick(rng, &[40, 600, 6000]));
+    let data_type = pick(rng, RUST_TYPES);
+    let most_cells = pick(rng, &[40, 600, 6000]);
     let shape = any_shape(rng, most_cells);
-    let (number, nan) = (any_number(rng, data_type), nan(data_type));
+    let number = any_number(rng, data_type);
+    let nan = nan(data_type);
     let fill = pick(rng, &[None, nan, Some(0), Some(number)]);
     let mut options = ScanOptions::default();
     let (rule, markers) = pick(
@@ -46,8 +48,8 @@ pub fn any_case(rng: &mut Rng) -> (Model, Grid, ScanOptions, Answer) {
     );
     (options.empty, options.fill_value) = (rule, fill.map(|bits| scalar(data_type, bits)));
     let background = pick(rng, &[fill, nan, markers]).unwrap_or(number);
-    let (model, grid) =
-        (Model::patchy(rng, data_type, &shape, background, &[number, nan.unwrap_or(0)]), any_grid(rng, &shape));
+    let model = Model::patchy(rng, data_type, &shape, background, &[number, nan.unwrap_or(0)]);
+    let grid = any_grid(rng, &shape);
     let chunks: Vec<_> = grid.chunks(&shape).unwrap().map(|(index, region)| (index, region, true)).collect();
     let answer = model.answer(&chunks, markers.as_slice(), fill);
     (model, grid, options, answer)
@@ -86,7 +88,8 @@ fn a_lone_cell_is_found_either_side_of_every_vector_and_piece() {
                 let report = scanner
                     .scan_view(array.view(), &Grid::regular([2, length as u64]), &ScanOptions::with_depth(Depth::Stats))
                     .unwrap();
-                let (row, place) = (row as u64, place as u64);
+                let row = row as u64;
+                let place = place as u64;
                 assert_eq!(report.arrays[0].domain, Some(Region::new([row..row + 1, place..place + 1])), "{scanner:?}");
                 assert_eq!(report.arrays[0].valid, Some(1));
             }
@@ -148,8 +151,11 @@ fn a_marker_is_rounded_once_and_one_that_cannot_be_held_is_ignored() {
 
 #[test]
 fn hooks_see_progress_and_can_cancel() {
-    let (array, grid, seen) = (Array1::<f32>::zeros(1000), Grid::regular([10]), Arc::new(AtomicU64::new(0)));
-    let (mut options, watcher) = (ScanOptions::default(), seen.clone());
+    let array = Array1::<f32>::zeros(1000);
+    let grid = Grid::regular([10]);
+    let seen = Arc::new(AtomicU64::new(0));
+    let mut options = ScanOptions::default();
+    let watcher = seen.clone();
     options.hooks = Hooks::default()
         .on_progress(move |progress| _ = watcher.fetch_max(progress.done * 1000 + progress.total, Relaxed));
     cpu().scan_view(array.view(), &grid, &options).unwrap();

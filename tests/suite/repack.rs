@@ -16,7 +16,8 @@ pub fn naive_blocks(model: &Model, layout: &BlockLayout) -> Vec<Vec<Option<Vec<u
     let counts = |outer: &[u64], inner: &[u64]| {
         whole(&outer.iter().zip(inner).map(|(outer, &inner)| outer.div_ceil(inner)).collect::<Vec<_>>())
     };
-    let (chunk_shape, block_shape) = (layout.chunk_shape(), layout.block_shape());
+    let chunk_shape = layout.chunk_shape();
+    let block_shape = layout.block_shape();
     let blocks =
         itertools::iproduct!(indices(&counts(&model.shape, chunk_shape)), indices(&counts(chunk_shape, block_shape)));
     let cells = |(chunk, block): (Vec<u64>, Vec<u64>)| {
@@ -43,7 +44,8 @@ fn every_backend_writes_every_byte_and_unpack_undoes_it() {
     use DataType::*;
     let backends = backends();
     for_seeds(150, |rng| {
-        let (data_type, shape) = (pick(rng, &[UInt8, Float16, Float32, Int64, Complex128]), any_shape(rng, 1500));
+        let data_type = pick(rng, &[UInt8, Float16, Float32, Int64, Complex128]);
+        let shape = any_shape(rng, 1500);
         // At times rows of whole vectors, which have a kernel of their own.
         let shape: Vec<u64> = if rng.u8(..4) == 0 {
             shape.iter().take(2).map(|length| length.next_multiple_of(16)).collect()
@@ -54,7 +56,8 @@ fn every_backend_writes_every_byte_and_unpack_undoes_it() {
             true => BlockLayout::new(&shape, &vec![48; shape.len()], &vec![32; shape.len()]).unwrap(),
             false => any_layout(rng, &shape),
         };
-        let (marker, pad) = (nan(data_type).unwrap_or(0), any_number(rng, data_type));
+        let marker = nan(data_type).unwrap_or(0);
+        let pad = any_number(rng, data_type);
         let mut model = Model::patchy(rng, data_type, &shape, marker, &[]);
         if rng.bool() {
             model.cells.fill_with(|| any_bits(rng, data_type));
@@ -63,7 +66,8 @@ fn every_backend_writes_every_byte_and_unpack_undoes_it() {
         (options.pad, options.empty) =
             (Some(scalar(data_type, pad)), Some(EmptyRule::Value(scalar(data_type, marker))));
         let blocks = naive_blocks(&model, &layout);
-        let (expected, dense) = (bytes_of(&model, &blocks, pad), model.bytes(&whole(&shape)));
+        let expected = bytes_of(&model, &blocks, pad);
+        let dense = model.bytes(&whole(&shape));
         let empty: Vec<bool> =
             blocks.iter().map(|cells| cells.iter().flatten().all(|index| !model.is_valid(index, &[marker]))).collect();
 
@@ -107,7 +111,8 @@ fn fastest_first_reverses_the_axes() {
 
 #[test]
 fn what_does_not_fit_the_layout_is_an_error() {
-    let (array, layout) = (Array2::from_elem((4, 4), true), BlockLayout::new(&[4, 4], &[3, 3], &[2, 2]).unwrap());
+    let array = Array2::from_elem((4, 4), true);
+    let layout = BlockLayout::new(&[4, 4], &[3, 3], &[2, 2]).unwrap();
     let mut options = RepackOptions::default();
     assert_eq!(
         cpu().unpack(&cpu().repack(array.view(), &layout, &options).unwrap().cells, &layout).unwrap(),

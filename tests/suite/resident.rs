@@ -54,17 +54,16 @@ fn a_callers_buffer_may_be_larger_than_a_binding_and_end_within_a_vector() {
         cells[length - 1] = 4.5;
         let held =
             buffer(&device, bytemuck::cast_slice(&cells), wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_DST);
-        let (length, grid) = (length as u64, Grid::regular([20_000]));
+        let length = length as u64;
+        let grid = Grid::regular([20_000]);
         let resident = scanner.wrap_buffer(&held, DataType::Float32, &[length]).unwrap();
         let report = resident.scan(&grid, &ScanOptions::with_depth(Depth::Stats)).unwrap();
         assert_eq!((report.run.backend, report.arrays[0].max), (Backend::Gpu, Some(4.5.into())));
         assert_eq!(report.arrays[0].domain, Some(Region::new(std::iter::once(length - 1..length))));
 
         let layout = BlockLayout::new(&[length], &[20_000], &[3000]).unwrap();
-        let (blocks, expected) = (
-            resident.repack(&layout, &RepackOptions::default()).unwrap(),
-            cpu().repack(Array1::from(cells).view(), &layout, &RepackOptions::default()).unwrap(),
-        );
+        let blocks = resident.repack(&layout, &RepackOptions::default()).unwrap();
+        let expected = cpu().repack(Array1::from(cells).view(), &layout, &RepackOptions::default()).unwrap();
         assert!(
             bytemuck::cast_slice::<f32, u32>(&blocks.read().unwrap())
                 == bytemuck::cast_slice::<f32, u32>(&expected.cells)
@@ -83,8 +82,10 @@ fn a_callers_buffer_may_be_larger_than_a_binding_and_end_within_a_vector() {
 #[test]
 fn the_applications_callbacks_stay_its_own() {
     let Some((device, queue)) = plain_device(128 << 20) else { return };
-    let (errors, losses) = (Arc::new(AtomicU32::new(0)), Arc::new(AtomicU32::new(0)));
-    let (count_error, count_loss) = (errors.clone(), losses.clone());
+    let errors = Arc::new(AtomicU32::new(0));
+    let losses = Arc::new(AtomicU32::new(0));
+    let count_error = errors.clone();
+    let count_loss = losses.clone();
     device.on_uncaptured_error(Arc::new(move |_| _ = count_error.fetch_add(1, Relaxed)));
     device.set_device_lost_callback(move |_, _| _ = count_loss.fetch_add(1, Relaxed));
     let scanner = Scanner::on_device(device.clone(), queue);

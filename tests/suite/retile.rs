@@ -35,11 +35,15 @@ fn stored(path: &Path) -> u64 {
 
 #[test]
 fn rechunk_keeps_every_bit_and_stores_no_fill_under_any_budget() {
-    let (backends, staged) = (backends(), std::cell::Cell::new(0));
+    let backends = backends();
+    let staged = std::cell::Cell::new(0);
     for_seeds(160, |rng| {
-        let (folder, shape) = (tempfile::tempdir().unwrap(), any_shape(rng, 2500));
+        let folder = tempfile::tempdir().unwrap();
+        let shape = any_shape(rng, 2500);
         let scanner = if rng.u8(..4) == 0 { pick(rng, &backends) } else { cpu().with_threads(rng.usize(1..5)) };
-        let (spec, edges, output) = (Spec::any(rng, &shape), any_edges(rng, &shape), folder.path().join("out.zarr"));
+        let spec = Spec::any(rng, &shape);
+        let edges = any_edges(rng, &shape);
+        let output = folder.path().join("out.zarr");
         // Slices along one axis into slices along another, which no small budget does in one pass.
         let slices = |axis: usize| {
             (0..shape.len()).map(|other| if other == axis { 1 } else { shape[other].max(1) }).collect::<Vec<_>>()
@@ -78,14 +82,15 @@ fn rechunk_keeps_every_bit_and_stores_no_fill_under_any_budget() {
 #[test]
 fn slices_become_series_with_each_chunk_decoded_once_and_a_few_passes_of_staging() {
     for (length, budget, passes) in [(64, 2000, 1..=1), (600, 4000, 2..=4)] {
-        let (folder, spec) = (tempfile::tempdir().unwrap(), Spec::plain(UInt16, &[length, length], &[1, length], &[]));
+        let folder = tempfile::tempdir().unwrap();
+        let spec = Spec::plain(UInt16, &[length, length], &[1, length], &[]);
         let model = Model {
             data_type: UInt16,
             shape: spec.shape.clone(),
             cells: (0..length * length).map(|number| u128::from(number % 65_521 + 1)).collect(),
         };
-        let (source, output) =
-            (spec.write(&folder.path().join("in.zarr"), &model, |_| true), folder.path().join("out.zarr"));
+        let source = spec.write(&folder.path().join("in.zarr"), &model, |_| true);
+        let output = folder.path().join("out.zarr");
         let mut options = RechunkOptions::new(ChunkSpec::shape([ChunkSpec::WHOLE_AXIS, 1]));
         options.max_mem = budget;
         let work = cpu().with_threads(1).rechunk(&source.path, &output, &options).unwrap().run.work;
@@ -99,7 +104,8 @@ fn slices_become_series_with_each_chunk_decoded_once_and_a_few_passes_of_staging
 fn under_a_null_fill_exactly_the_chunks_over_stored_ones_are_written() {
     for max_mem in [700, 1 << 20] {
         let folder = tempfile::tempdir().unwrap();
-        let (source, output) = (folder.path().join("in.zarr"), folder.path().join("out.zarr"));
+        let source = folder.path().join("in.zarr");
+        let output = folder.path().join("out.zarr");
         let metadata = json!({"zarr_format": 2, "shape": [40, 80], "chunks": [1, 20], "dtype": "|u1", "fill_value": null, "order": "C", "compressor": null, "filters": null});
         std::fs::create_dir(&source).unwrap();
         std::fs::write(source.join(".zarray"), metadata.to_string()).unwrap();
@@ -114,10 +120,12 @@ fn under_a_null_fill_exactly_the_chunks_over_stored_ones_are_written() {
 
 #[test]
 fn a_cancelled_rechunk_leaves_the_old_output_and_nothing_else() {
-    let (folder, spec) = (tempfile::tempdir().unwrap(), Spec::plain(Float32, &[100], &[10], &[zstd()]));
+    let folder = tempfile::tempdir().unwrap();
+    let spec = Spec::plain(Float32, &[100], &[10], &[zstd()]);
     let [source, output] = ["in.zarr", "out.zarr"]
         .map(|name| spec.write(&folder.path().join(name), &Model::filled(Float32, &[100], 1), |_| true).path);
-    let (before, root) = (files(folder.path()), folder.path().to_owned());
+    let before = files(folder.path());
+    let root = folder.path().to_owned();
     let mut options = RechunkOptions::new(ChunkSpec::shape([7]));
     options.overwrite = true;
     let written = before.len() + 3;
@@ -132,12 +140,13 @@ fn a_cancelled_rechunk_leaves_the_old_output_and_nothing_else() {
 fn consolidate_agrees_with_writing_each_fragment_in_turn() {
     let backends: Vec<Scanner> = backends();
     for_seeds(120, |rng| {
-        let (folder, scanner) =
-            (tempfile::tempdir().unwrap(), if rng.u8(..3) == 0 { pick(rng, &backends) } else { cpu() });
+        let folder = tempfile::tempdir().unwrap();
+        let scanner = if rng.u8(..3) == 0 { pick(rng, &backends) } else { cpu() };
         let shape: Vec<u64> = any_shape(rng, 1200).iter().map(|&length| length.max(1)).collect();
         let first = Spec::any(rng, &shape);
-        let (mut expected, mut written, mut fragments) =
-            (Model::filled(first.data_type, &shape, first.fill), Vec::new(), Vec::new());
+        let mut expected = Model::filled(first.data_type, &shape, first.fill);
+        let mut written = Vec::new();
+        let mut fragments = Vec::new();
         for number in 0..rng.u8(1..5) {
             let place = rng.bool().then(|| any_region(rng, &shape));
             let own_shape = place.as_ref().map_or(shape.clone(), Region::shape);
@@ -170,7 +179,9 @@ fn consolidate_agrees_with_writing_each_fragment_in_turn() {
             });
         }
 
-        let (before, output, edges) = (files(folder.path()), folder.path().join("out.zarr"), any_edges(rng, &shape));
+        let before = files(folder.path());
+        let output = folder.path().join("out.zarr");
+        let edges = any_edges(rng, &shape);
         let mut options = ConsolidateOptions::default();
         (options.shape, options.chunks, options.empty, options.max_mem) =
             (Some(shape), Some(ChunkSpec::shape(edges.clone())), EmptyRule::Fill, 0);
@@ -188,14 +199,15 @@ fn consolidate_agrees_with_writing_each_fragment_in_turn() {
 fn workers_with_different_threads_write_each_object_once_between_them() {
     use chunkscan::internal::{Outcome, Share, coordinator, work};
     for_seeds(25, |rng| {
-        let (folder, shape) = (tempfile::tempdir().unwrap(), any_shape(rng, 2500));
-        let (source, output) = (
-            Spec::any(rng, &shape).write_any(rng, &folder.path().join("in.zarr"), &[]),
-            folder.path().join("out.zarr"),
-        );
-        let (edges, count) = (any_edges(rng, &shape), rng.u64(1..5));
+        let folder = tempfile::tempdir().unwrap();
+        let shape = any_shape(rng, 2500);
+        let source = Spec::any(rng, &shape).write_any(rng, &folder.path().join("in.zarr"), &[]);
+        let output = folder.path().join("out.zarr");
+        let edges = any_edges(rng, &shape);
+        let count = rng.u64(1..5);
         let options = RechunkOptions::new(ChunkSpec::shape(edges.clone())).max_mem(2 << 20).verify(true);
-        let (from, to) = (source.path.clone(), output.clone());
+        let from = source.path.clone();
+        let to = output.clone();
         let rechunk = move |scanner: &chunkscan::Scanner| scanner.rechunk(&from, &to, &options).map(Outcome::Rechunk);
         let on_worker = rechunk.clone();
         let dispatch = move |brief: chunkscan::internal::Brief| {

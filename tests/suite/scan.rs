@@ -17,8 +17,8 @@ pub fn write_with_any_rule(rng: &mut Rng, mut spec: Spec, path: &Path) -> (Writt
     let count = if matches!(data_type, DataType::Complex64 | DataType::Complex128) { 0 } else { rng.usize(..5) };
     let named: Vec<u128> = (0..count).map(|_| any_number(rng, data_type)).collect();
     spec.attributes = json!({"missing_value": named.iter().map(|&bits| scalar(data_type, bits)).collect::<Vec<_>>()});
-    let (automatic, number) =
-        (if named.is_empty() { vec![spec.fill] } else { named.clone() }, any_number(rng, data_type));
+    let automatic = if named.is_empty() { vec![spec.fill] } else { named.clone() };
+    let number = any_number(rng, data_type);
     let rules = [
         (EmptyRule::Auto, automatic),
         (EmptyRule::Fill, vec![spec.fill]),
@@ -72,7 +72,8 @@ fn chunks_large_enough_to_probe_agree_with_a_naive_loop() {
 }
 
 fn noisy(spec: &Spec) -> Model {
-    let (mut model, mut rng) = (Model::filled(spec.data_type, &spec.padded_shape(), 0), Rng::with_seed(1));
+    let mut model = Model::filled(spec.data_type, &spec.padded_shape(), 0);
+    let mut rng = Rng::with_seed(1);
     model
         .cells
         .fill_with(|| if spec.data_type == Float32 { (280.0 + rng.f32()).to_bits().into() } else { rng.u128(1..4000) });
@@ -90,7 +91,8 @@ fn a_probe_reads_and_decodes_little_of_a_chunk_with_data() {
         vec![blosc("zstd", "bitshuffle", 4, 1 << 16)],
     ];
     for (compressors, is_sharded) in itertools::iproduct!(codecs, [false, true]) {
-        let (folder, spec) = (tempfile::tempdir().unwrap(), Spec::plain(Float32, &[500_000], &[500_000], &compressors));
+        let folder = tempfile::tempdir().unwrap();
+        let spec = Spec::plain(Float32, &[500_000], &[500_000], &compressors);
         let spec = if is_sharded { spec.sharded(&[1], false, true) } else { spec };
         spec.write(folder.path(), &noisy(&spec), |_| true);
         let report = cpu().scan(folder.path(), &ScanOptions::default()).unwrap();
@@ -102,7 +104,8 @@ fn a_probe_reads_and_decodes_little_of_a_chunk_with_data() {
 
 #[test]
 fn empty_chunks_with_the_same_bytes_are_decoded_once() {
-    let (folder, spec) = (tempfile::tempdir().unwrap(), Spec::plain(UInt16, &[5000], &[100], &[zstd()]));
+    let folder = tempfile::tempdir().unwrap();
+    let spec = Spec::plain(UInt16, &[5000], &[100], &[zstd()]);
     spec.write(folder.path(), &Model::filled(UInt16, &[5000], 0), |_| true);
     let report = cpu().with_threads(1).scan(folder.path(), &ScanOptions::with_depth(Depth::Stats)).unwrap();
     assert_eq!((report.arrays[0].prunable, report.run.work.bytes_decoded), (50, 200));
@@ -111,7 +114,8 @@ fn empty_chunks_with_the_same_bytes_are_decoded_once() {
 #[test]
 fn an_empty_edge_chunk_does_not_speak_for_a_whole_one_with_its_bytes() {
     // Every chunk is [fill, 7]. In the last column the 7 is overhang.
-    let (folder, spec) = (tempfile::tempdir().unwrap(), Spec::plain(UInt16, &[40, 3], &[1, 2], &[zstd()]));
+    let folder = tempfile::tempdir().unwrap();
+    let spec = Spec::plain(UInt16, &[40, 3], &[1, 2], &[zstd()]);
     let written =
         spec.write(folder.path(), &Model { data_type: UInt16, shape: vec![40, 4], cells: [0, 7].repeat(80) }, |_| true);
     let report = cpu().scan(folder.path(), &ScanOptions::default()).unwrap();
@@ -121,7 +125,8 @@ fn an_empty_edge_chunk_does_not_speak_for_a_whole_one_with_its_bytes() {
 
 #[test]
 fn the_domain_decodes_only_chunks_that_can_widen_it() {
-    let (folder, spec) = (tempfile::tempdir().unwrap(), Spec::plain(Float32, &[60, 60], &[10, 10], &[]));
+    let folder = tempfile::tempdir().unwrap();
+    let spec = Spec::plain(Float32, &[60, 60], &[10, 10], &[]);
     spec.write(folder.path(), &noisy(&spec), |_| true);
     let report = cpu().with_threads(1).scan(folder.path(), &ScanOptions::with_depth(Depth::Domain)).unwrap();
     assert_eq!(report.arrays[0].domain, Some(whole(&[60, 60])));
@@ -130,7 +135,8 @@ fn the_domain_decodes_only_chunks_that_can_widen_it() {
 
 #[test]
 fn a_scalar_that_a_probe_found_valid_has_a_domain() {
-    let (folder, spec) = (tempfile::tempdir().unwrap(), Spec::plain(UInt16, &[], &[], &[]));
+    let folder = tempfile::tempdir().unwrap();
+    let spec = Spec::plain(UInt16, &[], &[], &[]);
     spec.write(folder.path(), &Model::filled(UInt16, &[], 7), |_| true);
     assert_eq!(
         cpu().scan(folder.path(), &ScanOptions::with_depth(Depth::Domain)).unwrap().arrays[0].domain,
@@ -141,7 +147,8 @@ fn a_scalar_that_a_probe_found_valid_has_a_domain() {
 #[test]
 fn damage_after_the_first_valid_cell_needs_stats_or_no_shortcuts_to_be_seen() {
     let checked = named("zstd", json!({"level": 1, "checksum": true}));
-    let (folder, spec) = (tempfile::tempdir().unwrap(), Spec::plain(Float32, &[200_000], &[200_000], &[checked]));
+    let folder = tempfile::tempdir().unwrap();
+    let spec = Spec::plain(Float32, &[200_000], &[200_000], &[checked]);
     spec.write(folder.path(), &noisy(&spec), |_| true);
     let mut bytes = std::fs::read(folder.path().join("c/0")).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
@@ -157,7 +164,8 @@ fn damage_after_the_first_valid_cell_needs_stats_or_no_shortcuts_to_be_seen() {
 
 #[test]
 fn absent_chunks_with_a_valid_fill_count_by_arithmetic() {
-    let (folder, mut spec) = (tempfile::tempdir().unwrap(), Spec::plain(UInt16, &[2, 2], &[1, 1], &[]));
+    let folder = tempfile::tempdir().unwrap();
+    let mut spec = Spec::plain(UInt16, &[2, 2], &[1, 1], &[]);
     spec.attributes = json!({"_FillValue": 9});
     spec.write(folder.path(), &Model::filled(UInt16, &[2, 2], 9), |index| {
         indices(&whole(&[1, 2])).iter().any(|stored| stored == index)
@@ -170,8 +178,9 @@ fn absent_chunks_with_a_valid_fill_count_by_arithmetic() {
 
 #[test]
 fn an_option_that_cannot_apply_is_refused() {
-    let (folder, spec, mut options) =
-        (tempfile::tempdir().unwrap(), Spec::plain(UInt16, &[1], &[1], &[]), ScanOptions::default());
+    let folder = tempfile::tempdir().unwrap();
+    let spec = Spec::plain(UInt16, &[1], &[1], &[]);
+    let mut options = ScanOptions::default();
     let array = spec.write(folder.path(), &Model::filled(UInt16, &[1], 7), |_| true).model.to_ndarray::<u16>();
     options.fill_value = Some(7.into());
     assert_eq!(cpu().scan_array(&open(folder.path()), &options).unwrap_err().kind(), ErrorKind::InvalidArgument);

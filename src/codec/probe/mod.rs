@@ -44,7 +44,8 @@ impl<'a> Probe<'a> {
 
     /// `None` for a chain of codecs that only a full decode can read.
     pub fn new(chain: &'a Chain, judge: &Judge, meter: &'a Meter) -> Option<Self> {
-        let (data_type, (big_endian, stages)) = (judge.data_type, chain.plain()?);
+        let data_type = judge.data_type;
+        let (big_endian, stages) = chain.plain()?;
         let is_trailer = |stage: &Stage| matches!(stage, Stage::Checksum(checksum) if !checksum.at_start);
         // HDF5's writers put a checksum on either side of these two.
         let leading = stages.iter().take_while(|stage| is_trailer(stage)).count();
@@ -127,7 +128,8 @@ impl<'a> Probe<'a> {
 
 /// Which values of one byte, counted from the least significant, prove a cell valid. `None` if none does.
 fn byte_rule(judge: &Judge, byte: usize) -> Option<Judge> {
-    let (data_type, shift) = (judge.data_type, 8 * byte);
+    let data_type = judge.data_type;
+    let shift = 8 * byte;
     let nat = judge.has_nat.then(|| data_type.sign_bit());
     let could_be_missing = |&value: &Bits| {
         data_type.class() != Class::Time && data_type.is_nan(data_type.all_bits() & !(0xff << shift) | value << shift)
@@ -218,7 +220,8 @@ impl Search<'_> {
 
     /// Goes through the first byte of every cell.
     fn first_bytes(&mut self, mut decoder: impl Read, rule: &Judge, buffer: &mut Buffer) -> Result<bool> {
-        let (mut start, length) = (0, self.decoded_bytes / self.probe.judge.data_type.size());
+        let mut start = 0;
+        let length = self.decoded_bytes / self.probe.judge.data_type.size();
         while start < length {
             let bytes = buffer.reset(start.clamp(FIRST_STEP_BYTES, LARGEST_STEP_BYTES).min(length - start))?;
             if let Err(cause) = decoder.read_exact(bytes) {
@@ -261,7 +264,8 @@ impl Search<'_> {
         }
         let offsets = header.offsets(reader.get(header.table().start as u64..header.table().end as u64)?)?;
         let starts = itertools::sorted(offsets.iter().copied()).collect::<Vec<_>>();
-        let (cell_bytes, streams) = (self.probe.judge.data_type.size(), header.streams_in(header.block_bytes));
+        let cell_bytes = self.probe.judge.data_type.size();
+        let streams = header.streams_in(header.block_bytes);
         let in_planes = header.is_simple_lz4()
             && [streams, header.shuffle()] == [cell_bytes; 2]
             && header.block_bytes.is_multiple_of(cell_bytes);

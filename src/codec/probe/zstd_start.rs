@@ -103,7 +103,9 @@ impl<'a> Sequences<'a> {
 
     fn next(&mut self) -> Option<Sequence> {
         self.left = self.left.checked_sub(1)?;
-        let (offset_value, matched, literals) = (self.value(1)?, self.value(2)?, self.value(0)?);
+        let offset_value = self.value(1)?;
+        let matched = self.value(2)?;
+        let literals = self.value(0)?;
         let advancing: &[usize] = if self.left > 0 { &[0, 2, 1] } else { &[] };
         for &code in advancing {
             self.states[code] = self.tables[code].next_state(self.states[code], &mut self.stream)?;
@@ -152,11 +154,12 @@ impl<'a> BlockStart<'a> {
     fn step(&mut self, wanted: usize) -> Option<()> {
         let Sequence { literals, offset, matched } = &mut self.current;
         if *literals > 0 {
-            (*literals, self.literals_left) = (*literals - 1, self.literals_left.checked_sub(1)?);
+            *literals -= 1;
+            self.literals_left = self.literals_left.checked_sub(1)?;
             self.decoded.push(self.literals.next()?);
         } else if *matched > 0 {
-            let (start, count) =
-                (self.decoded.len().checked_sub(std::num::NonZero::new(*offset)?.get())?, wanted.min(*matched));
+            let start = self.decoded.len().checked_sub(std::num::NonZero::new(*offset)?.get())?;
+            let count = wanted.min(*matched);
             let end = self.decoded.len() + count;
             // An overlapping match repeats, so each copy may be as long as all before it.
             while self.decoded.len() < end {
@@ -178,7 +181,8 @@ mod tests {
 
     /// Words from a vocabulary of any size, with runs between them, so that every kind of table and section occurs.
     fn any_text(rng: &mut Rng) -> Vec<u8> {
-        let (letters, length) = (rng.u8(1..), [60, 700, 9000, 200_000][rng.usize(..4)]);
+        let letters = rng.u8(1..);
+        let length = [60, 700, 9000, 200_000][rng.usize(..4)];
         let words: Vec<Vec<u8>> = (0..1 << rng.u8(..13))
             .map(|_| (0..rng.u8(1..9)).map(|_| rng.u8(..=letters).min(rng.u8(..=letters))).collect())
             .collect();
@@ -198,11 +202,12 @@ mod tests {
 
     #[test]
     fn gives_the_same_bytes_as_libzstd_and_never_panics_on_a_mutated_frame() {
-        let (cases, mut served) =
-            (400 * std::env::var("CHUNKSCAN_CASES").map_or(1, |factor| factor.parse().unwrap()), 0);
+        let cases = 400 * std::env::var("CHUNKSCAN_CASES").map_or(1, |factor| factor.parse().unwrap());
+        let mut served = 0;
         for seed in 0..cases {
             let mut rng = Rng::with_seed(seed);
-            let (text, level) = (any_text(&mut rng), [-5, 1, 3, 3, 7, 13][rng.usize(..6)]);
+            let text = any_text(&mut rng);
+            let level = [-5, 1, 3, 3, 7, 13][rng.usize(..6)];
             let mut frame =
                 if rng.bool() { zstd::bulk::compress(&text, level) } else { zstd::encode_all(&text[..], level) }
                     .unwrap();

@@ -20,8 +20,10 @@ impl Spill {
     /// Returns the file that took the bytes, and where they start in it.
     pub fn append(&self, mut parts: Vec<IoSlice<'_>>) -> io::Result<(usize, u64)> {
         let number = rayon::current_thread_index().unwrap_or(0) % self.0.len();
-        let (mut file, _turn) = (&self.0[number].0, self.0[number].1.lock());
-        let (start, mut rest) = (file.seek(io::SeekFrom::End(0))?, &mut parts[..]);
+        let mut file = &self.0[number].0;
+        let _turn = self.0[number].1.lock();
+        let start = file.seek(io::SeekFrom::End(0))?;
+        let mut rest = &mut parts[..];
         while !rest.is_empty() {
             match file.write_vectored(rest)? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),

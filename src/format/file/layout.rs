@@ -232,7 +232,8 @@ impl Layout {
         if span.len() > stages.most_encoded(expected) as u64 {
             bail!(Damaged, "a chunk has {} bytes, more than its cells could need", span.len());
         }
-        let (encoded, mut scratch) = (span.to_vec()?, Scratch::default());
+        let encoded = span.to_vec()?;
+        let mut scratch = Scratch::default();
         let mut cells = stages.decode(&encoded, expected, &mut scratch)?.to_vec();
         if cells.len() != expected {
             bail!(Damaged, "decoded {} bytes, expected {expected}", cells.len());

@@ -22,7 +22,8 @@ impl FileArray {
         let Cells::Numbers(numbers) = array.cells else {
             bail!(Unsupported, "{}", array.cells.reason_to_skip().unwrap_or_default())
         };
-        let (layout, Numbers { data_type, big_endian }) = (array.layout.clone()?, numbers);
+        let layout = array.layout.clone()?;
+        let Numbers { data_type, big_endian } = numbers;
         let is_wide = data_type.size() > 1;
         let description = Description {
             variable: array.variable.clone(),

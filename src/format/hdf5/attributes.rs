@@ -165,7 +165,8 @@ fn scales(reader: &Reader<'_>, list: &AttributeMessage) -> Result<Vec<Option<u64
 /// In C order. `None` for a type that JSON cannot hold.
 fn values(reader: &Reader<'_>, Attribute { parsed: attribute, description }: &Attribute) -> Result<Option<Vec<Value>>> {
     let text = |bytes: &[u8], padding: u8| Value::from(String::from_utf8_lossy(unpadded(bytes, padding)).into_owned());
-    let (stored, space) = (&attribute.raw_data, &attribute.dataspace);
+    let stored = &attribute.raw_data;
+    let space = &attribute.dataspace;
     // A value in JSON takes far more memory than in the file, and each axis wraps it once more.
     limits::ATTRIBUTE_VALUES.check_product([space.num_elements().unwrap_or(u64::MAX), space.dims.len() as u64])?;
     let values: Vec<Value> = match (described_numbers(&attribute.datatype, description), &attribute.datatype) {

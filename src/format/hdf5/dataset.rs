@@ -107,7 +107,8 @@ impl Member {
         if self.header.has(MSG_EXTERNAL_FILES) {
             bail!(Unsupported, "an external dataset, whose cells lie in other files, is not supported");
         }
-        let (image, message) = (reader.image, self.header.required(MSG_DATA_LAYOUT, "layout")?);
+        let image = reader.image;
+        let message = self.header.required(MSG_DATA_LAYOUT, "layout")?;
         let fill = self.fill(reader, cell_bytes)?;
         let all_bytes = self.extent.iter().fold(cell_bytes as u64, |bytes, &length| bytes.saturating_mul(length));
         let bytes = match parse_layout(reader, message, all_bytes)? {
@@ -124,8 +125,8 @@ impl Member {
                 let wide_edges: Vec<u64> = edges.iter().map(|&edge| edge.into()).collect();
                 let chunk_bytes =
                     limits::CHUNK_BYTES.check_product(wide_edges.iter().copied().chain([stated.into()]))?;
-                let (grid, filters) =
-                    (ChunkGrid::regular(shape, &wide_edges)?, filters::read(reader, &self.header, cell_bytes)?);
+                let grid = ChunkGrid::regular(shape, &wide_edges)?;
+                let filters = filters::read(reader, &self.header, cell_bytes)?;
                 let index = Index {
                     address,
                     filters_edges: kind.is_none() || message[2] & 1 == 0,

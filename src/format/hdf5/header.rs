@@ -46,15 +46,19 @@ impl Header {
 
     fn read_own(reader: &Reader<'_>, address: u64) -> Result<Self> {
         let (flags, first) = first_block(reader, address)?;
-        let (mut blocks, mut seen, mut messages) = (vec![first], HashSet::new(), Vec::new());
+        let mut blocks = vec![first];
+        let mut seen = HashSet::new();
+        let mut messages = Vec::new();
         while let Some(block) = blocks.pop() {
             for message in split_block(&block, flags)? {
                 if message.kind != MSG_CONTINUATION {
                     messages.push(message);
                     continue;
                 }
-                let (mut place, (offset_size, length_size)) = (Cursor::new(&message.bytes), reader.sizes());
-                let (next, length) = (place.read_offset(offset_size)?, place.read_length(length_size)?);
+                let mut place = Cursor::new(&message.bytes);
+                let (offset_size, length_size) = reader.sizes();
+                let next = place.read_offset(offset_size)?;
+                let length = place.read_length(length_size)?;
                 if !seen.insert(next) {
                     bail!(Damaged, "the object header at byte {address} runs in a circle");
                 }
@@ -98,7 +102,8 @@ fn first_block(reader: &Reader<'_>, address: u64) -> Result<(Option<u8>, Vec<u8>
         [1, ..] => Ok((None, reader.bytes(address + 16, number_at(8, 4)?)?)),
         [b'O', b'H', b'D', b'R', 2, flags] => {
             let optional = |flag: u8, bytes: u64| if flags & flag == 0 { 0 } else { bytes };
-            let (offset, width) = (6 + optional(HAS_TIMES, 16) + optional(HAS_STORAGE_LIMITS, 4), 1u64 << (flags & 3));
+            let offset = 6 + optional(HAS_TIMES, 16) + optional(HAS_STORAGE_LIMITS, 4);
+            let width = 1u64 << (flags & 3);
             let mut block = reader.checked_bytes(address, number_at(offset, width)?.saturating_add(offset + width))?;
             Ok((Some(flags), block.split_off((offset + width) as usize)))
         }
@@ -111,9 +116,12 @@ fn split_block(block: &[u8], header_flags: Option<u8>) -> Result<Vec<Message>> {
         None => (2, 3),
         Some(flags) => (1, if flags & HAS_CREATION_ORDER == 0 { 0 } else { 2 }),
     };
-    let (mut block, mut messages) = (Cursor::new(block), Vec::new());
+    let mut block = Cursor::new(block);
+    let mut messages = Vec::new();
     while block.remaining() >= (kind_bytes + 3 + unused_bytes) as u64 {
-        let (kind, length, flags) = (block.read_uvar(kind_bytes)? as u16, block.read_u16_le()?, block.read_u8()?);
+        let kind = block.read_uvar(kind_bytes)? as u16;
+        let length = block.read_u16_le()?;
+        let flags = block.read_u8()?;
         block.skip(unused_bytes)?;
         let bytes = block.read_bytes(length.into())?;
         if kind != MSG_NIL {

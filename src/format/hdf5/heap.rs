@@ -19,7 +19,8 @@ pub(super) fn dense_messages(reader: &Reader<'_>, heap: u64, names: u64) -> Resu
     if heap.io_filters_len > 0 {
         bail!(Unsupported, "compressed links and attributes are not supported");
     }
-    let (mut blocks, mut messages) = (FractalHeapDirectBlockCache::default(), Vec::new());
+    let mut blocks = FractalHeapDirectBlockCache::default();
+    let mut messages = Vec::new();
     for record in tree_records(reader, names, &[])? {
         let (order, mut id) = match record {
             BTreeV2Record::LinkNameHash { heap_id, .. } => (0, heap_id),
@@ -41,7 +42,8 @@ pub(super) fn dense_messages(reader: &Reader<'_>, heap: u64, names: u64) -> Resu
 /// Past about 512 KiB, tables nest, and the parser forgets where a nested one starts.
 fn innermost(reader: &Reader<'_>, heap: &FractalHeap, id: &mut [u8]) -> Result<FractalHeap> {
     let (mut heap, offset_bytes) = (heap.clone(), usize::from(heap.max_heap_size.div_ceil(8)));
-    let (width, first_size) = (u64::from(heap.table_width), heap.starting_block_size);
+    let width = u64::from(heap.table_width);
+    let first_size = heap.starting_block_size;
     let is_in_table =
         heap.current_rows_in_root_indirect > 0 && id.first().is_some_and(|kind| kind & IS_HUGE_OR_TINY == 0);
     let (Some(place), Some(first_row @ 1..), true) =
@@ -49,14 +51,15 @@ fn innermost(reader: &Reader<'_>, heap: &FractalHeap, id: &mut [u8]) -> Result<F
     else {
         return Ok(heap);
     };
-    let (mut offset, address_bytes) =
-        (Cursor::new(place).read_uvar(offset_bytes)?, u64::from(reader.image.offset_size));
+    let mut offset = Cursor::new(place).read_uvar(offset_bytes)?;
+    let address_bytes = u64::from(reader.image.offset_size);
     // Rows 0 and 1 have blocks of the first size, and each later row's are twice as large.
     while let Some(doublings) = (offset / first_row).checked_ilog2()
         && let size = first_size << doublings
         && size > heap.max_direct_block_size
     {
-        let (row, within) = (u64::from(doublings) + 1, offset - (first_row << doublings));
+        let row = u64::from(doublings) + 1;
+        let within = offset - (first_row << doublings);
         let entry = 5 + address_bytes + offset_bytes as u64 + (row * width + within / size) * address_bytes;
         let child = reader.bytes(heap.root_block_address.saturating_add(entry), address_bytes)?;
         heap.root_block_address = Cursor::new(&child).read_offset(reader.image.offset_size)?;

@@ -143,7 +143,8 @@ impl Reader<'_> {
     }
 
     pub fn bytes(&self, address: u64, length: u64) -> Result<Vec<u8>> {
-        let (image, end) = (self.image, address.saturating_add(length));
+        let image = self.image;
+        let end = address.saturating_add(length);
         if end > image.bytes.len() {
             bail!(Damaged, "the HDF5 metadata refers to bytes {address}..{end}, past the end of the file");
         }
@@ -153,7 +154,8 @@ impl Reader<'_> {
         }
         let mut bytes = Vec::with_capacity(length as usize);
         for number in address / image.block_bytes..end.div_ceil(image.block_bytes) {
-            let (block, start) = (image.block(number)?, number * image.block_bytes);
+            let block = image.block(number)?;
+            let start = number * image.block_bytes;
             bytes.extend_from_slice(
                 &block[address.saturating_sub(start) as usize..(end - start).min(image.block_bytes) as usize],
             );

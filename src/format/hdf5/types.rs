@@ -95,7 +95,8 @@ pub(super) fn labels(message: &[u8]) -> BTreeMap<i128, String> {
 /// The cells that a dataset's type message describes, and the stored bytes of one.
 pub(super) fn cells(reader: &Reader<'_>, message: &[u8]) -> Result<(Cells, usize)> {
     let mut start = Cursor::new(message);
-    let (is_complex, size) = (start.read_u32_le()? as u8 & 0x0f == COMPLEX_CLASS, start.read_u32_le()? as usize);
+    let is_complex = start.read_u32_le()? as u8 & 0x0f == COMPLEX_CLASS;
+    let size = start.read_u32_le()? as usize;
     let description = if is_complex { &message[8..] } else { message };
     let datatype = datatype::parse(&mut Cursor::new(description), description.len())?.datatype;
     let number = described_numbers(&datatype, description);

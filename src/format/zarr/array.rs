@@ -210,7 +210,9 @@ impl ArrayMetadata {
         let Some(codecs) = document["codecs"].as_array() else { bail!(InvalidMetadata, "the codecs are missing") };
         let codecs = understood(codecs, data_type.size());
         let mut codecs = &codecs[..];
-        let (mut order, mut shardings, mut chunks) = ((0..shape.len()).collect(), Vec::new(), objects.clone());
+        let mut order = (0..shape.len()).collect();
+        let mut shardings = Vec::new();
+        let mut chunks = objects.clone();
         while let Some((sharding, inner)) = Sharding::parse(codecs, &mut order)? {
             sharding.require_fit(&chunks, &objects)?;
             limits::SHARD_NESTING.check(shardings.len() as u64 + 1)?;
@@ -283,7 +285,8 @@ impl ZarrArray {
                 self.chunks.axes().iter().zip(origin).map(|(axis, &cell)| axis.chunk_at(cell)).collect();
             return Ok(visit(self.chunks.number(&index), span).map(|span| vec![span]));
         };
-        let (mut payloads, slots) = (Vec::new(), sharding.slots(shape));
+        let mut payloads = Vec::new();
+        let slots = sharding.slots(shape);
         for entry in sharding.entries(&span, shape, self.data_type.size())? {
             let origin = sharding.origin_of(entry.slot, &slots, origin);
             // An entry that is all overhang is no chunk of the array.

@@ -52,7 +52,8 @@ pub(super) fn parse_chain(
     fill: Bits,
 ) -> Result<Chain> {
     let codecs = take_transposes(codecs, &mut order)?;
-    let (mut filters, mut stored_type) = (Vec::new(), data_type);
+    let mut filters = Vec::new();
+    let mut stored_type = data_type;
     for (position, codec) in codecs.iter().enumerate() {
         match codec_name(codec) {
             ("bytes" | "endian", configuration) => {
@@ -158,7 +159,8 @@ fn parse_filter(name: &str, settings: &Value, decoded: DataType) -> Result<Optio
         _ => return Ok(None),
     };
     let named = |keys: [&str; 2]| keys.iter().find_map(|&key| settings[key].as_str()).map_or(Ok(decoded), str::parse);
-    let (given, encoded) = (named(["dtype", "decode_dtype"])?, named(["astype", "encode_dtype"])?);
+    let given = named(["dtype", "decode_dtype"])?;
+    let encoded = named(["astype", "encode_dtype"])?;
     Filter::new(operation, decoded, given, encoded).map(Some).ok_or_else(|| {
         error!(Unsupported, "the codec {name} from {given} to {encoded} is not supported on {decoded} cells")
     })

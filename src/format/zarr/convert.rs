@@ -45,14 +45,21 @@ pub(super) fn v3_document(v2: &Value) -> Result<Value> {
 /// A v2 array's document with its codecs' settings as every reader takes them.
 pub(super) fn with_normal_codecs(v2: &Value) -> Value {
     let size_of = |dtype: &Value| dtype.as_str()?.parse().ok().map(DataType::size);
-    let (mut document, mut type_size) = (v2.clone(), size_of(&v2["dtype"]).unwrap_or(1));
+    let mut document = v2.clone();
+    let mut type_size = size_of(&v2["dtype"]).unwrap_or(1);
     let mut tidy = |codec: &mut Value| {
         let id = codec["id"].as_str().unwrap_or_default().to_owned();
-        codec.as_object_mut().into_iter().for_each(|settings| normalise(&id, settings, type_size));
+        if let Some(settings) = codec.as_object_mut() {
+            normalise(&id, settings, type_size);
+        }
         type_size = size_of(&codec["astype"]).or(size_of(&codec["encode_dtype"])).unwrap_or(type_size);
     };
-    document.get_mut("filters").and_then(Value::as_array_mut).into_iter().flatten().for_each(&mut tidy);
-    document.get_mut("compressor").into_iter().for_each(tidy);
+    for filter in document.get_mut("filters").and_then(Value::as_array_mut).into_iter().flatten() {
+        tidy(filter);
+    }
+    if let Some(compressor) = document.get_mut("compressor") {
+        tidy(compressor);
+    }
     document
 }
 

@@ -264,38 +264,48 @@ impl Finder<'_> {
 /// Writes `nodes`, children before their parents, with consolidated metadata in the groups at `consolidated`.
 pub(crate) fn write_hierarchy(mut nodes: Vec<Node>, consolidated: &[String], store: &dyn Writable) -> Result<()> {
     nodes.sort_by(|a, b| a.path.cmp(&b.path));
-    nodes
-        .iter_mut()
-        .filter_map(|node| node.document.as_object_mut())
-        .for_each(|document| _ = document.shift_remove("consolidated_metadata"));
+    for document in nodes.iter_mut().filter_map(|node| node.document.as_object_mut()) {
+        document.shift_remove("consolidated_metadata");
+    }
     nodes.par_iter().filter(|node| node.is_array).try_for_each(|array| array.write(store))?;
     let consolidated: HashSet<&String> = consolidated.iter().collect();
     for group in nodes.iter().rev().filter(|node| !node.is_array) {
-        if !consolidated.contains(&group.path) {
-            group.write(store)?;
-            continue;
-        }
-        let prefix = folder_prefix(&group.path);
-        let below = nodes[nodes.partition_point(|node| node.path <= prefix)..].iter();
-        let members = [group].into_iter().chain(below.take_while(|node| node.path.starts_with(&prefix)));
-        let files = members.filter(|node| node.format == group.format).flat_map(Node::files);
-        let files = files.filter_map(|(key, document)| Some((key.strip_prefix(&prefix)?.to_owned(), document)));
-        if group.format == ZarrFormat::V2 {
-            group.write(store)?;
-            let document = json!({"metadata": files.collect::<Map<_, _>>(), "zarr_consolidated_format": 1});
-            store.put(&join(&group.path, ".zmetadata"), &json::to_bytes(&document))?;
+        if consolidated.contains(&group.path) {
+            write_consolidated(group, files_within(group, &nodes), store)?;
         } else {
-            let members: Map<_, _> = files
-                .map(|(key, document)| (split(&key).0.to_owned(), document))
-                .filter(|(path, _)| !path.is_empty())
-                .collect();
-            let mut group = group.clone();
-            group.document["consolidated_metadata"] =
-                json!({"kind": "inline", "must_understand": false, "metadata": members});
             group.write(store)?;
         }
     }
     Ok(())
+}
+
+/// The metadata files of a group and of all below it, by their keys within the group. `nodes` are sorted by path.
+fn files_within(group: &Node, nodes: &[Node]) -> Map<String, Value> {
+    let prefix = folder_prefix(&group.path);
+    let first_below = nodes.partition_point(|node| node.path <= prefix);
+    let below = nodes[first_below..].iter().take_while(|node| node.path.starts_with(&prefix));
+    let mut files = Map::new();
+    for member in [group].into_iter().chain(below).filter(|node| node.format == group.format) {
+        for (key, document) in member.files() {
+            if let Some(key) = key.strip_prefix(&prefix) {
+                files.insert(key.to_owned(), document);
+            }
+        }
+    }
+    files
+}
+
+fn write_consolidated(group: &Node, files: Map<String, Value>, store: &dyn Writable) -> Result<()> {
+    if group.format == ZarrFormat::V2 {
+        group.write(store)?;
+        let document = json!({"metadata": files, "zarr_consolidated_format": 1});
+        return store.put(&join(&group.path, ".zmetadata"), &json::to_bytes(&document));
+    }
+    let by_path = files.into_iter().map(|(key, document)| (split(&key).0.to_owned(), document));
+    let members: Map<_, _> = by_path.filter(|(path, _)| !path.is_empty()).collect();
+    let mut group = group.clone();
+    group.document["consolidated_metadata"] = json!({"kind": "inline", "must_understand": false, "metadata": members});
+    group.write(store)
 }
 
 fn folder_prefix(path: &str) -> String {

@@ -164,7 +164,8 @@ fn scalar(value: &Value, data_type: DataType) -> Option<Scalar> {
 
 fn parse_scale_offset(settings: &Value, data_type: DataType) -> Option<ValueCodec> {
     let number = |key: &str, default: u8| scalar(settings.get(key).unwrap_or(&Value::from(default)), data_type);
-    let (scale, offset) = (number("scale", 1)?, number("offset", 0)?);
+    let scale = number("scale", 1)?;
+    let offset = number("offset", 0)?;
     (scale.as_f64() != 0.0).then_some(ValueCodec::ScaleOffset { scale, offset })
 }
 
@@ -262,7 +263,8 @@ mod tests {
         check::<f32>(&chain(codecs.clone(), DataType::Float32).unwrap(), &[0, 1, 255], &[f32::NAN, -0.75, 62.75]);
         check::<f64>(&chain(codecs, DataType::Float64).unwrap(), &[1, 255], &[-0.75, 62.75]);
 
-        let (integers, scratch) = (chain(json!([scale, "bytes"]), DataType::Int8).unwrap(), &mut Scratch::default());
+        let integers = chain(json!([scale, "bytes"]), DataType::Int8).unwrap();
+        let scratch = &mut Scratch::default();
         check::<i8>(&integers, &[0, 12], &[-1, 2]);
         assert_eq!(integers.decode(&[13], &[1], scratch).unwrap_err().kind(), ErrorKind::Damaged);
         assert_eq!(integers.encode(&[31], &[1], scratch).unwrap_err().kind(), ErrorKind::Refused);

@@ -56,7 +56,8 @@ fn take_fill(kind: &Value, bytes: &mut dyn Iterator<Item = u8>) -> Result<Value>
         let values = fields(kind)?.into_iter().map(|(name, kind)| Ok((name.to_owned(), take_fill(kind, bytes)?)));
         return values.collect::<Result<Map<_, _>>>().map(Value::Object);
     };
-    let (numeric, described) = (leaf.parse::<DataType>().ok(), data_type(leaf, &[])?);
+    let numeric = leaf.parse::<DataType>().ok();
+    let described = data_type(leaf, &[])?;
     let length =
         numeric.map_or(described["configuration"]["length_bytes"].as_u64().unwrap_or(0), |it| it.size() as u64);
     let mut cell: Vec<u8> = bytes.take(crate::limits::METADATA_BYTES.check(length)? as usize).collect();

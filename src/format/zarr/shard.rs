@@ -53,7 +53,9 @@ impl Sharding {
             bail!(InvalidMetadata, "the chunk shape {given:?} of the shards has a zero edge or the wrong rank");
         }
         let mut inner_shape = given.clone();
-        order.iter().zip(given).for_each(|(&axis, edge)| inner_shape[axis] = edge);
+        for (&axis, edge) in order.iter().zip(given) {
+            inner_shape[axis] = edge;
+        }
 
         let (Some(inner), Some([serializer, checksums @ ..])) =
             (settings["codecs"].as_array(), settings["index_codecs"].as_array().map(Vec::as_slice))
@@ -189,7 +191,9 @@ impl Sharding {
 
     /// The parts of a shard of this shape that holds each slot's parts, unchanged.
     pub fn assemble(&self, shape: &[u64], payloads: Vec<(usize, Vec<Span>)>) -> Result<Vec<Span>> {
-        let (mut parts, mut ranges, mut end) = (Vec::<Span>::new(), Vec::new(), 0);
+        let mut parts = Vec::<Span>::new();
+        let mut ranges = Vec::new();
+        let mut end = 0;
         for (slot, own) in payloads {
             let length: u64 = own.iter().map(Span::len).sum();
             // A writer may let entries share bytes, and they go on sharing them.

@@ -53,7 +53,8 @@ impl Source for ZarrArray {
         let key = self.key(index);
         let open = || {
             let Some(object) = self.store.open(&key, stamp.clone())? else { return Ok(None) };
-            let (stamp, mut chunks) = (object.stamp().clone(), Vec::new());
+            let stamp = object.stamp().clone();
+            let mut chunks = Vec::new();
             self.walk_shard(index, Span::whole(object), &mut |number, span| {
                 chunks.push(StoredChunk { number, span, own_chain: None });
                 None

@@ -37,7 +37,8 @@ impl<'a> ChunkWriter<'a> {
         if !array.chain.is_lossless() {
             let mut second = Scratch::default();
             let read_back = array.chain.decode(encoded, &shape, &mut second)?;
-            let (size, (run_cells, mut runs)) = (array.data_type.size(), layout.rows().0.runs());
+            let size = array.data_type.size();
+            let (run_cells, mut runs) = layout.rows().0.runs();
             if runs
                 .any(|start| cells[start * size..][..run_cells * size] != read_back[start * size..][..run_cells * size])
             {
@@ -55,7 +56,8 @@ impl<'a> ChunkWriter<'a> {
         let array = self.array;
 
         let index = array.object_of(chunk);
-        let (store, key) = (array.store.writable()?, array.key(&index));
+        let store = array.store.writable()?;
+        let key = array.key(&index);
         let Some(sharding) = array.shardings.first() else { return store.put(&key, encoded) };
         if self.shard.as_ref().is_some_and(|shard| shard.index != index) {
             self.close_shard()?;

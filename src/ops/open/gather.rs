@@ -236,7 +236,8 @@ impl OpenArray {
     fn on_device(&self, job: &Job<'_>, batch: &Batch) -> Result<Resident> {
         let data_type = self.data_type();
         let resident = self.scanner.allocate(data_type, &batch.shape)?;
-        let (gpu, target) = (&resident.gpu, &resident.memory);
+        let gpu = &resident.gpu;
+        let target = &resident.memory;
         if batch.is_padded.contains(&true) {
             let everywhere = [Transfer::between(&Strided::repeated(&batch.shape), &Strided::dense(&batch.shape))];
             gpu.run(|commands| commands.repeat(&data_type.bytes_of(batch.pad), &everywhere, target))?;

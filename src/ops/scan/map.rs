@@ -67,9 +67,9 @@ impl ScanReport {
         image.text(MARGIN, MARGIN + LINE + 2, &note, false);
         let mut y = top;
         for row in panels.chunks(COLUMNS) {
-            (0..).zip(row).for_each(|(column, panel)| {
-                panel.draw(&mut image, MARGIN + column * (GUTTER + PANEL_WIDTH + MARGIN), y)
-            });
+            for (column, panel) in (0..).zip(row) {
+                panel.draw(&mut image, MARGIN + column * (GUTTER + PANEL_WIDTH + MARGIN), y);
+            }
             y += row_height(row);
         }
         image.png().map_err(|cause| error!(Io, "cannot encode the picture: {cause}"))
@@ -115,36 +115,47 @@ impl<'a> Panel<'a> {
         let counts = if array.counts.is_empty() { "1".into() } else { array.touching.shape().iter().join(" x ") };
         image.text(left, top, &format!("{name}: {} of {counts} chunks empty", array.empty), true);
         image.text(left, top + LINE, &self.legend(), false);
-        let (left, top) = (left + GUTTER, top + 2 * LINE + 4);
+        let left = left + GUTTER;
+        let top = top + 2 * LINE + 4;
         self.label_axes(image, left, top);
 
-        let mut squares = vec![[0u64; 2]; (self.rows * self.columns) as usize];
-        for (kind, numbers) in [(0, &array.numbers.data), (1, &array.numbers.prunable), (1, &array.numbers.kept)] {
-            for index in numbers.iter().map(|&number| unravel(number, &array.counts)) {
-                let position = |axis: usize| index[axis] - array.touching.ranges()[axis].start;
-                let [row, column] = [0, 1].map(|side| self.axes[side].map_or(0, position) / self.bin[side]);
-                squares[(row * u64::from(self.columns) + column) as usize][kind] += 1;
-            }
+        // The chunks along the axes that are not shown.
+        let folded = array.chunks / (self.grid[0] * self.grid[1]);
+        if folded == 0 {
+            return;
         }
-        let (folded, side) =
-            (array.chunks / (self.grid[0] * self.grid[1]), self.square - u32::from(self.square > SMALLEST_SQUARE));
-        for ((row, column), [data, empty]) in
-            (0..if folded > 0 { self.rows } else { 0 }).cartesian_product(0..self.columns).zip(squares)
-        {
-            let span =
-                |axis: usize, position: u32| self.bin[axis].min(self.grid[axis] - u64::from(position) * self.bin[axis]);
-            let chunks = (folded * span(0, row) * span(1, column)) as f64;
-            // Any share at all gets a line of pixels, so that a lone chunk in a huge grid shows.
-            let height = |count: u64| {
-                if count == 0 { 0 } else { ((count as f64 / chunks * f64::from(side)).round() as u32).max(1) }
-            };
-            let data_height = height(data).min(side - u32::from(empty > 0));
-            let stored_height = height(data + empty).max(data_height + u32::from(empty > 0));
-            let (x, bottom) = (left + column * self.square, top + row * self.square + side);
-            for (height, colour) in [(side, ABSENT), (stored_height, STORED_EMPTY), (data_height, DATA)] {
-                image.rectangle(x, bottom - height, side, height, colour);
-            }
+        let side = self.square - u32::from(self.square > SMALLEST_SQUARE);
+        let places = (0..self.rows).cartesian_product(0..self.columns);
+        for ((row, column), square) in places.zip(self.squares()) {
+            let chunks = folded * self.chunks_along(0, row) * self.chunks_along(1, column);
+            square.draw(image, left + column * self.square, top + row * self.square, side, chunks);
         }
+    }
+
+    /// How many chunks the square at `position` spans down, for the direction 0, or across.
+    fn chunks_along(&self, direction: usize, position: u32) -> u64 {
+        let before = u64::from(position) * self.bin[direction];
+        self.bin[direction].min(self.grid[direction] - before)
+    }
+
+    /// Row by row.
+    fn squares(&self) -> Vec<Square> {
+        let numbers = &self.array.numbers;
+        let mut squares = vec![Square::default(); (self.rows * self.columns) as usize];
+        for &chunk in &numbers.data {
+            squares[self.square_of(chunk)].data += 1;
+        }
+        for &chunk in numbers.prunable.iter().chain(&numbers.kept) {
+            squares[self.square_of(chunk)].empty += 1;
+        }
+        squares
+    }
+
+    fn square_of(&self, chunk: u64) -> usize {
+        let index = unravel(chunk, &self.array.counts);
+        let position = |axis: usize| index[axis] - self.array.touching.ranges()[axis].start;
+        let [row, column] = [0, 1].map(|direction| self.axes[direction].map_or(0, position) / self.bin[direction]);
+        (row * u64::from(self.columns) + column) as usize
     }
 
     /// The first and the last step that an axis shows: as its coordinate where the scan read that, or else as an index.
@@ -158,7 +169,8 @@ impl<'a> Panel<'a> {
 
     /// `left` and `top` are those of the squares.
     fn label_axes(&self, image: &mut Image, left: u32, top: u32) {
-        let (right, bottom) = (left + self.columns * self.square, top + self.rows * self.square);
+        let right = left + self.columns * self.square;
+        let bottom = top + self.rows * self.square;
         let width = |text: &str| LETTER * text.chars().count() as u32;
         if let Some([first, last]) = self.axes[0].map(|axis| self.ends(axis)) {
             let last_top = bottom.saturating_sub(LINE - 2).max(top + LINE - 4);
@@ -187,6 +199,30 @@ impl<'a> Panel<'a> {
         let folded = (rank > 2).then(|| format!("{} folded", others.map(name).join(" and ")));
         let binned = (self.bin != [1, 1]).then(|| format!("{} x {} a square", self.bin[0], self.bin[1]));
         shown.chain(folded).chain(binned).join(", ")
+    }
+}
+
+/// The stored chunks that one square stands for.
+#[derive(Clone, Copy, Default)]
+struct Square {
+    data: u64,
+    empty: u64,
+}
+
+impl Square {
+    /// `chunks` counts the absent ones too.
+    fn draw(self, image: &mut Image, left: u32, top: u32, side: u32, chunks: u64) {
+        // Any share at all gets a line of pixels, so that a lone chunk in a huge grid shows.
+        let height = |count: u64| {
+            let pixels = (count as f64 / chunks as f64 * f64::from(side)).round() as u32;
+            pixels.max(u32::from(count > 0))
+        };
+        let line_for_empty = u32::from(self.empty > 0);
+        let data_height = height(self.data).min(side - line_for_empty);
+        let stored_height = height(self.data + self.empty).max(data_height + line_for_empty);
+        for (height, colour) in [(side, ABSENT), (stored_height, STORED_EMPTY), (data_height, DATA)] {
+            image.rectangle(left, top + side - height, side, height, colour);
+        }
     }
 }
 

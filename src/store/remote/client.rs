@@ -35,7 +35,9 @@ struct Reactor {
 impl Drop for Reactor {
     /// The plain drop of a runtime panics when the caller is itself async.
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -27,7 +27,8 @@ struct Outline {
 
 impl Outline {
     fn read(text: &str) -> Option<Self> {
-        let (mut reader, mut outline) = (quick_xml::Reader::from_str(text), Self::default());
+        let mut reader = quick_xml::Reader::from_str(text);
+        let mut outline = Self::default();
         // The name of each open element, where it starts, and where its content starts.
         let mut open: Vec<(String, usize, usize)> = Vec::new();
         let mut is_stray = false;
@@ -119,7 +120,8 @@ pub(super) fn checked_listing(body: &[u8], token: Option<&str>) -> Result<String
     if token == Some(next) {
         return Err(Flaw::Lasting("the listing does not move on: a page leads to itself".into()));
     }
-    let (mut kept, mut position) = (String::with_capacity(text.len()), 0);
+    let mut kept = String::with_capacity(text.len());
+    let mut position = 0;
     for stray in outline.strays {
         kept.push_str(text.get(position..stray.start).unwrap_or_default());
         position = stray.end;

@@ -194,7 +194,8 @@ pub(super) fn for_azure(reach: &Reach) -> Result<Settings> {
 fn connection_string(text: &str, anonymous: bool) -> Result<Settings> {
     let pairs = text.split(';').filter_map(|pair| pair.split_once('='));
     let parts: HashMap<_, _> = pairs.map(|(name, value)| (name.trim().to_ascii_lowercase(), value.trim())).collect();
-    let (part, mut settings) = (|name: &str| parts.get(name).copied(), Settings::default());
+    let part = |name: &str| parts.get(name).copied();
+    let mut settings = Settings::default();
     if part("usedevelopmentstorage").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
         settings.set(Azure::UseEmulator, "true");
         return Ok(settings);
@@ -204,8 +205,8 @@ fn connection_string(text: &str, anonymous: bool) -> Result<Settings> {
         bail!(InvalidArgument, "AZURE_STORAGE_CONNECTION_STRING has neither an AccountName nor a BlobEndpoint");
     };
     settings.set(Azure::AccountName, account);
-    let (scheme, suffix) =
-        (part("defaultendpointsprotocol").unwrap_or("https"), part("endpointsuffix").unwrap_or("core.windows.net"));
+    let scheme = part("defaultendpointsprotocol").unwrap_or("https");
+    let suffix = part("endpointsuffix").unwrap_or("core.windows.net");
     settings.set(Azure::Endpoint, part("blobendpoint").unwrap_or(&format!("{scheme}://{account}.blob.{suffix}")));
     let (key, value, kind) = match (part("accountkey"), part("sharedaccesssignature")) {
         (Some(key), _) => (Azure::AccessKey, key, "access_key"),

@@ -215,7 +215,8 @@ impl Store for Remote {
     fn walk(&self, path: &str, walk: &Walk<'_>) -> Result<()> {
         let folder = self.path(path)?;
         let mut listing = self.client.store().list(Some(&folder));
-        let (mut recent, mut older) = (HashSet::new(), HashSet::new());
+        let mut recent = HashSet::new();
+        let mut older = HashSet::new();
         let is_new = |entry: &Result<ObjectMeta>| {
             let Ok(meta) = entry else { return true };
             if recent.len() == REMEMBERED_KEYS {

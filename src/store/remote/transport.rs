@@ -80,7 +80,8 @@ impl HttpConnector for Connector {
         if total(&options) == total(&ClientOptions::new()) {
             options = options.with_timeout_disabled();
         }
-        let (key, mut pools) = (format!("{options:?}"), self.pools.lock());
+        let key = format!("{options:?}");
+        let mut pools = self.pools.lock();
         let pool = match pools.get(&key) {
             Some(pool) => pool.clone(),
             None => pools.entry(key).or_insert(ReqwestConnector::default().connect(&options)?).clone(),
@@ -120,7 +121,8 @@ enum Attempt {
 #[async_trait::async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let (started, mut attempts) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut attempts = 0;
         let outcome = loop {
             attempts += 1;
             self.meter.requests.add(1);
@@ -216,7 +218,8 @@ impl Transport {
 
     async fn exchange(&self, mut request: HttpRequest) -> Result<Answer, HttpError> {
         let silent = || failure(io::ErrorKind::TimedOut, format!("the server was silent for {:?}", self.silence));
-        let (length, sent) = (request.body().content_length(), Arc::new(AtomicUsize::new(0)));
+        let length = request.body().content_length();
+        let sent = Arc::new(AtomicUsize::new(0));
         if length > UPLOAD_STEP_BYTES && request.headers().contains_key(CONTENT_LENGTH) {
             let frames: Vec<Bytes> = request.body().clone().into_data_stream().try_collect().await?;
             let steps =
@@ -225,7 +228,8 @@ impl Transport {
             *request.body_mut() = watched.collect::<PutPayload>().into();
         }
         let draining = Duration::from_secs_f64(length.min(BUFFERED_BYTES) as f64 / SLOWEST_BYTES_PER_SECOND);
-        let (mut response, mut seen) = (std::pin::pin!(self.pool.execute(request)), 0);
+        let mut response = std::pin::pin!(self.pool.execute(request));
+        let mut seen = 0;
         let (head, body) = loop {
             match tokio::time::timeout(self.silence + draining, &mut response).await {
                 Ok(response) => break response?.into_parts(),
@@ -238,7 +242,8 @@ impl Transport {
         let too_long = |error: crate::Error| HttpError::new(HttpErrorKind::Unknown, error);
         let announced = header(&head.headers, CONTENT_LENGTH).and_then(|text| text.parse().ok()).unwrap_or(0);
         let announced = limits::CHUNK_BYTES.check(announced).map_err(too_long)?;
-        let (mut bytes, mut frames) = (Vec::with_capacity(announced.min(64 << 20) as usize), body.bytes_stream());
+        let mut bytes = Vec::with_capacity(announced.min(64 << 20) as usize);
+        let mut frames = body.bytes_stream();
         while let Some(frame) = tokio::time::timeout(self.silence, frames.try_next()).await.map_err(|_| silent())?? {
             limits::CHUNK_BYTES.check((bytes.len() + frame.len()) as u64).map_err(too_long)?;
             bytes.extend_from_slice(&frame);
@@ -279,7 +284,8 @@ fn checked(request: &HttpRequest, mut answer: Answer) -> Result<Answer, Flaw> {
             }
         }
         (&Method::GET, Some((first, last))) if first < length => {
-            let (whole, last) = (answer.body().clone(), last.min(length - 1));
+            let whole = answer.body().clone();
+            let last = last.min(length - 1);
             *answer.status_mut() = StatusCode::PARTIAL_CONTENT;
             *answer.body_mut() = whole.slice(first..=last);
             answer.headers_mut().extend(format!("bytes {first}-{last}/{length}").parse().map(|it| (CONTENT_RANGE, it)));

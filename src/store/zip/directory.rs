@@ -68,7 +68,8 @@ pub(super) fn read(file: &dyn Object) -> Result<Vec<(Option<String>, Entry)>> {
     limits::ZIP_DIRECTORY_BYTES.check(archive.eocd_offset().saturating_sub(archive.directory_offset()))?;
 
     let mut records = archive.entries(&mut buffer);
-    let (mut entries, mut starts) = (Vec::new(), Vec::<u64>::new());
+    let mut entries = Vec::new();
+    let mut starts = Vec::<u64>::new();
     while let Some(record) = records.next_entry().map_err(failed)? {
         let entry = Entry {
             offset: record.local_header_offset(),
@@ -84,7 +85,8 @@ pub(super) fn read(file: &dyn Object) -> Result<Vec<(Option<String>, Entry)>> {
         entries.push((key_of(&name_of(record.file_path().as_bytes()))?, entry));
     }
     // A chunk that the directory has lost would read as absent. Writers without zip64 let the count wrap, or stick.
-    let (found, promised) = (starts.len() as u64, archive.entries_hint());
+    let found = starts.len() as u64;
+    let promised = archive.entries_hint();
     if ![found, found % (1 << 16), found.min(0xffff)].contains(&promised) {
         bail!(Damaged, "the zip file's directory has {found} entries of {promised}");
     }

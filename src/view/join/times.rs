@@ -141,7 +141,8 @@ impl Member {
         let sources = inputs.sources(path)?;
         let times = inputs.variables(time);
         let cells = inputs.each(0, |position| {
-            let (variable, time) = (&sources[position].variable, times[position]);
+            let variable = &sources[position].variable;
+            let time = times[position];
             let Some(clock) = clock(variable, time) else {
                 let units = variable.text("units").or(time.text("units")).unwrap_or_default();
                 bail!(Refused, "the inputs disagree on the units: this has {units:?}, which is no plain time")
@@ -186,7 +187,8 @@ impl Member {
     }
 
     fn trial(&self, inputs: &Inputs<'_>, position: usize, target: &TimeCells) -> Result<Trial> {
-        let (source, cells) = (&self.sources[position], &self.cells[position]);
+        let source = &self.sources[position];
+        let cells = &self.cells[position];
         limits::RESTATED_CELLS.check(source.chunks.cells())?;
         let has_steps = source.shape().len() == 1 && !cells.counts_like(target);
         let mut trial = Trial::default();

@@ -135,8 +135,9 @@ impl Model {
     pub fn patchy(rng: &mut Rng, data_type: DataType, shape: &[u64], background: u128, others: &[u128]) -> Self {
         let mut model = Self::filled(data_type, shape, background);
         for _ in 0..rng.u8(..5) {
-            let (cells, style, other) =
-                (indices(&any_region(rng, shape)), rng.u8(..4), pick(rng, &[others, &[background]].concat()));
+            let cells = indices(&any_region(rng, shape));
+            let style = rng.u8(..4);
+            let other = pick(rng, &[others, &[background]].concat());
             for index in cells.iter().step_by(if style == 0 { 1 + cells.len() / 2 } else { 1 }) {
                 model[index] = if style < 2 { any_bits(rng, data_type) } else { other };
             }
@@ -167,7 +168,8 @@ impl Model {
         let mut answer = Answer::default();
         let mut valid = Vec::new();
         for (chunk, region, is_stored) in chunks {
-            let (cells, before) = (indices(region), valid.len());
+            let cells = indices(region);
+            let before = valid.len();
             valid.extend(cells.iter().filter(|index| self.is_valid(index, markers)).cloned());
             if valid.len() > before { &mut answer.data } else { &mut answer.empty }.push(chunk.clone());
             if *is_stored && valid.len() == before && cells.iter().all(|index| Some(self[index]) == fill) {

@@ -46,13 +46,12 @@ fn any_codecs(rng: &mut Rng, data_type: DataType, rank: usize) -> Vec<Value> {
     rng.shuffle(&mut order);
     let transpose = (rank > 1 && rng.u8(..3) == 0).then(|| named("transpose", json!({"order": order})));
     let bytes = if rng.u8(..4) == 0 { named("bytes", json!({"endian": "big"})) } else { little_endian() };
-    let (codec, shuffle) = (
-        pick(rng, &["lz4", "lz4", "lz4hc", "zstd", "blosclz"]),
-        pick(rng, &["shuffle", "shuffle", "noshuffle", "bitshuffle"]),
-    );
+    let codec = pick(rng, &["lz4", "lz4", "lz4hc", "zstd", "blosclz"]);
+    let shuffle = pick(rng, &["shuffle", "shuffle", "noshuffle", "bitshuffle"]);
     let blosc =
         blosc(codec, shuffle, pick(rng, &[data_type.size(), data_type.size(), 3, 4]), pick(rng, &[0, 1000, 4096]));
-    let (gzip, zlib) = (named("gzip", json!({"level": 1})), named("numcodecs.zlib", json!({"level": 1})));
+    let gzip = named("gzip", json!({"level": 1}));
+    let zlib = named("numcodecs.zlib", json!({"level": 1}));
     let compressors = pick(
         rng,
         &[
@@ -84,7 +83,8 @@ pub struct Spec {
 
 impl Spec {
     pub fn plain(data_type: DataType, shape: &[u64], chunks: &[u64], compressors: &[Value]) -> Self {
-        let (codecs, fill) = ([&[little_endian()], compressors].concat(), nan(data_type).unwrap_or(0));
+        let codecs = [&[little_endian()], compressors].concat();
+        let fill = nan(data_type).unwrap_or(0);
         Self {
             data_type,
             shape: shape.to_vec(),
@@ -98,7 +98,8 @@ impl Spec {
     }
 
     pub fn any(rng: &mut Rng, shape: &[u64]) -> Self {
-        let (data_type, chunks) = (pick(rng, &TYPES), any_edges(rng, shape));
+        let data_type = pick(rng, &TYPES);
+        let chunks = any_edges(rng, shape);
         Self::any_like(rng, data_type, shape, &chunks)
     }
 
@@ -130,7 +131,8 @@ impl Spec {
     }
 
     pub fn metadata(&self, shape: &[u64]) -> Value {
-        let (data_type, fill) = (self.data_type, scalar(self.data_type, self.fill));
+        let data_type = self.data_type;
+        let fill = scalar(self.data_type, self.fill);
         let (name, fill) = match data_type {
             DataType::DateTime64 | DataType::TimeDelta64 => {
                 (named(&format!("numpy.{data_type}"), json!({"unit": "s", "scale_factor": 1})), json!(fill))
@@ -194,8 +196,8 @@ impl Spec {
     pub fn write_any(&self, rng: &mut Rng, path: &Path, others: &[u128]) -> Written {
         let others = [others, &[0], nan(self.data_type).as_slice()].concat();
         let background = if rng.u8(..4) == 0 { pick(rng, &others) } else { self.fill };
-        let (padded, share) =
-            (Model::patchy(rng, self.data_type, &self.padded_shape(), background, &others), pick(rng, &[3, 8, 10, 10]));
+        let padded = Model::patchy(rng, self.data_type, &self.padded_shape(), background, &others);
+        let share = pick(rng, &[3, 8, 10, 10]);
         self.write(path, &padded, |_| rng.u8(..10) < share)
     }
 }

@@ -146,7 +146,8 @@ fn plain_bytes(fill: &Value) -> Option<Vec<u8>> {
 impl CellType {
     /// `big_endian` is what v3's `bytes` codec says. A v2 type says it itself.
     pub fn of(node: &Node, big_endian: bool) -> Result<Self> {
-        let (described, is_v2) = (node.type_json(), node.format == ZarrFormat::V2);
+        let described = node.type_json();
+        let is_v2 = node.format == ZarrFormat::V2;
         let name = if is_v2 { numpy_code(described) } else { json::named(described).0 };
         let variable = |kind| -> Result<Self> { Ok(Self { kind, field: None }) };
         let field = match name {

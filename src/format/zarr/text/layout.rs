@@ -50,11 +50,13 @@ impl Layout {
 
         let codecs = understood(document["codecs"].as_array().map_or(&[][..], Vec::as_slice), 1);
         let mut order: Vec<usize> = (0..shape.len()).collect();
-        let (mut codecs, mut sharding) = (&codecs[..], None);
+        let mut codecs = &codecs[..];
+        let mut sharding = None;
         if let Some((level, inner)) = Sharding::parse(codecs, &mut order)? {
             level.require_fit(&grid, &grid)?;
             let chunks = grid.with_edges(&level.inner_shape);
-            (codecs, sharding) = (inner, Some((level, std::mem::replace(&mut grid, chunks))));
+            codecs = inner;
+            sharding = Some((level, std::mem::replace(&mut grid, chunks)));
         }
         let Some((serializer, byte_codecs)) = take_transposes(codecs, &mut order)?.split_first() else {
             bail!(InvalidMetadata, "the codecs are missing");
@@ -87,10 +89,12 @@ impl Layout {
     pub fn find(&self, store: &dyn Store, index: &[u64]) -> Result<Option<Span>> {
         let object = store.open(&self.key(index), None)?.map(Span::whole);
         let (Some(shard), Some((sharding, shards))) = (&object, &self.sharding) else { return Ok(object) };
-        let (cells, own) = (self.grid.region(index), shards.touching(&self.grid.region(index)).start());
-        let (shape, origin) = (shards.stored_shape(&own), shards.region(&own).start());
-        let (slots, cell_bytes) =
-            (sharding.slots(&shape), self.cell.field.as_ref().map_or(1 << 10, |field| field.bytes));
+        let cells = self.grid.region(index);
+        let own = shards.touching(&self.grid.region(index)).start();
+        let shape = shards.stored_shape(&own);
+        let origin = shards.region(&own).start();
+        let slots = sharding.slots(&shape);
+        let cell_bytes = self.cell.field.as_ref().map_or(1 << 10, |field| field.bytes);
         let mut entries = sharding.entries(shard, &shape, cell_bytes)?.into_iter();
         Ok(entries
             .find(|entry| sharding.origin_of(entry.slot, &slots, &origin) == cells.start())

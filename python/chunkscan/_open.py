@@ -1,9 +1,10 @@
 """An array that stays open: NumPy's indexing, the patches that have data, and padded batches of them."""
 
-import itertools
+import ctypes
+import math
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,21 +15,24 @@ from ._arguments import Number, Picks, number_text, selection, size_text
 from ._calls import Joining, call, spelled_out, warn, with_scanner
 from ._places import Stores, locate_each
 
-# A forked child has none of its parent's threads, so it can neither use nor drop what the parent has opened.
-_INHERITED: list[object] = []
+# An index with steps is read in parts, where the cells between its own would take more than this.
+_MOST_SPARE_BYTES = 32 << 20
 
 
 class OpenArray:
-    """What `chunkscan.open` gives. Many threads may use it, a forked process opens it again, and it can be pickled."""
+    """What `chunkscan.open` gives. Many threads may use it, and it pickles as its arguments.
+
+    A forked process opens it again by itself, and works on the CPU.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     dims: tuple[str | None, ...]
     chunks: tuple[int, ...]
 
-    def __init__(self, asked: dict[str, Any]) -> None:
+    def __init__(self, asked: dict[str, Any], shape: tuple[int, ...] | None = None) -> None:
         self._asked = asked
-        self._opened = _native.OpenArray(with_scanner(asked))
+        self._opened = _open_native(asked, shape)
         self._process = os.getpid()
         if self._opened.dtype() == "bfloat16":
             import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
@@ -38,11 +42,11 @@ class OpenArray:
         self.chunks = tuple(self._opened.chunks())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._asked,)
+        return type(self), (self._asked, self.shape)
 
     def __del__(self) -> None:
         if getattr(self, "_process", os.getpid()) != os.getpid():
-            _INHERITED.append(self._opened)
+            _never_drop(self._opened)
 
     def __repr__(self) -> str:
         return f"<chunkscan.OpenArray {self.dtype} {self.shape} in chunks of {self.chunks}>"
@@ -51,6 +55,9 @@ class OpenArray:
         if not self.shape:
             raise TypeError("an array without axes has no length")
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -63,8 +70,9 @@ class OpenArray:
 
     def _own(self) -> "_native.OpenArray":
         if self._process != os.getpid():
-            _INHERITED.append(self._opened)
-            self._opened = _native.OpenArray(with_scanner(self._asked))
+            _never_drop(self._opened)
+            # A driver that was in use at the fork can hang in the child. The CPU gives the same bits.
+            self._opened = _open_native(self._asked | {"backend": "cpu", "adapter": None}, self.shape)
             self._process = os.getpid()
         return self._opened
 
@@ -93,11 +101,11 @@ class OpenArray:
             rows = np.empty((0, self.ndim), np.int64)
         if rows.ndim != 2 or (rows.size and rows.dtype.kind not in "iu"):
             raise ValueError(f"origins are rows of {self.ndim} integers, not {rows.dtype} of the shape {rows.shape}")
-        if rows.dtype == np.uint64:
-            rows = np.minimum(rows, np.iinfo(np.int64).max)
         edges = _edges(shape)
         opened = self._own()
         opened.check_batch(len(rows), edges)
+        if rows.dtype.kind == "u":
+            rows = np.minimum(rows, np.uint64(np.iinfo(np.int64).max))
         batch_shape = (len(rows), *edges)
         if out is None:
             out = np.empty(batch_shape, self.dtype)
@@ -124,18 +132,54 @@ class OpenArray:
             return np.empty([len(indices) for indices in ranges], self.dtype)
         # Where a step passes over whole chunks, each index is a patch of its own. Elsewhere one patch spans them all.
         apart = [axis for axis, indices in enumerate(ranges) if abs(indices.step) > self.chunks[axis]]
-        starts: list[Sequence[int]] = []
-        edges = []
+        counts = [len(indices) if axis in apart else 1 for axis, indices in enumerate(ranges)]
+        edges = [1 if axis in apart else abs(indices[-1] - indices[0]) + 1 for axis, indices in enumerate(ranges)]
+        kept = [1 if axis in apart else len(indices) for axis, indices in enumerate(ranges)]
+        patches = math.prod(counts)
+        self._own().check_batch(patches, kept)
+
+        spare_bytes = patches * (math.prod(edges) - math.prod(kept)) * self.dtype.itemsize
+        long_axes = [axis for axis, indices in enumerate(ranges) if abs(indices[-1] - indices[0]) >= self.chunks[axis]]
+        if spare_bytes > _MOST_SPARE_BYTES and long_axes:
+            return self._read_in_parts(ranges, long_axes[0], spare_bytes)
+
+        origins = np.indices(counts, np.int64).reshape(self.ndim, patches).T
         for axis, indices in enumerate(ranges):
-            starts.append(indices if axis in apart else [min(indices[0], indices[-1])])
-            edges.append(1 if axis in apart else abs(indices[-1] - indices[0]) + 1)
-        counts = [len(ranges[axis]) for axis in apart]
-        self._own().check_batch(min(int(np.prod(counts, dtype=object)), 1 << 62), edges)
-        batch = self.gather(np.array(list(itertools.product(*starts)), np.int64), edges)
+            if counts[axis] > 1:
+                origins[:, axis] = indices[0] + origins[:, axis] * indices.step
+            else:
+                origins[:, axis] = min(indices[0], indices[-1])
         spanned = [edge for axis, edge in enumerate(edges) if axis not in apart]
-        cells = np.moveaxis(batch.reshape(counts + spanned), range(len(apart)), apart)
-        steps = tuple(slice(None, None, 1 if axis in apart else indices.step) for axis, indices in enumerate(ranges))
+        batch = self.gather(origins, edges).reshape([counts[axis] for axis in apart] + spanned)
+        cells = np.moveaxis(batch, range(len(apart)), apart)
+        steps: list[Any] = [np.s_[:: 1 if axis in apart else indices.step] for axis, indices in enumerate(ranges)]
         return np.asarray(cells[(*steps, ...)], order="C")
+
+    def _read_in_parts(self, ranges: list[range], axis: int, spare_bytes: int) -> NDArray[Any]:
+        """A part is at least a chunk long, so no chunk lies in more than two along the axis."""
+        cells = np.empty([len(indices) for indices in ranges], self.dtype)
+        indices = ranges[axis]
+        in_a_chunk = math.ceil(self.chunks[axis] / abs(indices.step))
+        length = max(in_a_chunk, len(indices) * _MOST_SPARE_BYTES // spare_bytes)
+        for first in range(0, len(indices), length):
+            part = slice(first, first + length)
+            cells[(*[slice(None)] * axis, part)] = self._read([*ranges[:axis], indices[part], *ranges[axis + 1 :]])
+        return cells
+
+
+def _never_drop(inherited: object) -> None:
+    """Not even at exit. A forked child has none of its parent's threads, and would hang or crash waiting for them."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def _open_native(asked: dict[str, Any], shape: tuple[int, ...] | None) -> "_native.OpenArray":
+    """`shape` is what another process found. With any other, its indices might mean other cells here."""
+    opened = _native.OpenArray(with_scanner(asked))
+    if shape is not None and tuple(opened.shape()) != shape:
+        raise OSError(
+            f"the array has changed since it was opened: its shape was {shape}, and is {tuple(opened.shape())}"
+        )
+    return opened
 
 
 def _edges(lengths: Iterable[int]) -> list[int]:
@@ -157,6 +201,8 @@ def _one_for_each_axis(items: tuple[Any, ...], rank: int) -> list[Any]:
 def _pick(item: Any, length: int) -> int | range:
     if isinstance(item, slice):
         return range(length)[item]
+    if isinstance(item, np.ndarray) and item.ndim == 0:
+        item = item[()]
     if isinstance(item, bool) or not isinstance(item, int | np.integer):
         raise IndexError(f"only integers, slices and ... are indices here, not {type(item).__name__}")
     if not -length <= item < length:

@@ -11,8 +11,11 @@ import zarr
 
 import peer_bucket
 import peer_floor
-from peer_races import SERIES, require_same_cells
-from peer_timing import Bench, Run, duration, mebibytes, print_row, run_command, run_report
+import peer_stores
+from peer_races import SERIES, append_to_copy, days_of, require_same_cells
+from peer_timing import Bench, Run, duration, mebibytes, print_row, require_agreement, run_command, run_report
+
+MOST_OPEN_FILES = 256
 
 
 def evict(files: list[Path]) -> None:
@@ -113,3 +116,31 @@ def rechunk_scaling(bench: Bench) -> None:
     many, few = (zarr.open_array(array, mode="r").nbytes for array in arrays)
     note = f"{many / few:.1f}x the size takes {large.seconds / small.seconds:.1f}x the time"
     print_row(f"`rechunk` to series, {mebibytes(many)} at `--max-mem 64MiB`", large, mebibytes(few), small, note)
+
+
+def append_scaling(bench: Bench) -> None:
+    long, short = bench.race(*(partial(append_to_copy, bench, store) for store in ("ten-years", "ten-days")))
+    job = f"`append`, one day to a cube of {days_of(bench, 'ten-years')}"
+    print_row(job, long, days_of(bench, "ten-days"), short, f"The shorter cube's peak is {mebibytes(short.peak_bytes)}")
+
+
+def many_inputs(bench: Bench) -> None:
+    """With `--stats`, so that every variable of every file is read."""
+    folders = bench.store("many-small-files"), bench.store("few-small-files")
+    counts = [len(list(folder.iterdir())) for folder in folders]
+
+    def scan(folder: Path, days: int) -> Run:
+        run = run_report("scan", folder / "*.nc", "--stats", open_files=MOST_OPEN_FILES)
+        found = {array["path"]: array for array in run.answer["arrays"]}
+        each = {"shape": [days, 4, 4], "valid": days * 16, "min": 0, "max": days - 1}
+        require_agreement(found, {f"v{number:02}": each for number in range(peer_stores.SMALL_VARIABLES)})
+        return replace(run, answer={})
+
+    many, few = runs = bench.race(*(partial(scan, *side) for side in zip(folders, counts, strict=True)))
+    shares = [
+        f"{run.seconds / count * 1000:.2f} ms and {run.peak_bytes / count / 1024:.0f} KiB"
+        for run, count in zip(runs, counts, strict=True)
+    ]
+    files = f"{counts[0]:,} small files of {peer_stores.SMALL_VARIABLES} variables"
+    job = f"`scan --stats`, {files}, under `ulimit -n {MOST_OPEN_FILES}`"
+    print_row(job, many, f"{counts[1]:,} files", few, f"{shares[0]} a file, against {shares[1]}")

@@ -1,7 +1,9 @@
 """chunkscan's jobs, done with other tools. Each returns its answer under the names of chunkscan's report."""
 
 import itertools
+import math
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,7 +18,7 @@ import xarray
 import zarr
 from numpy.typing import NDArray
 
-from peer_timing import Answer
+from peer_timing import About, Answer
 
 Region = tuple[slice, ...]
 Cells = NDArray[np.float32]
@@ -24,6 +26,9 @@ T = TypeVar("T")
 
 EXPORT_BLOCKS = (1, 100, 100)
 SERIES_EDGE = 32
+QUANTILES = (0.02, 0.5, 0.98)
+# That the files are in order and that their coordinates agree, which chunkscan checks.
+TRUSTING: Any = {"data_vars": "minimal", "coords": "minimal", "compat": "override", "join": "override"}
 
 
 def tiles(shape: Sequence[int], edges: Sequence[int]) -> Iterator[Region]:
@@ -79,6 +84,25 @@ def find_statistics(array: Path) -> Answer:
     return {"valid": sum(counts), "min": np.nanmin(lows), "max": np.nanmax(highs)}
 
 
+def find_mean(array: Path) -> Answer:
+    """In float64, so nearly exact. Less than `--mean`, which also finds the extremes and the domain."""
+
+    def moments(_: Region, cells: Cells) -> tuple[int, float, float]:
+        values = cells[~np.isnan(cells)].astype(np.float64)
+        return values.size, values.sum(), np.einsum("i,i", values, values)
+
+    count, total, squares = map(math.fsum, zip(*for_each_chunk(array, moments), strict=True))
+    mean = total / count
+    return {"valid": count, "mean": About(mean), "std": About(math.sqrt(squares / count - mean**2))}
+
+
+def find_quantiles(array: Path) -> Answer:
+    """With all valid cells in memory. They stay float32, which rounds a quantile that lies between two."""
+    values = np.concatenate(for_each_chunk(array, lambda _, cells: cells[~np.isnan(cells)]))
+    quantiles = np.quantile(values, QUANTILES, overwrite_input=True)
+    return {"valid": values.size, "quantiles": {"values": [About(float(value), 1e-7) for value in quantiles]}}
+
+
 def find_gaps(array: Path) -> Answer:
     held: dict[int, bool] = {}
     for first, missing in for_each_chunk(array, lambda at, cells: (at[0].start, np.isnan(cells).all(axis=(1, 2)))):
@@ -101,6 +125,17 @@ def find_steps(array: Path) -> Answer:
     extremes = {"min": np.fmin.reduce(lows, axis=1), "max": np.fmax.reduce(highs, axis=1)}
     profile = {name: [None if np.isnan(value) else value for value in values] for name, values in extremes.items()}
     return {"profile": profile | {"valid": counts.sum(axis=1).tolist()}}
+
+
+def find_steps_in_files(days: list[Path]) -> Answer:
+    """xarray unpacks to float64, so only the extremes need rounding."""
+    with xarray.open_mfdataset(days, combine="nested", concat_dim="time", **TRUSTING) as dataset:
+        cells, plane = dataset.v, ("lat", "lon")
+        steps = xarray.Dataset(
+            {"valid": cells.count(plane), "min": cells.min(plane), "max": cells.max(plane)}
+        ).compute()
+    extremes = {name: steps[name].values.astype(np.float32).tolist() for name in ("min", "max")}
+    return {"profile": extremes | {"valid": steps.valid.values.tolist()}}
 
 
 def count_differing(first: Path, second: Path) -> Answer:
@@ -133,12 +168,29 @@ def rechunk(array: Path, output: Path) -> None:
 
 def concat(days: list[Path], output: Path) -> None:
     """Told the order of the files, and not to compare their coordinates, which chunkscan does."""
-    trusting: Any = {"data_vars": "minimal", "coords": "minimal", "compat": "override", "join": "override"}
-    with xarray.open_mfdataset(days, combine="nested", concat_dim="time", **trusting) as dataset:
+    with xarray.open_mfdataset(days, combine="nested", concat_dim="time", **TRUSTING) as dataset:
         series = dataset.drop_encoding().chunk(time=-1)
         # Dask keeps whole maps and Zarr cuts them, which spares a task for each piece of each series.
         encoding = {"v": {"chunks": (len(days), SERIES_EDGE, SERIES_EDGE)}}
         series.to_zarr(output, encoding=encoding, consolidated=False)
+
+
+def append(cube: Path, day: Path) -> None:
+    """It compares no coordinates, and syncs nothing."""
+    with xarray.open_dataset(day) as dataset, warnings.catch_warnings(action="ignore"):
+        dataset.drop_vars(["lat", "lon"]).to_zarr(cube, append_dim="time", consolidated=True)
+
+
+def gather(array: Path, batches: NDArray[np.int64], shape: Sequence[int], cache_bytes: int) -> Iterator[Cells]:
+    """All reads of a batch are in flight together, and share their chunks. Cached chunks are not checked again."""
+    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(array)}, "recheck_cached_data": False}
+    context = tensorstore.Context({"cache_pool": {"total_bytes_limit": cache_bytes}})
+    source = tensorstore.open(spec, read=True, context=context).result()
+    for origins in batches:
+        with tensorstore.Batch() as together:
+            boxes = (tuple(map(slice, origin.tolist(), (origin + shape).tolist())) for origin in origins)
+            reads = [source[box].read(batch=together) for box in boxes]
+        yield np.stack([read.result() for read in reads])
 
 
 def are_equal_datasets(first: Path, second: Path) -> bool:

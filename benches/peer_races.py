@@ -1,22 +1,30 @@
 """chunkscan beside other tools. Each job prints its rows of the table."""
 
+import os
+import shutil
 import sys
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import blosc2  # type: ignore[import-untyped]
 import numpy as np
+import xarray
 import zarr
 
 import peer_bucket
 import peer_jobs
 import peer_stores
-from peer_timing import MIB, Answer, Bench, Run, print_row, run_command, run_function
+from peer_timing import MIB, Answer, Bench, Run, print_row, run_command, run_function, run_report
 
 TENSORSTORE = "tensorstore + NumPy"
 SERIES = f"--chunks=-1,{peer_jobs.SERIES_EDGE},{peer_jobs.SERIES_EDGE}"
+QUANTILES = f"--quantiles={','.join(map(str, peer_jobs.QUANTILES))}"
+PATCH = (1, 64, 64)
+BATCHES, BATCH_SIZE = 16, 256
+CACHE_BYTES = 256 * MIB
 
 
 def require_same_cells(source: Path, *copies: Any) -> None:
@@ -48,6 +56,17 @@ def scan_netcdf(title: str, peer: Callable[[Path], Answer], *options: str) -> Ca
         print_row(title, ours, "h5py + NumPy", theirs)
 
     return job
+
+
+def scan_files(bench: Bench) -> None:
+    folder = bench.store("packed-files")
+    days = sorted(folder.glob("*.nc"))
+    ours, theirs = bench.race(
+        partial(run_command, "scan", folder / "*.nc", "--array=v", "--by=time", "--stats", "--unpack=float32"),
+        partial(run_function, peer_jobs.find_steps_in_files, days),
+    )
+    job = f"`scan --by time --stats --unpack float32`, {len(days)} daily packed netCDF files"
+    print_row(job, ours, "xarray + Dask", theirs)
 
 
 def diff(bench: Bench) -> None:
@@ -92,6 +111,66 @@ def concat(bench: Bench) -> None:
     if not peer_jobs.are_equal_datasets(bench.scratch / "ours.zarr", bench.scratch / "theirs.zarr"):
         sys.exit("concat and xarray wrote different datasets")
     print_row(f"`concat`, {len(days)} daily netCDF files to series", ours, "xarray + Dask", theirs)
+
+
+def append_with_command(cube: Path, day: Path) -> Run:
+    run = run_report("append", cube, day)
+    if run.answer["appended"] != 1:
+        sys.exit(f"append added {run.answer['appended']} days to {cube}, not one")
+    return Run(run.seconds, peak_bytes=run.peak_bytes)
+
+
+def append_to_copy(bench: Bench, store: str, append: Callable[[Path, Path], Run] = append_with_command) -> Run:
+    """Each run gets a fresh copy of the cube, which lacks the day. Its last chunks are checked afterwards."""
+    original, day = bench.store(store) / "cube.zarr", bench.store(store) / "next.nc"
+    cube = shutil.copytree(original, bench.cleared("cube.zarr"))
+    os.sync()
+    run = append(cube, day)
+    before, after = (xarray.open_zarr(each, consolidated=True, chunks=None) for each in (original, cube))
+    first = max(0, before.sizes["time"] - peer_stores.CUBE_CHUNKS[0])
+    expected = xarray.concat([before.isel(time=slice(first, None)), xarray.load_dataset(day)], "time")
+    if not after.isel(time=slice(first, None)).equals(expected):
+        sys.exit(f"the copy of {original} does not end with its own days and then {day}")
+    return run
+
+
+def days_of(bench: Bench, store: str) -> str:
+    return f"{zarr.open_array(bench.store(store) / 'cube.zarr/time', mode='r').shape[0]:,} days"
+
+
+def append(bench: Bench) -> None:
+    ours, theirs = bench.race(
+        partial(append_to_copy, bench, "ten-years"),
+        partial(append_to_copy, bench, "ten-years", partial(run_function, peer_jobs.append)),
+    )
+    print_row(f"`append`, one day to a cube of {days_of(bench, 'ten-years')}", ours, "xarray", theirs)
+
+
+def gather(title: str, store: str) -> Callable[[Bench], None]:
+    """Each side opens the array with an empty cache of the same size, in this process, and draws the same patches."""
+
+    def job(bench: Bench) -> None:
+        import chunkscan
+
+        array = bench.array(store)
+        # Off the grid of chunks, and wholly inside the array, since tensorstore does not pad.
+        candidates = chunkscan.open(array).patches(PATCH, stride=(1, 48, 48), min_valid=0.8)
+        candidates = candidates[(candidates + PATCH <= zarr.open_array(array, mode="r").shape).all(axis=1)]
+        batches = np.random.default_rng(1).choice(candidates, (BATCHES, BATCH_SIZE))
+
+        def our_batches() -> Iterator[Any]:
+            opened = chunkscan.open(array, cache=CACHE_BYTES)
+            return (opened.gather(origins, PATCH) for origins in batches)
+
+        def timed(draw: Callable[[], Iterator[Any]]) -> Run:
+            run = run_function(lambda: {"batches": list(draw())})
+            return Run(run.seconds, {"checksums": [zlib.crc32(batch) for batch in run.answer["batches"]]})
+
+        their_batches = partial(peer_jobs.gather, array, batches, PATCH, CACHE_BYTES)
+        ours, theirs = bench.race(partial(timed, our_batches), partial(timed, their_batches))
+        print_row(f"`gather`, {BATCHES} batches of {BATCH_SIZE} random patches, {title}", ours, "tensorstore", theirs)
+
+    return job
 
 
 def read(bench: Bench) -> None:

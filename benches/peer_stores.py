@@ -1,7 +1,12 @@
-"""What the benchmarks run on: stores and files with one float32 array, `v`, of sea temperatures with land as NaN."""
+"""What the benchmarks run on: stores and files with one float32 array, `v`, of sea temperatures with land as NaN.
+
+Only the packed files and the small files hold something else.
+"""
 
 import itertools
 import shutil
+import struct
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +16,7 @@ from typing import Any, Literal
 import netCDF4
 import numcodecs  # type: ignore[import-untyped]
 import numpy as np
+import xarray
 import zarr
 from numpy.typing import NDArray
 from zarr.codecs import BytesCodec, ShardingCodec
@@ -18,7 +24,13 @@ from zarr.codecs import BytesCodec, ShardingCodec
 Shape = tuple[int, int, int]
 GIBIBYTE_CUBE: Shape = (32, 2048, 4096)
 MILLION_CHUNKS: Shape = (100, 200, 200)  # in chunks of 1x2x2
+CUBE_DAY = (180, 360)
+CUBE_CHUNKS: Shape = (30, 90, 90)
+# Both end ten days into a chunk, so that one more day rewrites as much of either.
+TEN_YEARS, TEN_DAYS = 3640, 10
+SMALL_FILES, SMALL_VARIABLES = 10_000, 20
 DIMENSIONS = ("time", "lat", "lon")
+TIME_UNITS = "days since 2021-01-01"
 LZ4 = numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE)
 
 
@@ -137,17 +149,28 @@ def write_million_shard(path: Path, scale: float) -> None:
     (path / "v/c/0/0/0").write_bytes(chunks.tobytes() + index.tobytes())
 
 
-def create_netcdf(file: Path, shape: Shape, chunks: Shape, first_day: int = 0) -> netCDF4.Dataset:
+def coordinates(shape: Shape, first_day: int) -> dict[str, NDArray[Any]]:
+    axes = (
+        first_day + np.arange(shape[0], dtype="f8"),
+        np.linspace(-90, 90, shape[1]),
+        np.linspace(0, 360, shape[2], False),
+    )
+    return dict(zip(DIMENSIONS, axes, strict=True))
+
+
+def create_netcdf(
+    file: Path, shape: Shape, chunks: Shape, first_day: int = 0, *, is_packed: bool = False
+) -> netCDF4.Dataset:
     """With shuffle and deflate at level 4, as netCDF4 compresses by default."""
     file.parent.mkdir(exist_ok=True)
     dataset = netCDF4.Dataset(file, "w")
-    axes = first_day + np.arange(shape[0]), np.linspace(-90, 90, shape[1]), np.linspace(0, 360, shape[2], False)
-    for name, values in zip(DIMENSIONS, axes, strict=True):
+    for name, values in coordinates(shape, first_day).items():
         dataset.createDimension(name, len(values))
         dataset.createVariable(name, "f8", (name,))[:] = values
-    dataset["time"].units = "days since 2021-01-01"
+    dataset["time"].units = TIME_UNITS
     edges = [min(pair) for pair in zip(chunks, shape, strict=True)]
-    dataset.createVariable("v", "f4", DIMENSIONS, compression="zlib", chunksizes=edges, fill_value=np.nan)
+    dtype, marker = (np.dtype("i2"), -32768) if is_packed else (np.dtype("f4"), np.nan)
+    dataset.createVariable("v", dtype, DIMENSIONS, compression="zlib", chunksizes=edges, fill_value=marker)
     return dataset
 
 
@@ -165,12 +188,64 @@ def write_daily_files(path: Path, scale: float) -> None:
             dataset["v"][:] = cells
 
 
+def write_packed_files(path: Path, scale: float) -> None:
+    """Each day is packed into int16 between its own extremes, as ERA5's downloads were."""
+    one_day = (1, 360, 720)
+    for day, cells in slabs(scaled((365, *one_day[1:]), scale), 1):
+        low, high = float(np.nanmin(cells)), float(np.nanmax(cells))
+        factor, offset = (high - low) / 65000, (high + low) / 2
+        with create_netcdf(path / f"{day:05}.nc", one_day, one_day, day, is_packed=True) as dataset:
+            variable = dataset["v"]
+            variable.set_auto_maskandscale(False)
+            variable.setncatts({"scale_factor": factor, "add_offset": offset})
+            variable[:] = np.nan_to_num(np.rint((cells - offset) / factor), nan=variable._FillValue).astype("i2")
+
+
+def write_cube(days: int, path: Path, scale: float) -> None:
+    """`cube.zarr`, by xarray, and its next day as `next.nc`. A scale changes only the number of full chunks."""
+    depth = CUBE_CHUNKS[0]
+    length = round(days // depth * scale) * depth + days % depth
+    shape = (length + 1, *CUBE_DAY)
+    cells = np.empty(shape, np.float32)
+    for first, slab in slabs(shape, depth):
+        cells[first : first + depth] = slab
+    dataset = xarray.Dataset({"v": (DIMENSIONS, cells)}, coordinates(shape, 0))
+    dataset["time"].attrs["units"] = TIME_UNITS
+    encoding = {"v": {"chunks": CUBE_CHUNKS}, "time": {"chunks": (TEN_YEARS + 365,)}}
+    with warnings.catch_warnings(action="ignore"):  # that Zarr v3 does not specify consolidated metadata
+        dataset.isel(time=slice(length)).to_zarr(path / "cube.zarr", encoding=encoding, consolidated=True)
+    dataset.isel(time=[length]).to_netcdf(path / "next.nc", encoding={"v": {"zlib": True}})
+
+
+def write_small_files(count: int, path: Path, scale: float) -> None:
+    """A netCDF-3 file for each day, in which every cell holds the number of the day. All are copies of one, patched."""
+    stand_in = 123456.0
+    path.mkdir()
+    with netCDF4.Dataset(path / "model", "w", format="NETCDF3_CLASSIC") as dataset:
+        for name, length in zip(DIMENSIONS, (1, 4, 4), strict=True):
+            dataset.createDimension(name, length)
+        dataset.createVariable("time", "f4", ("time",))[:] = stand_in
+        dataset["time"].units = TIME_UNITS
+        for number in range(SMALL_VARIABLES):
+            dataset.createVariable(f"v{number:02}", "f4", DIMENSIONS)[:] = stand_in
+            dataset[f"v{number:02}"].units = "K"
+    model = (path / "model").read_bytes()
+    (path / "model").unlink()
+    for day in range(max(2, round(count * scale))):
+        (path / f"{day:05}.nc").write_bytes(model.replace(struct.pack(">f", stand_in), struct.pack(">f", day)))
+
+
 WRITERS: dict[str, Callable[[Path, float], None]] = {
     **{name: partial(write, layout) for name, layout in LAYOUTS.items()},
     "plate": write_plate,
     "million-shard": write_million_shard,
     "netcdf": write_netcdf,
     "daily-files": write_daily_files,
+    "packed-files": write_packed_files,
+    "ten-years": partial(write_cube, TEN_YEARS),
+    "ten-days": partial(write_cube, TEN_DAYS),
+    "many-small-files": partial(write_small_files, SMALL_FILES),
+    "few-small-files": partial(write_small_files, SMALL_FILES // 10),
 }
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import shutil
 import statistics
@@ -37,6 +38,17 @@ class CommandFailed(SystemExit):
     """Ends the benchmark with the command's own words, unless a caller expects them."""
 
 
+@dataclass(eq=False)
+class About:
+    """A peer's number that has rounding errors. It equals any number near enough."""
+
+    value: float
+    tolerance: float = 1e-9
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, int | float) and math.isclose(other, self.value, rel_tol=self.tolerance)
+
+
 @dataclass
 class Run:
     seconds: float
@@ -45,9 +57,13 @@ class Run:
     disk_bytes: int = 0  # read from the device, and not from the page cache
 
 
-def run_report(*arguments: object, environment: dict[str, str] | None = None, status: int = 0) -> Run:
-    """The answer is the command's whole report."""
+def run_report(
+    *arguments: object, environment: dict[str, str] | None = None, status: int = 0, open_files: int | None = None
+) -> Run:
+    """The answer is the command's whole report. `open_files` is a hard limit, which the command cannot raise."""
     launch = [sys.executable, "-I", "-S", "-c", LAUNCHER, COMMAND, *map(str, arguments), "--json"]
+    if open_files:
+        launch = ["sh", "-c", f'ulimit -n {open_files} && exec "$@"', "sh", *launch]
     done = subprocess.run(launch, capture_output=True, text=True, check=False, env=environment)
     if done.returncode != status or not done.stdout:
         raise CommandFailed(f"chunkscan {arguments[0]} ended with {done.returncode}: {done.stdout}{done.stderr}")

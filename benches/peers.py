@@ -2,12 +2,12 @@
 
     CHUNKSCAN=target/release/chunkscan python benches/peers.py DIR [NAME ...]
 
-DIR keeps the stores, about 4 GiB, which are written on first use. The command is timed as a whole process, and a peer
+DIR keeps the stores, about 5 GiB, which are written on first use. The command is timed as a whole process, and a peer
 without its start-up. They take turns after one untimed run each, so the page cache is warm. Times are medians, and a
 ratio is the other side's time over chunkscan's.
 
-`numpy` and `read` need the chunkscan package, `remote` needs s3s-fs (on the PATH, or named by $S3_SERVER), `floor`
-needs a C compiler, and `cold` needs Linux and DIR on a disk.
+`numpy`, `read` and `gather-*` need the chunkscan package, `remote` needs s3s-fs (on the PATH, or named by $S3_SERVER),
+`floor` needs a C compiler, and `cold` needs Linux and DIR on a disk.
 """
 
 from collections.abc import Callable
@@ -28,15 +28,24 @@ BESIDE_PEERS: Jobs = {
     "domain": races.scan("`scan --domain`, zstd", "ocean-zstd", jobs.find_domain, "--domain"),
     "stats-zstd": races.scan("`scan --stats`, zstd", "ocean-zstd", jobs.find_statistics, "--stats"),
     "stats-lz4": races.scan("`scan --stats`, Blosc-LZ4", "ocean-lz4", jobs.find_statistics, "--stats"),
+    "mean-zstd": races.scan("`scan --mean`, zstd", "ocean-zstd", jobs.find_mean, "--mean"),
+    "mean-lz4": races.scan("`scan --mean`, Blosc-LZ4", "ocean-lz4", jobs.find_mean, "--mean"),
+    "quantiles": races.scan(
+        "`scan --quantiles`, three levels, zstd", "ocean-zstd", jobs.find_quantiles, races.QUANTILES
+    ),
     "gaps": races.scan("`scan --by time`, zstd", "ocean-gaps", jobs.find_gaps, "--by=time"),
     "steps": races.scan("`scan --by time --stats`, zstd", "ocean-gaps", jobs.find_steps, "--by=time", "--stats"),
     "diff": races.diff,
     "scan-netcdf": races.scan_netcdf("`scan`, netCDF-4 with deflate", jobs.count_empty),
     "stats-netcdf": races.scan_netcdf("`scan --stats`, netCDF-4 with deflate", jobs.find_statistics, "--stats"),
+    "steps-files": races.scan_files,
     "export": races.export,
     "rechunk": races.rechunk,
     "concat": races.concat,
+    "append": races.append,
     "read": races.read,
+    "gather-small": races.gather("zstd, chunks of 1x64x64", "small-chunks"),
+    "gather-sharded": races.gather("zstd in shards, chunks of 4x128x128", "ocean-sharded"),
     "numpy": races.numpy,
     "remote": races.remote,
 }
@@ -48,6 +57,8 @@ UNDER_CONDITIONS: Jobs = {
     "floor": conditions.floor,
     "rechunk-memory": conditions.rechunk_memory,
     "rechunk-scaling": conditions.rechunk_scaling,
+    "append-scaling": conditions.append_scaling,
+    "many-inputs": conditions.many_inputs,
 }
 
 TABLES = {

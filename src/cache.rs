@@ -29,6 +29,14 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         Self { loads_may_use_rayon: true, ..Self::new(entries) }
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.lock().len()
+    }
+
+    pub fn clear(&self) {
+        self.entries.lock().clear();
+    }
+
     /// Threads that want the same key wait for one load. A failure is not kept.
     pub fn get_or_load(&self, key: K, load: impl FnOnce() -> Result<V>) -> Result<V> {
         let entry = self.entries.lock().get_or_insert(key, Arc::default).clone();

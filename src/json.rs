@@ -7,11 +7,12 @@ use std::cmp::Ordering;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::element::Scalar;
 use crate::error::{Result, error};
 use crate::limits;
+use crate::shared::Identical;
 
 const TOO_DEEP: &str = "too deep";
 const MARK: &str = "\0bare number ";
@@ -78,6 +79,26 @@ pub(crate) fn says_the_same(a: &Value, b: &Value) -> bool {
         return items(a).len() == items(b).len() && items(a).iter().zip(items(b)).all(|(a, b)| says_the_same(a, b));
     }
     a == b || number(a).zip(number(b)).is_some_and(|(a, b)| a.compare(b).is_some_and(Ordering::is_eq))
+}
+
+/// Unlike `==`, it tells the order of keys and the sign of a zero.
+impl Identical for Value {
+    fn is_identical(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Number(a), Self::Number(b)) => {
+                a == b && a.as_f64().map(f64::to_bits) == b.as_f64().map(f64::to_bits)
+            }
+            (Self::Array(a), Self::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.is_identical(b)),
+            (Self::Object(a), Self::Object(b)) => a.is_identical(b),
+            _ => self == other,
+        }
+    }
+}
+
+impl Identical for Map<String, Value> {
+    fn is_identical(&self, other: &Self) -> bool {
+        self.keys().eq(other.keys()) && self.values().zip(other.values()).all(|(a, b)| a.is_identical(b))
+    }
 }
 
 /// A list of lengths. `what` names it in the error.

@@ -63,6 +63,7 @@ mod ops;
 #[cfg(feature = "cli")]
 mod present;
 mod setters;
+mod shared;
 mod source;
 mod store;
 #[cfg(all(test, feature = "cli"))]
@@ -74,6 +75,11 @@ mod write;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+#[doc = include_str!("../docs/patches.md")]
+struct Manual;
 
 pub use backend::Backend;
 pub use element::{DataType, Depth, Element, EmptyRule, Scalar};

@@ -15,8 +15,7 @@ use crate::{
     RechunkOptions, Result, Scanner, Selection, ShardFit, ZarrFormat,
 };
 
-pub(super) const SPEC: &str =
-    "4,32,32 by position, time=-1,lat=32 by dimension name, or auto; an edge may be auto, or -1 for the whole axis";
+pub(super) const SPEC: &str = "4,32,32 by position, time=-1,lat=32 by dimension name, auto, or keep; an edge may be auto, or -1 for the whole axis";
 pub(super) const RULE: &str = "What is missing besides NaN: auto (CF attributes and the fill value), cf (what xarray masks), nan (nothing), fill, or a number";
 
 #[derive(Debug, Args)]
@@ -105,7 +104,7 @@ impl Shards {
 
 #[derive(Debug, Args)]
 pub(super) struct Conversion {
-    /// The new chunks: 4,32,32 by position, time=-1,lat=32 by dimension name, or auto; an edge may be auto, or -1 for the whole axis.
+    /// The new chunks: 4,32,32 by position, time=-1,lat=32 by dimension name, auto, or keep; an edge may be auto, or -1 for the whole axis.
     /// Without it they stay, but for a file's many tiny ones
     #[arg(long, value_name = "SPEC", allow_hyphen_values = true)]
     chunks: Option<ChunkSpec>,

@@ -1,6 +1,7 @@
 //! Parsing and checking a command line.
 
-use clap::error::ErrorKind::ValueValidation;
+use clap::error::ErrorKind::{UnknownArgument, ValueValidation};
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
 
@@ -16,7 +17,8 @@ impl Request {
         let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
         let request = Self::try_parse_from(&arguments).map_err(|usage| {
             // Errors quote their argument, so the one that is shown comes from URLs without their secrets.
-            Self::try_parse_from(arguments.iter().map(without_secrets)).err().unwrap_or(usage)
+            let usage = Self::try_parse_from(arguments.iter().map(without_secrets)).err().unwrap_or(usage);
+            with_advice_on_patterns(usage)
         })?;
         request.check().map_err(|error| Self::command().error(ValueValidation, error.spelled(Spelling::Flag)))?;
         Ok(request)
@@ -104,4 +106,14 @@ fn without_secrets(argument: &OsString) -> OsString {
     };
     let (flag, url) = text.split_at(text[..scheme_end].rfind('=').map_or(0, |equals| equals + 1));
     format!("{flag}{}", crate::Location::from(url)).into()
+}
+
+/// A file too many is most likely one of a pattern that the shell has expanded.
+fn with_advice_on_patterns(mut usage: clap::Error) -> clap::Error {
+    let is_a_file = |word: &ContextValue| std::path::Path::new(&word.to_string()).exists();
+    if usage.kind() == UnknownArgument && usage.get(ContextKind::InvalidArg).is_some_and(is_a_file) {
+        let advice = "to take many files as one dataset, put their pattern in quotes, as in 'days/*.nc'";
+        usage.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![advice.into()]));
+    }
+    usage
 }

@@ -95,7 +95,7 @@ impl Chain {
 
     /// Whether a chunk of one is as good as one that the other encodes.
     pub fn encodes_like(&self, other: &Self) -> bool {
-        self.decodes_like(other) && self.stages.are_like(&other.stages, Stage::encodes_like)
+        self.decodes_like(other) && self.stages.encode_like(&other.stages)
     }
 
     /// Whether decoding what was encoded is known to give the same bits.

@@ -59,6 +59,10 @@ impl Stages {
         self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(ours, theirs)| is_like(ours, theirs))
     }
 
+    pub fn encode_like(&self, other: &Self) -> bool {
+        self.are_like(other, Stage::encodes_like)
+    }
+
     pub fn has_checksum(&self) -> bool {
         self.0.iter().any(Stage::has_checksum)
     }

@@ -31,6 +31,7 @@ use crate::element::{Bits, Class, DataType, Scalar};
 use crate::error::{Result, bail};
 use crate::geometry::Region;
 use crate::json;
+use crate::shared::{Identical, Shared};
 
 pub(crate) const MARKER_ATTRIBUTES: [&str; 2] = ["_FillValue", "missing_value"];
 pub(crate) const PACKING_ATTRIBUTES: [&str; 3] = ["scale_factor", "add_offset", "_Unsigned"];
@@ -78,8 +79,10 @@ impl Group {
 }
 
 /// An array as its names and attributes describe it, whether or not its cells can be decoded.
+pub(crate) type Variable = Shared<Declaration>;
+
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Variable {
+pub(crate) struct Declaration {
     /// Within its store or file, and empty if the store is the array.
     pub path: String,
     /// The last name of the path, or the store's own name at the root.
@@ -99,6 +102,36 @@ pub(crate) struct Variable {
     pub reason_to_skip: Option<String>,
     /// Whether a view has made it up or changed its type or rank, so that no stored metadata describes it.
     pub is_remade: bool,
+}
+
+impl Identical for Declaration {
+    fn is_identical(&self, other: &Self) -> bool {
+        // Every field is named, so that a new one cannot be forgotten.
+        let Self {
+            path,
+            name,
+            shape,
+            dimension_names,
+            dimension_paths,
+            phony_names,
+            attributes,
+            fill_role,
+            labels,
+            reason_to_skip,
+            is_remade,
+        } = other;
+        self.path == *path
+            && self.name == *name
+            && self.shape == *shape
+            && self.dimension_names == *dimension_names
+            && self.dimension_paths == *dimension_paths
+            && self.phony_names == *phony_names
+            && self.attributes.is_identical(attributes)
+            && self.fill_role == *fill_role
+            && self.labels == *labels
+            && self.reason_to_skip == *reason_to_skip
+            && self.is_remade == *is_remade
+    }
 }
 
 /// How stored numbers become physical ones.
@@ -145,6 +178,13 @@ impl Packing {
 }
 
 impl Variable {
+    pub fn with_shape(mut self, shape: &[u64]) -> Self {
+        if self.shape != shape {
+            self.shape = shape.to_vec();
+        }
+        self
+    }
+
     /// Whether it is 1-D and named after its dimension.
     pub fn is_coordinate(&self) -> bool {
         matches!(self.dimension_names.as_deref(), Some([Some(name)]) if *name == self.name)

@@ -235,7 +235,7 @@ impl<'a> Search<'a> {
         }
         if bounds.is_reversed && high.minus(low) > FULL_CIRCLE / 2.0 {
             return Ok(Some(
-                "selects the long way round from the lower to the higher, not a box across the seam".into(),
+                "selects the long way round from the lower to the higher, not a box across the seam, which has one end past it, such as 170..190".into(),
             ));
         }
         Ok(None)

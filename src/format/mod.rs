@@ -100,6 +100,6 @@ fn read_file(opened: OpenedFile, location: &Location, paths: &[String], opener: 
     let Some(read) = kind_of(&opened.object).map_err(|error| error.during(location))? else {
         bail!(NotFound, "{location} is a file, but neither netCDF, HDF5 nor zip, and a Zarr store is a folder")
     };
-    let dataset = read(File { opened, shown: location.to_string(), meter: opener.meter.clone() }, paths)?;
+    let dataset = read(File::new(opened, location.to_string(), opener), paths)?;
     Ok(dataset.asked_for(location.to_string(), paths))
 }

@@ -40,7 +40,7 @@ impl Dataset {
                 paths.insert(variable.path.clone());
             }
             for attribute in ["coordinates", "bounds", "climatology", "grid_mapping"] {
-                paths.extend(self.named_in(variable, attribute)?.into_iter().map(|named| named.path));
+                paths.extend(self.named_in(variable, attribute)?.into_iter().map(|named| named.path.clone()));
             }
         }
         Ok(paths)

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{Region, ravel, slabs, unravel};
 use crate::error::{Result, bail};
@@ -53,9 +54,9 @@ impl Grid {
         if self.0.len() != shape.len() {
             bail!(InvalidArgument, "the chunks have rank {}, but the shape has rank {}", self.0.len(), shape.len());
         }
-        let axes: Vec<_> =
+        let axes: Arc<[Axis]> =
             self.0.iter().zip(shape).map(|(runs, &length)| Axis::new(runs, length)).collect::<Result<_>>()?;
-        Ok(ChunkGrid { shape: shape.to_vec(), counts: axes.iter().map(|axis| axis.chunks).collect(), axes })
+        Ok(ChunkGrid { shape: shape.into(), counts: axes.iter().map(|axis| axis.chunks).collect(), axes })
     }
 }
 
@@ -136,9 +137,9 @@ impl Axis {
 /// A [`Grid`] laid over a shape. Chunks are numbered in C order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ChunkGrid {
-    axes: Vec<Axis>,
-    shape: Vec<u64>,
-    counts: Vec<u64>,
+    axes: Arc<[Axis]>,
+    shape: Arc<[u64]>,
+    counts: Arc<[u64]>,
 }
 
 impl ChunkGrid {
@@ -148,7 +149,7 @@ impl ChunkGrid {
 
     /// A regular grid over the same shape. No edge may be zero.
     pub fn with_edges(&self, edges: &[u64]) -> Self {
-        let axes: Vec<_> = self.axes.iter().zip(edges).map(|(axis, &edge)| axis.refined(edge)).collect();
+        let axes: Arc<[Axis]> = self.axes.iter().zip(edges).map(|(axis, &edge)| axis.refined(edge)).collect();
         Self { shape: self.shape.clone(), counts: axes.iter().map(|axis| axis.chunks).collect(), axes }
     }
 
@@ -156,9 +157,9 @@ impl ChunkGrid {
     pub fn with_leading_axis(&self) -> Self {
         let axis = Axis { runs: vec![Run { first_cell: 0, first_chunk: 0, edge: 1 }], length: 1, chunks: 1 };
         Self {
-            shape: [&[1], &self.shape[..]].concat(),
-            counts: [&[1], &self.counts[..]].concat(),
-            axes: [&[axis], &self.axes[..]].concat(),
+            shape: [&[1], &self.shape[..]].concat().into(),
+            counts: [&[1], &self.counts[..]].concat().into(),
+            axes: [&[axis], &self.axes[..]].concat().into(),
         }
     }
 
@@ -184,7 +185,7 @@ impl ChunkGrid {
     }
 
     pub fn holds(&self, index: &[u64]) -> bool {
-        index.len() == self.counts.len() && index.iter().zip(&self.counts).all(|(position, count)| position < count)
+        index.len() == self.counts.len() && index.iter().zip(self.counts()).all(|(position, count)| position < count)
     }
 
     pub fn number(&self, index: &[u64]) -> u64 {
@@ -247,7 +248,7 @@ impl ChunkGrid {
         if count >= touching.cells() {
             return None;
         }
-        let ranges = itertools::izip!(&self.axes, touching.ranges(), layers).map(|(axis, positions, layers)| {
+        let ranges = itertools::izip!(self.axes(), touching.ranges(), layers).map(|(axis, positions, layers)| {
             let per_layer = touching.cells() / (positions.end - positions.start);
             let is_open = |position: &u64| layers.get(position).is_none_or(|&chunks| chunks < per_layer);
             let first = positions.clone().find(is_open)?;

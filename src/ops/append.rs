@@ -16,7 +16,7 @@ use crate::setters::setters;
 use crate::source::{ChunkReader, OpenShards};
 use crate::store::Location;
 use crate::view::{self, Grown, Growth, JoinOptions, Overlap, Request};
-use crate::write::AppendPlan;
+use crate::write::{AppendPlan, StoredCube};
 
 /// How to append.
 #[derive(Clone, Debug)]
@@ -109,18 +109,17 @@ impl Scanner {
         let _lock = store.writable()?.lock()?;
         let cube = job.open(&location, &[])?;
         cube.require_readable()?;
-        let Some(hierarchy) = cube.format.zarr().filter(|_| cube.can_delete_objects()).cloned() else {
-            bail!(InvalidArgument, "{location} is a file, and only a Zarr store in a folder or a bucket can grow");
-        };
+        let stored = StoredCube::of(&cube)?;
 
         let locations = Location::list(inputs).expanded(&job.opener)?;
         let request = Request { arrays: &options.arrays, options: &options.join };
         let grown = view::grow(&job, cube, &locations, request, &options.selection)?;
-        let plan = AppendPlan::new(&job, &hierarchy, &grown, &location, options.max_mem)?;
+        let plan = AppendPlan::new(&job, &stored, &grown, &location, options.max_mem)?;
         let replaces = options.join.overlap == Some(Overlap::Last);
         if !replaces {
             for (path, growth) in &grown.growths {
-                warn_of_empty_steps(&job, &grown, &hierarchy, path, growth).map_err(|error| error.in_array(path))?;
+                warn_of_empty_steps(&job, &grown, stored.format(), path, growth)
+                    .map_err(|error| error.in_array(path))?;
             }
         }
         if !options.dry_run {

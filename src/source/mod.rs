@@ -28,6 +28,7 @@ use crate::convention::Variable;
 use crate::element::{Bits, Class, DataType, Masking, Scalar};
 use crate::error::{Error, Result};
 use crate::geometry::{ChunkGrid, Region, Strided};
+use crate::shared::{Identical, Pool, Shared};
 use crate::store::{Access, Span, Stamp};
 
 #[derive(Clone)]
@@ -125,11 +126,46 @@ impl dyn Source + '_ {
     }
 }
 
+impl Identical for Description {
+    fn is_identical(&self, other: &Self) -> bool {
+        // Every field is named, so that a new one cannot be forgotten.
+        let Self {
+            variable,
+            data_type,
+            numpy_type,
+            fill,
+            chunks,
+            objects,
+            is_sharded,
+            is_opened_whole,
+            chain,
+            input_bytes,
+            access,
+        } = other;
+        self.variable.is_identical(variable)
+            && self.data_type == *data_type
+            && self.numpy_type == *numpy_type
+            && self.fill == *fill
+            && self.chunks == *chunks
+            && self.objects == *objects
+            && self.is_sharded == *is_sharded
+            && self.is_opened_whole == *is_opened_whole
+            && self.chain.encodes_like(chain)
+            && self.input_bytes == *input_bytes
+            && self.access == *access
+    }
+}
+
 impl Description {
+    pub fn shared_in(self, pool: &Pool) -> Shared<Self> {
+        let path = self.variable.path.clone();
+        pool.share(&path, self.into())
+    }
+
     /// An array that is stored nowhere, in chunks of bare cells.
     pub fn plain(variable: Variable, data_type: DataType, fill: Option<Bits>, chunks: ChunkGrid) -> Self {
         Self {
-            variable: Variable { shape: chunks.shape().to_vec(), ..variable },
+            variable: variable.with_shape(chunks.shape()),
             data_type,
             numpy_type: format!("<{}", data_type.numpy_code()),
             fill,

@@ -24,6 +24,9 @@ type Chunks = Arc<[StoredChunk]>;
 pub(crate) struct OpenShards(Arc<Cache<(usize, u64), Chunks>>);
 
 impl OpenShards {
+    /// Each holds a file open, and systems allow as few as 256.
+    const MOST_FILES: usize = 128;
+
     /// How many of an array's shards each worker may keep.
     fn kept(array: &Description) -> u64 {
         if array.is_opened_whole || array.slots() > 1 << 17 { 1 } else { 4 }
@@ -34,10 +37,16 @@ impl OpenShards {
         (100 + 50 * Self::kept(array)) * array.slots()
     }
 
-    /// Each holds a file open, and systems allow as few as 256.
     pub fn for_workers<'a>(workers: usize, arrays: impl IntoIterator<Item = &'a Arc<dyn Source>>) -> Self {
         let each = arrays.into_iter().map(|array| Self::kept(array)).min().unwrap_or(1) as usize;
-        Self(Arc::new(Cache::new((each * workers).min(128))))
+        Self(Arc::new(Cache::new((each * workers).min(Self::MOST_FILES))))
+    }
+
+    /// For an array that stays open. A remote shard holds no file open, so only the memory for the indices limits those.
+    pub fn for_many_reads(array: &Description) -> Self {
+        const BYTES: u64 = 128 << 20;
+        let fitting = if array.is_opened_whole { 2 } else { (BYTES / (50 * array.slots() + 1000)).max(2) as usize };
+        Self(Arc::new(Cache::new(if array.access.is_local { fitting.min(Self::MOST_FILES) } else { fitting })))
     }
 }
 

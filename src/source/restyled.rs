@@ -6,10 +6,11 @@ use super::{Description, Listed, OpenObject, Source};
 use crate::convention::Variable;
 use crate::error::Result;
 use crate::geometry::Region;
+use crate::shared::{Pool, Shared};
 use crate::store::Stamp;
 
 pub(crate) struct Restyled {
-    description: Description,
+    description: Shared<Description>,
     input: Arc<dyn Source>,
     /// None or one.
     new_axes: usize,
@@ -17,7 +18,7 @@ pub(crate) struct Restyled {
 
 impl Restyled {
     /// `variable` has the input's shape, or that after an axis of length 1.
-    pub fn of(input: Arc<dyn Source>, variable: &Variable) -> Arc<dyn Source> {
+    pub fn of(input: Arc<dyn Source>, variable: &Variable, pool: &Pool) -> Arc<dyn Source> {
         let mut description = Description { variable: variable.clone(), ..input.description().clone() };
         let new_axes = variable.shape.len() - input.shape().len();
         if new_axes > 0 {
@@ -25,7 +26,7 @@ impl Restyled {
             description.objects = input.objects.with_leading_axis();
             description.chain.order = [0].into_iter().chain(input.chain.order.iter().map(|axis| axis + 1)).collect();
         }
-        Arc::new(Self { description, input, new_axes })
+        Arc::new(Self { description: description.shared_in(pool), input, new_axes })
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) struct Stitched(Arc<Stitching>);
 
 struct Stitching {
     description: Description,
-    parts: Vec<Part>,
+    parts: Arc<[Part]>,
     windows: Overlaps,
     shards: OpenShards,
     meter: Arc<Meter>,
@@ -36,7 +36,7 @@ struct Piece {
 
 impl Stitched {
     /// The parts fill the variable's shape without overlapping. The first gives the type, the fill value and the codecs.
-    pub fn of(variable: &Variable, parts: Vec<Part>, meter: &Arc<Meter>) -> Result<Arc<dyn Source>> {
+    pub fn of(variable: &Variable, parts: Arc<[Part]>, meter: &Arc<Meter>) -> Result<Arc<dyn Source>> {
         let model = &parts[0].array;
         let chunks = grid_of(&variable.shape, &parts)?;
         let accesses = parts.iter().map(|part| part.array.access);

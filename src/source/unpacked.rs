@@ -10,6 +10,7 @@ use crate::convention::{FillRole, MARKER_ATTRIBUTES, PACKING_ATTRIBUTES, Packing
 use crate::element::{Bits, Class, DataType, Scalar};
 use crate::error::{Result, bail};
 use crate::geometry::Region;
+use crate::shared::{Pool, Shared};
 use crate::store::Stamp;
 
 thread_local! {
@@ -19,7 +20,7 @@ thread_local! {
 
 /// It has its input's chunks and shards, and the same ones are absent.
 pub(crate) struct Unpacked {
-    description: Description,
+    description: Shared<Description>,
     input: Arc<dyn Source>,
     rule: Arc<Rule>,
 }
@@ -35,7 +36,7 @@ struct Rule {
 
 impl Unpacked {
     /// `target` is float32 or float64.
-    pub fn of(input: Arc<dyn Source>, target: DataType) -> Result<Arc<dyn Source>> {
+    pub fn of(input: Arc<dyn Source>, target: DataType, pool: &Pool) -> Result<Arc<dyn Source>> {
         let masking = input.masking();
         if !matches!(masking.data_type.class(), Class::Signed | Class::Unsigned | Class::Float) {
             bail!(Unsupported, "cells of the type {} cannot be unpacked", input.type_name());
@@ -48,8 +49,8 @@ impl Unpacked {
         let mut background = vec![0; target.size()];
         rule.apply(&input.data_type.bytes_of(input.background()), &mut background);
         let fill = DataType::bits_in(&background);
-        let fill_role = if target.is_nan(fill) { FillRole::Usual } else { FillRole::NoMarker };
-        let variable = Variable { fill_role, ..physical(&input.variable, masking.data_type) };
+        let mut variable = physical(&input.variable, masking.data_type);
+        variable.fill_role = if target.is_nan(fill) { FillRole::Usual } else { FillRole::NoMarker };
         let bare = Chain::in_c_order(target, input.shape().len(), false, Stages::default());
         let description = Description {
             objects: input.objects.clone(),
@@ -60,7 +61,7 @@ impl Unpacked {
             access: input.access,
             ..Description::plain(variable, target, Some(fill), input.chunks.clone())
         };
-        Ok(Arc::new(Self { description, input, rule: Arc::new(rule) }))
+        Ok(Arc::new(Self { description: description.shared_in(pool), input, rule: Arc::new(rule) }))
     }
 
     fn unpacking(&self, stored: StoredChunk) -> StoredChunk {
@@ -82,7 +83,9 @@ impl Unpacked {
 
 /// Without the attributes that speak of stored cells.
 fn physical(variable: &Variable, stored: DataType) -> Variable {
-    let mut physical = Variable { is_remade: true, labels: Default::default(), ..variable.clone() };
+    let mut physical = variable.clone();
+    physical.is_remade = true;
+    physical.labels.clear();
     // netCDF's rule: beside packed integers, a limit that is a float is physical already.
     let is_stored = |(_, limit): &(&str, Scalar)| stored.class() == Class::Float || matches!(limit, Scalar::Int(_));
     let has_stored_limits = variable.packing().is_some() && variable.valid_limits().iter().flatten().any(is_stored);

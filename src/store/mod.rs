@@ -24,6 +24,7 @@ use std::io::Write;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 pub(crate) use disk::read_at;
 pub(crate) use foreign::Foreign;
@@ -38,6 +39,7 @@ pub(crate) use span::{DIRECT_BYTES, Span, SpanReader, coalesce};
 use crate::buffer::zeroed;
 use crate::error::{Error, Result, bail};
 use crate::limits;
+use crate::shared::Pool;
 use crate::work::{Meter, Stop};
 pub(crate) use resume::{Earlier, Fingerprint};
 
@@ -85,6 +87,9 @@ pub(crate) struct Opener {
     landmarks: &'static [&'static str],
     /// Whether a local object must have reached the disk before it counts as written.
     pub is_durable: bool,
+    pub pool: Arc<Pool>,
+    /// What its files keep of their metadata's bytes.
+    pub kept_bytes: Arc<AtomicU64>,
     files: single::OpenFiles,
     #[cfg(feature = "remote")]
     clients: remote::Clients,
@@ -157,7 +162,7 @@ pub(crate) struct Walk<'a> {
 }
 
 /// What reading a store costs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Access {
     /// A read costs about as much as this many more bytes in it.
     pub granule: u64,

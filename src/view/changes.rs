@@ -13,7 +13,7 @@ use crate::source::{Part, Source, Stitched};
 use crate::work::Meter;
 
 pub(super) enum Cells {
-    Numbers(Vec<Part>),
+    Numbers(Arc<[Part]>),
     Text(Arc<dyn TextSource>),
 }
 
@@ -39,7 +39,7 @@ impl Changes {
     /// Gives an array of numbers all the cells and the description of `source`, and adds it if it is new.
     pub fn put(&mut self, source: &Arc<dyn Source>) {
         let variable = source.variable.clone();
-        self.cells.insert(variable.path.clone(), Cells::Numbers(vec![Part::whole(source)]));
+        self.cells.insert(variable.path.clone(), Cells::Numbers([Part::whole(source)].into()));
         match self.arrays.binary_search_by(|array| array.path.cmp(&variable.path)) {
             Ok(position) => self.arrays[position] = variable,
             Err(position) => self.arrays.insert(position, variable),
@@ -85,7 +85,10 @@ impl Format for View {
     }
 
     fn open(&self, variable: &Variable) -> Result<Arc<dyn Source>> {
-        let parts = self.parts(variable)?;
+        let parts = match self.cells.get(&variable.path) {
+            Some(Cells::Numbers(parts)) => parts.clone(),
+            _ => self.first().parts(variable)?.into(),
+        };
         let covered: u64 = parts.iter().map(|part| part.cut.cells()).sum();
         let whole = Region::whole(&variable.shape);
         match &parts[..] {
@@ -101,7 +104,7 @@ impl Format for View {
 
     fn parts(&self, variable: &Variable) -> Result<Vec<Part>> {
         match self.cells.get(&variable.path) {
-            Some(Cells::Numbers(parts)) => Ok(parts.clone()),
+            Some(Cells::Numbers(parts)) => Ok(parts.to_vec()),
             _ => self.first().parts(variable),
         }
     }

@@ -59,7 +59,7 @@ pub(super) fn cells_within(dataset: &Dataset, variable: &Variable, region: &Regi
         // Another axis has no cell, but a part still says what the cells would be.
         within.push(Part::new(&parts[0].array, Region::whole(&region.shape())));
     }
-    Ok(Cells::Numbers(within))
+    Ok(Cells::Numbers(within.into()))
 }
 
 pub(super) fn describe_cut(variable: &mut Variable, region: &Region) -> Result<()> {

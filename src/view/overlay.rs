@@ -57,7 +57,7 @@ impl Overlay {
         let array = &mut changes.arrays[0];
         array.shape = self.shape.clone();
         array.attributes.insert(DOMAIN_ATTRIBUTE.into(), json!(written));
-        changes.cells.insert(array.path.clone(), Cells::Numbers(self.parts.clone()));
+        changes.cells.insert(array.path.clone(), Cells::Numbers(self.parts.as_slice().into()));
         Ok(changes.over(job, self.datasets.clone()))
     }
 }

@@ -133,7 +133,7 @@ impl Columns {
         let dataset = coordinates.dataset;
         let mut longitudes = vec![self.path.clone()];
         if let Some(coordinate) = dataset.find(&self.path)? {
-            longitudes.extend(dataset.named_in(&coordinate, "bounds")?.into_iter().map(|bounds| bounds.path));
+            longitudes.extend(dataset.named_in(&coordinate, "bounds")?.into_iter().map(|bounds| bounds.path.clone()));
         }
         let mut changes = Changes::to(dataset)?;
         for variable in &mut changes.arrays {
@@ -176,7 +176,7 @@ impl Columns {
             // Another axis has no cell, but a part still says what the cells would be.
             parts.push(Part::new(&whole[0].array, Region::whole(&vec![0; variable.shape.len()])));
         }
-        Ok(Cells::Numbers(parts))
+        Ok(Cells::Numbers(parts.into()))
     }
 
     fn longitudes(&self, job: &Job<'_>, dataset: &Dataset, variable: &Variable, axis: usize) -> Result<Cells> {
@@ -197,7 +197,7 @@ impl Columns {
                 Arc::new(Mapped::new(&stored, &stored, variable, Box::new(moved), &job.meter));
             parts.push(Part::new(&source, run.cut(&variable.shape, axis)).at(run.offset(variable.shape.len(), axis)));
         }
-        Ok(Cells::Numbers(parts))
+        Ok(Cells::Numbers(parts.into()))
     }
 
     fn text(&self, dataset: &Dataset, variable: &Variable, axis: usize) -> Result<Cells> {

@@ -16,8 +16,8 @@ use crate::engine::executor::Share;
 use crate::engine::job::{Job, side_by_side};
 use crate::engine::retile::{Retile, Sink};
 use crate::error::{Result, bail};
-use crate::format::Dataset;
 use crate::format::zarr::{ChunkWriter, Hierarchy, Node, TextWriter, ZarrArray, nczarr, refreshed_summary};
+use crate::format::{Dataset, Format};
 use crate::geometry::{ChunkGrid, Region};
 use crate::json;
 use crate::limits;
@@ -32,6 +32,22 @@ enum Patch {
     Text { writer: Box<TextWriter>, text: Arc<dyn TextSource>, chunks: Vec<u64>, path: String },
 }
 
+/// A cube as it is before it grows.
+pub(crate) struct StoredCube(Hierarchy);
+
+impl StoredCube {
+    pub fn of(cube: &Dataset) -> Result<Self> {
+        let Some(hierarchy) = cube.format.zarr().filter(|_| cube.can_delete_objects()) else {
+            bail!(InvalidArgument, "{} is a file, and only a Zarr store in a folder or a bucket can grow", cube.shown);
+        };
+        Ok(Self(hierarchy.clone()))
+    }
+
+    pub fn format(&self) -> &dyn Format {
+        &self.0
+    }
+}
+
 pub(crate) struct AppendPlan {
     store: Arc<dyn Store>,
     patches: Vec<Patch>,
@@ -42,7 +58,13 @@ pub(crate) struct AppendPlan {
 }
 
 impl AppendPlan {
-    pub fn new(job: &Job<'_>, cube: &Hierarchy, grown: &Grown, location: &Location, max_mem: u64) -> Result<Self> {
+    pub fn new(
+        job: &Job<'_>,
+        StoredCube(cube): &StoredCube,
+        grown: &Grown,
+        location: &Location,
+        max_mem: u64,
+    ) -> Result<Self> {
         let dataset = &grown.dataset;
         let old = cube.groups.iter().chain(cube.arrays.iter().map(|node| &**node)).collect_vec();
         let mut plan = Self { store: cube.store.clone(), patches: Vec::new(), nodes: Vec::new(), changed: Vec::new() };

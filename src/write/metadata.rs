@@ -114,7 +114,8 @@ impl<'a> Metadata<'a> {
                 && let Some(nan) = Scalar::Float(f64::NAN).to_bits(cells.data_type) =>
             {
                 // Unpacked cells are missing as NaN, whatever the input's absent chunks have become.
-                let variable = Variable { fill_role: FillRole::Usual, ..in_v3_terms(variable, None) };
+                let mut variable = in_v3_terms(variable, None);
+                variable.fill_role = FillRole::Usual;
                 let cells = Description { variable: variable.clone(), fill: Some(nan), ..cells.clone() };
                 ArrayMetadata::of(Node::for_numbers(&variable, &cells, self.meter)?)
             }

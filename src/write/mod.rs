@@ -11,7 +11,7 @@ mod options;
 mod plan;
 mod publish;
 
-pub(crate) use append::AppendPlan;
+pub(crate) use append::{AppendPlan, StoredCube};
 pub use chunking::{ChunkSpec, Plan, PlanOptions};
 pub use options::{ArrayWritten, NewFill, RechunkOptions, RechunkReport};
 pub(crate) use plan::WritePlan;

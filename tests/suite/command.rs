@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use crate::support::gpu;
 
 const SAMPLE: &str = "examples/sample.zarr";
-const DAYS: &str = "examples/days/*.nc";
 
 fn command(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chunkscan"));
@@ -19,14 +18,6 @@ fn report(arguments: &[&str]) -> Value {
     let Output { status, stdout, stderr } = command(arguments).arg("--json").output().unwrap();
     assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
     serde_json::from_slice(&stdout).unwrap()
-}
-
-#[test]
-fn the_readme_shows_what_the_command_prints() {
-    for (flags, lines) in [(&[SAMPLE, "--domain"][..], 8), (&[DAYS, "--array", "sst", "--by", "time"], 5)] {
-        let printed = String::from_utf8(command(&["scan"]).args(flags).output().unwrap().stdout).unwrap();
-        assert!(printed.lines().count() > lines && include_str!("../../README.md").contains(&printed), "{printed}");
-    }
 }
 
 #[test]

@@ -19,7 +19,20 @@ const LAYERS: [&[&str]; 16] = [
     &["gpu"],
     &["cpu"],
     &["decode_plan"],
-    &["element", "geometry", "error", "json", "limits", "cache", "buffer", "work", "setters", "Error", "ErrorKind"],
+    &[
+        "element",
+        "geometry",
+        "error",
+        "json",
+        "limits",
+        "cache",
+        "buffer",
+        "work",
+        "setters",
+        "shared",
+        "Error",
+        "ErrorKind",
+    ],
 ];
 
 /// A name that the crate's root exports counts as coming from `ops`, the highest layer that has public types.

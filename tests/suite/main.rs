@@ -11,6 +11,7 @@ mod guest;
 mod layers;
 #[cfg(feature = "remote")]
 mod locations;
+mod open;
 mod proxy;
 mod prune;
 mod questions;

@@ -1,14 +1,16 @@
 //! Where an array's chunks lie in a file.
 
+use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
 use super::interleaved;
 use crate::buffer::zeroed;
 use crate::cache::Cache;
 use crate::codec::{Scratch, Stage, Stages};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::geometry::{ChunkGrid, Grid, Region, Strided};
 use crate::limits;
+use crate::shared::{Identical, Shared};
 use crate::store::Span;
 
 /// The most in one chunk of an array that is stored in one piece.
@@ -28,7 +30,9 @@ pub(crate) struct Address {
     pub skipped: u32,
 }
 
-type Collect = Box<dyn FnOnce() -> Result<Vec<Address>> + Send>;
+/// The error is boxed, since an archive has a great many of these.
+type Addresses = Result<Vec<Address>, Box<Error>>;
+type Collect = Box<dyn FnOnce() -> Addresses + Send>;
 type Sizes<'a> = Box<dyn Iterator<Item = (Vec<u64>, u64)> + Send + 'a>;
 
 pub(crate) enum Places {
@@ -37,14 +41,14 @@ pub(crate) enum Places {
     /// Every cell lies in `bytes`, by these strides in bytes.
     Slabs { bytes: Span, strides: Vec<u64> },
     /// The addresses rise by number.
-    Indexed { file: Span, addresses: LazyLock<Result<Vec<Address>>, Collect> },
+    Indexed { file: Span, addresses: LazyLock<Addresses, Collect> },
 }
 
 impl Places {
     /// `collect` runs once, when a chunk is first asked for.
     pub fn indexed(file: Span, collect: impl FnOnce() -> Result<Vec<Address>> + Send + 'static) -> Self {
         let size = file.len();
-        let collect: Collect = Box::new(move || checked(collect()?, size));
+        let collect: Collect = Box::new(move || Ok(checked(collect()?, size)?));
         Self::Indexed { file, addresses: LazyLock::new(collect) }
     }
 }
@@ -70,6 +74,13 @@ fn checked(mut addresses: Vec<Address>, file_bytes: u64) -> Result<Vec<Address>>
 }
 
 pub(crate) struct Layout {
+    pub tiling: Shared<Tiling>,
+    pub places: Places,
+}
+
+/// The part of a layout that the files of an archive mostly have in common.
+#[derive(Clone)]
+pub(crate) struct Tiling {
     pub grid: ChunkGrid,
     /// The shape that was written. Along an unlimited dimension of netCDF it can fall short of the grid's.
     pub extent: Vec<u64>,
@@ -79,8 +90,27 @@ pub(crate) struct Layout {
     /// Whether `fill` holds only past the extent, and a chunk within it that was never written reads as zeros.
     pub holes_are_zeros: bool,
     /// In the order of encoding, at most 32.
-    pub filters: Vec<Stage>,
-    pub places: Places,
+    pub filters: Stages,
+}
+
+impl Identical for Tiling {
+    fn is_identical(&self, other: &Self) -> bool {
+        let Self { grid, extent, cell_bytes, fill, holes_are_zeros, filters } = other;
+        self.grid == *grid
+            && self.extent == *extent
+            && self.cell_bytes == *cell_bytes
+            && self.fill == *fill
+            && self.holes_are_zeros == *holes_are_zeros
+            && self.filters.encode_like(filters)
+    }
+}
+
+impl Deref for Layout {
+    type Target = Tiling;
+
+    fn deref(&self) -> &Tiling {
+        &self.tiling
+    }
 }
 
 impl Layout {
@@ -126,7 +156,9 @@ impl Layout {
                 Places::Slabs { bytes, strides }
             }
         };
-        Ok(Self { grid, extent: shape.to_vec(), cell_bytes, fill, holes_are_zeros: false, filters: Vec::new(), places })
+        let extent = shape.to_vec();
+        let tiling = Tiling { grid, extent, cell_bytes, fill, holes_are_zeros: false, filters: Stages::default() };
+        Ok(Self { tiling: tiling.into(), places })
     }
 
     fn slab_bytes(&self, index: &[u64]) -> u64 {
@@ -144,7 +176,7 @@ impl Layout {
                 (index, size)
             }))),
             Places::Indexed { addresses, .. } if !within.is_empty() => {
-                let addresses = LazyLock::force(addresses).as_ref().map_err(Clone::clone)?;
+                let addresses = LazyLock::force(addresses).as_ref().map_err(|error| Error::clone(error))?;
                 let last: Vec<u64> = within.ranges().iter().map(|range| range.end - 1).collect();
                 let [first, last] = [within.start(), last].map(|index| self.grid.number(&index));
                 let between = addresses[addresses.partition_point(|address| address.number < first)..]
@@ -197,7 +229,7 @@ impl Layout {
                 Ok(Some((bytes.part(start..start + length)?, 0)))
             }
             Places::Indexed { file, addresses } => {
-                let addresses = LazyLock::force(addresses).as_ref().map_err(Clone::clone)?;
+                let addresses = LazyLock::force(addresses).as_ref().map_err(|error| Error::clone(error))?;
                 let Ok(position) = addresses.binary_search_by_key(&self.grid.number(index), |it| it.number) else {
                     return Ok(None);
                 };
@@ -208,7 +240,7 @@ impl Layout {
     }
 
     pub(super) fn stages(&self, skipped: u32) -> Stages {
-        let applied = self.filters.iter().enumerate().filter(|(position, _)| (skipped >> position) & 1 == 0);
+        let applied = self.filters.0.iter().enumerate().filter(|(position, _)| (skipped >> position) & 1 == 0);
         Stages(applied.map(|(_, stage)| stage.clone()).filter(|stage| !matches!(stage, Stage::Shuffle(1))).collect())
     }
 
@@ -220,7 +252,11 @@ impl Layout {
 
     fn clear(&self, cells: &mut [u8]) {
         match &self.fill {
-            Some(fill) => cells.chunks_exact_mut(self.cell_bytes).for_each(|cell| cell.copy_from_slice(fill)),
+            Some(fill) => {
+                for cell in cells.chunks_exact_mut(self.cell_bytes) {
+                    cell.copy_from_slice(fill);
+                }
+            }
             None => cells.fill(0),
         }
     }

@@ -10,10 +10,11 @@ mod text;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub(crate) use cells::{Cells, Numbers, one_or_many};
 
-pub(crate) use layout::{Address, Layout, Places};
+pub(crate) use layout::{Address, Layout, Places, Tiling};
 use serde_json::{Map, Value};
 use source::FileArray;
 use text::FileText;
@@ -22,9 +23,10 @@ pub(crate) use text::unpadded;
 use super::{Container, Dataset, Format};
 use crate::convention::{Group, Variable};
 use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::shared::Pool;
 use crate::source::Source;
 use crate::source::text::TextSource;
-use crate::store::{Access, OpenedFile, Span, is_within, split, tidy};
+use crate::store::{Access, OpenedFile, Opener, Span, is_within, split, tidy};
 use crate::work::Meter;
 
 /// A file that is open for reading.
@@ -33,9 +35,23 @@ pub(crate) struct File {
     /// Its name in messages.
     pub shown: String,
     pub meter: Arc<Meter>,
+    pub pool: Arc<Pool>,
+    /// What the job's files keep of their metadata's bytes.
+    kept_bytes: Arc<AtomicU64>,
 }
 
 impl File {
+    pub fn new(opened: OpenedFile, shown: String, opener: &Opener) -> Self {
+        let Opener { meter, pool, kept_bytes, .. } = opener;
+        Self { opened, shown, meter: meter.clone(), pool: pool.clone(), kept_bytes: kept_bytes.clone() }
+    }
+
+    /// Whether it may keep this much of its metadata to save reading it again. Of an archive, only the first files may.
+    pub fn may_keep(&self, bytes: u64) -> bool {
+        let allowance = if self.opened.access.is_local { 4 << 20 } else { 64 << 20 };
+        self.kept_bytes.fetch_add(bytes, Relaxed) < allowance
+    }
+
     pub fn bytes(&self) -> Span {
         Span::whole(self.opened.object.clone())
     }
@@ -72,7 +88,7 @@ pub(crate) struct Array {
     pub variable: Variable,
     pub cells: Cells,
     /// An array whose cells cannot be read still has its names and attributes.
-    pub layout: Result<Arc<Layout>>,
+    pub layout: Result<Arc<Layout>, Box<Error>>,
 }
 
 /// All that a file holds.
@@ -97,6 +113,18 @@ fn require_safe(path: &str) -> Result<()> {
     match path.split('/').find(|name| is_unsafe(name)) {
         Some(name) => bail!(Unsupported, "the name {name:?} is not supported"),
         None => Ok(()),
+    }
+}
+
+impl Array {
+    /// With what it has in common with the same array of earlier files held only once.
+    fn shared_in(self, pool: &Pool) -> Self {
+        let variable = pool.share(&self.variable.path.clone(), self.variable);
+        let mut layout = self.layout;
+        if let Some(layout) = layout.as_mut().ok().and_then(Arc::get_mut) {
+            layout.tiling = pool.share(&variable.path, layout.tiling.clone());
+        }
+        Self { variable, layout, ..self }
     }
 }
 
@@ -143,20 +171,20 @@ impl Contents {
 
         phony::name_axes(self.arrays.values_mut().map(|array| &mut array.variable).collect());
 
-        let chosen = Chosen { file, contents: self, paths };
-        let Chosen { file, contents, .. } = &chosen;
-        let arrays = contents.arrays.values().filter(|array| chosen.holds(&array.variable.path));
-        let arrays = arrays.map(|array| array.variable.clone()).collect();
-        let errors = contents.errors.clone();
-        let external_links = contents.external_links.iter().filter(|path| chosen.holds(path)).cloned().collect();
-        let lost = contents.lost_attributes.iter().filter(|(path, _)| chosen.reaches(path));
+        let all = self.arrays.into_values().map(|array| array.shared_in(&file.pool)).collect();
+        let chosen = Chosen { file, groups: self.groups.into_iter().collect(), arrays: all, paths };
+        let file = &chosen.file;
+        let variables = chosen.arrays.iter().map(|array| &array.variable);
+        let arrays = variables.filter(|variable| chosen.holds(&variable.path)).cloned().collect();
+        let external_links = self.external_links.into_iter().filter(|path| chosen.holds(path)).collect();
+        let lost = self.lost_attributes.iter().filter(|(path, _)| chosen.reaches(path));
         let loss = |(path, name): &(String, String)| {
             format!("{}: the attribute {name:?} of /{path} is left out, since JSON cannot hold its type", file.shown)
         };
         let losses = lost.map(loss).collect();
         let access = file.chunk_access();
         let mut dataset = Dataset::new(Box::new(chosen), arrays, access, Container::File);
-        dataset.errors = errors;
+        dataset.errors = self.errors;
         dataset.external_links = external_links;
         dataset.losses = losses;
         dataset
@@ -166,11 +194,19 @@ impl Contents {
 /// A file, and the paths in it that were asked for.
 struct Chosen {
     file: Arc<File>,
-    contents: Contents,
+    /// The path and the attributes of each, in the order of their paths.
+    groups: Vec<(String, Map<String, Value>)>,
+    /// All of the file's, in the order of their paths.
+    arrays: Box<[Array]>,
     paths: Vec<String>,
 }
 
 impl Chosen {
+    fn array(&self, path: &str) -> Option<&Array> {
+        let position = self.arrays.binary_search_by(|array| array.variable.path.as_str().cmp(path)).ok()?;
+        Some(&self.arrays[position])
+    }
+
     fn holds(&self, path: &str) -> bool {
         self.paths.iter().any(|chosen| is_within(path, chosen))
     }
@@ -182,15 +218,15 @@ impl Chosen {
 
     /// Opens an array in some way, and names it and the file in an error.
     fn with_array<T>(&self, variable: &Variable, open: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
-        let array = self.contents.arrays.get(&variable.path).ok_or_else(|| error!(NotFound, "there is no such array"));
+        let array = self.array(&variable.path).ok_or_else(|| error!(NotFound, "there is no such array"));
         array.and_then(open).map_err(|error| self.file.blame(error).in_array(&variable.path))
     }
 }
 
 impl Format for Chosen {
     fn groups(&self) -> Result<Vec<Group>> {
-        let groups = self.contents.groups.iter().filter(|(path, _)| self.reaches(path));
-        let group = |(path, attributes): (&String, &Map<_, _>)| Group {
+        let groups = self.groups.iter().filter(|(path, _)| self.reaches(path));
+        let group = |(path, attributes): &(String, Map<_, _>)| Group {
             path: path.clone(),
             name: split(path).1.to_owned(),
             attributes: attributes.clone(),
@@ -199,7 +235,7 @@ impl Format for Chosen {
     }
 
     fn look_up(&self, path: &str) -> Result<Option<Variable>> {
-        Ok(self.contents.arrays.get(path).map(|array| array.variable.clone()))
+        Ok(self.array(path).map(|array| array.variable.clone()))
     }
 
     fn open(&self, variable: &Variable) -> Result<Arc<dyn Source>> {

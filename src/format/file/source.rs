@@ -8,11 +8,12 @@ use super::{Array, Cells, File, Layout, Numbers};
 use crate::codec::{Chain, Stages};
 use crate::error::{Error, Result, bail};
 use crate::geometry::Region;
+use crate::shared::Shared;
 use crate::source::{Description, Listed, OpenObject, Source, StoredChunk};
 use crate::store::{Span, Stamp};
 
 pub(super) struct FileArray {
-    description: Description,
+    description: Shared<Description>,
     file: Arc<File>,
     layout: Arc<Layout>,
 }
@@ -22,7 +23,7 @@ impl FileArray {
         let Cells::Numbers(numbers) = array.cells else {
             bail!(Unsupported, "{}", array.cells.reason_to_skip().unwrap_or_default())
         };
-        let layout = array.layout.clone()?;
+        let layout = array.layout.clone().map_err(|error| *error)?;
         let Numbers { data_type, big_endian } = numbers;
         let is_wide = data_type.size() > 1;
         let description = Description {
@@ -38,7 +39,7 @@ impl FileArray {
             input_bytes: 0,
             access: file.chunk_access(),
         };
-        Ok(Self { description, file: file.clone(), layout })
+        Ok(Self { description: description.shared_in(&file.pool), file: file.clone(), layout })
     }
 
     fn blame_index(&self, error: Error) -> Error {

@@ -25,7 +25,7 @@ impl FileText {
             let error = error!(Unsupported, "the data type {kind} is not supported, and cannot be copied from a file");
             return Err(error.suggest("arrays", Some("..."), "chooses the other arrays"));
         }
-        let layout = array.layout.clone()?;
+        let layout = array.layout.clone().map_err(|error| *error)?;
         let width = layout.cell_bytes;
         limits::TEXT_BYTES.check_product([layout.grid.cells(), width as u64])?;
         let description = TextDescription {

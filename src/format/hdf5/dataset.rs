@@ -15,9 +15,10 @@ use super::header::{Header, parse};
 use super::image::Reader;
 use super::index::Index;
 use super::{filters, types};
-use crate::convention::{FillRole, Variable};
+use crate::codec::Stages;
+use crate::convention::{Declaration, FillRole, Variable};
 use crate::error::{Result, bail};
-use crate::format::file::{Array, Cells, Layout, Numbers, Places};
+use crate::format::file::{Array, Cells, Layout, Numbers, Places, Tiling};
 use crate::geometry::ChunkGrid;
 use crate::limits;
 use crate::store::{Span, join, split};
@@ -72,7 +73,7 @@ impl Member {
         let (cells, cell_bytes) = types::cells(reader, cell_type)?;
         let cells = if self.is_null { Cells::Other("of a dataset without a shape") } else { cells };
         let mut layout = self.layout(reader, &axes.shape, &cells, cell_bytes);
-        let mut variable = Variable {
+        let mut variable = Variable::from(Declaration {
             name: split(&self.path).1.to_owned(),
             path: self.path,
             shape: axes.shape,
@@ -80,12 +81,12 @@ impl Member {
             dimension_paths: axes.paths,
             attributes: self.attributes.into_visible(is_netcdf),
             labels: types::labels(cell_type),
-            ..Variable::default()
-        };
+            ..Declaration::default()
+        });
         if let (Cells::Numbers(numbers), Ok(layout)) = (&cells, &mut layout) {
             settle_fill(&mut variable, layout, *numbers, is_netcdf);
         }
-        Ok(Array { variable, cells, layout: layout.map(Arc::new) })
+        Ok(Array { variable, cells, layout: layout.map(Arc::new).map_err(Box::new) })
     }
 
     fn fill(&self, reader: &Reader<'_>, cell_bytes: usize) -> Result<Option<Vec<u8>>> {
@@ -128,7 +129,6 @@ impl Member {
                 let grid = ChunkGrid::regular(shape, &wide_edges)?;
                 let filters = filters::read(reader, &self.header, cell_bytes)?;
                 let index = Index {
-                    address,
                     filters_edges: kind.is_none() || message[2] & 1 == 0,
                     kind,
                     edges,
@@ -138,14 +138,17 @@ impl Member {
                     chunk_bytes,
                     is_filtered: !filters.is_empty(),
                 };
+                let index = image.file.pool.share(&self.path, index.into());
                 let places = if image.defined(address).is_some() && all_bytes > 0 {
                     let image = Arc::clone(image);
-                    Places::indexed(image.bytes.clone(), move || image.run(|reader| index.collect(reader)))
+                    Places::indexed(image.bytes.clone(), move || image.run(|reader| index.collect(reader, address)))
                 } else {
                     Places::Nowhere
                 };
                 let extent = self.extent.clone();
-                return Ok(Layout { grid, extent, cell_bytes, fill, holes_are_zeros: false, filters, places });
+                let tiling =
+                    Tiling { grid, extent, cell_bytes, fill, holes_are_zeros: false, filters: Stages(filters) };
+                return Ok(Layout { tiling: tiling.into(), places });
             }
         };
         if let Some(bytes) = bytes.as_ref().filter(|bytes| bytes.len() != all_bytes) {
@@ -173,8 +176,8 @@ fn settle_fill(variable: &mut Variable, layout: &mut Layout, numbers: Numbers, i
         None => FillRole::Unset { stand_in: None },
     };
     if let (None, true, Some(past_the_end)) = (stored, is_short, named.or(data_type.netcdf_fill())) {
-        layout.fill = Some(numbers.stored(past_the_end));
-        layout.holes_are_zeros = true;
+        layout.tiling.fill = Some(numbers.stored(past_the_end));
+        layout.tiling.holes_are_zeros = true;
     }
 }
 

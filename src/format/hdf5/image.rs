@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use hdf5_reader::checksum::jenkins_lookup3;
 use hdf5_reader::error::Error as ParseError;
@@ -73,6 +73,8 @@ pub(super) struct Image {
     pub root: u64,
     block_bytes: u64,
     blocks: Cache<u64, Arc<[u8]>>,
+    /// Whether `blocks` last from one task to the next. The first task decides it.
+    keeps_blocks: OnceLock<bool>,
 }
 
 impl Image {
@@ -97,6 +99,7 @@ impl Image {
             root: root_address(&superblock, &start)?,
             block_bytes,
             blocks: Cache::new((CACHE_BYTES / block_bytes) as usize),
+            keeps_blocks: OnceLock::new(),
         }))
     }
 
@@ -105,8 +108,12 @@ impl Image {
         let budget = self.bytes.len().saturating_mul(8).saturating_add(32 << 20).min(limits::HDF5_READ_BYTES.max);
         let reader = Reader { image: self, budget, spent: AtomicU64::new(0), collections: Mutex::default() };
         // No input is known to make the parser panic, but one that does must not end the process.
-        catch_unwind(AssertUnwindSafe(|| task(&reader)))
-            .unwrap_or_else(|_| Err(error!(Damaged, "the parser gave up on the HDF5 metadata")))
+        let outcome = catch_unwind(AssertUnwindSafe(|| task(&reader)));
+        let held_bytes = self.blocks.len() as u64 * self.block_bytes;
+        if !self.keeps_blocks.get_or_init(|| self.file.may_keep(held_bytes.min(self.bytes.len()))) {
+            self.blocks.clear();
+        }
+        outcome.unwrap_or_else(|_| Err(error!(Damaged, "the parser gave up on the HDF5 metadata")))
     }
 
     /// `None` for the address that stands for none.

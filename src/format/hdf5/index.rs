@@ -1,5 +1,7 @@
 //! The addresses of a dataset's chunks, from each of the six kinds of index.
 
+use std::mem::discriminant;
+
 use hdf5_reader::btree_v2::BTreeV2Record;
 use hdf5_reader::io::Cursor;
 use hdf5_reader::messages::dataspace::UNLIMITED;
@@ -13,6 +15,7 @@ use crate::error::{Result, bail};
 use crate::format::file::Address;
 use crate::geometry::{ChunkGrid, Region};
 use crate::limits;
+use crate::shared::Identical;
 
 /// What a job holds of each chunk: its address, and its place in a listing.
 const BYTES_PER_CHUNK: u64 = 64;
@@ -22,7 +25,6 @@ type Visit<'a> = &'a mut dyn FnMut(&[u64], Entry) -> Result<()>;
 
 /// The index of a dataset that has cells. No edge is zero.
 pub(super) struct Index {
-    pub address: u64,
     /// `None` for a version 1 B-tree.
     pub kind: Option<ChunkIndexing>,
     pub edges: Vec<u32>,
@@ -36,10 +38,27 @@ pub(super) struct Index {
     pub filters_edges: bool,
 }
 
+impl Identical for Index {
+    fn is_identical(&self, other: &Self) -> bool {
+        let Self { kind, edges, extent, most, grid, chunk_bytes, is_filtered, filters_edges } = other;
+        // Only that of a single chunk says more than its kind.
+        let is_same_kind = self.kind.as_ref().map(discriminant) == kind.as_ref().map(discriminant)
+            && !matches!(kind, Some(ChunkIndexing::SingleChunk { .. }));
+        is_same_kind
+            && self.edges == *edges
+            && self.extent == *extent
+            && self.most == *most
+            && self.grid == *grid
+            && self.chunk_bytes == *chunk_bytes
+            && self.is_filtered == *is_filtered
+            && self.filters_edges == *filters_edges
+    }
+}
+
 impl Index {
-    pub fn collect(&self, reader: &Reader<'_>) -> Result<Vec<Address>> {
+    pub fn collect(&self, reader: &Reader<'_>, address: u64) -> Result<Vec<Address>> {
         let mut addresses = Vec::new();
-        let walked = self.walk(reader, &mut |starts, entry| {
+        let walked = self.walk(reader, address, &mut |starts, entry| {
             addresses.extend(self.place(starts, &entry)?);
             limits::LISTED_CHUNKS.check(addresses.len() as u64)?;
             reader.image.file.meter.indexes.hold(BYTES_PER_CHUNK)
@@ -71,15 +90,14 @@ impl Index {
         Ok(Some(Address { number: self.grid.number(&index), offset: entry.address, length, skipped }))
     }
 
-    fn walk(&self, reader: &Reader<'_>, visit: Visit<'_>) -> Result<()> {
-        let address = self.address;
+    fn walk(&self, reader: &Reader<'_>, address: u64, visit: Visit<'_>) -> Result<()> {
         match self.kind {
-            None => self.old_tree(reader, visit),
-            Some(ChunkIndexing::BTreeV2) => self.new_tree(reader, visit),
+            None => self.old_tree(reader, address, visit),
+            Some(ChunkIndexing::BTreeV2) => self.new_tree(reader, address, visit),
             Some(ChunkIndexing::SingleChunk { filtered_size, filters }) => {
                 visit(&vec![0; self.edges.len()], Entry { address, size: filtered_size, filter_mask: filters })
             }
-            Some(ChunkIndexing::Implicit) => self.implicit(reader, visit),
+            Some(ChunkIndexing::Implicit) => self.implicit(reader, address, visit),
             Some(ChunkIndexing::FixedArray { .. }) => {
                 arrays::walk_fixed(reader, address, &mut |position, entry| visit(&self.starts_at(position), entry))
             }
@@ -109,7 +127,7 @@ impl Index {
     }
 
     /// Every chunk of the largest shape is stored, one after another.
-    fn implicit(&self, reader: &Reader<'_>, visit: Visit<'_>) -> Result<()> {
+    fn implicit(&self, reader: &Reader<'_>, address: u64, visit: Visit<'_>) -> Result<()> {
         let written = self.grid.touching(&Region::whole(&self.extent));
         if written.cells().saturating_mul(self.chunk_bytes) > reader.image.bytes.len() {
             bail!(Damaged, "the chunks take more bytes than the file has");
@@ -119,17 +137,17 @@ impl Index {
             for (axis, &chunk) in index.iter().enumerate() {
                 position = position.saturating_mul(self.most_chunks(axis)).saturating_add(chunk);
             }
-            let address = self.address.saturating_add(position.saturating_mul(self.chunk_bytes));
+            let address = address.saturating_add(position.saturating_mul(self.chunk_bytes));
             visit(&self.grid.region(&index).start(), Entry { address, size: 0, filter_mask: 0 })?;
         }
         Ok(())
     }
 
-    fn old_tree(&self, reader: &Reader<'_>, visit: Visit<'_>) -> Result<()> {
+    fn old_tree(&self, reader: &Reader<'_>, address: u64, visit: Visit<'_>) -> Result<()> {
         let rank = self.edges.len();
         // A key has a size, a mask, the first cell's index, and a last offset within that cell.
         let tree = OldTree { reader, kind: Kind::Chunks, key_bytes: 8 + 8 * (rank + 1) };
-        tree.walk(self.address, &mut |key, address| {
+        tree.walk(address, &mut |key, address| {
             let mut key = Cursor::new(key);
             let entry = Entry { address, size: key.read_u32_le()?.into(), filter_mask: key.read_u32_le()? };
             let starts: Vec<u64> = (0..rank).map(|_| key.read_u64_le()).collect::<Result<_, _>>()?;
@@ -137,8 +155,8 @@ impl Index {
         })
     }
 
-    fn new_tree(&self, reader: &Reader<'_>, visit: Visit<'_>) -> Result<()> {
-        for record in tree_records(reader, self.address, &self.edges)? {
+    fn new_tree(&self, reader: &Reader<'_>, address: u64, visit: Visit<'_>) -> Result<()> {
+        for record in tree_records(reader, address, &self.edges)? {
             match record {
                 BTreeV2Record::ChunkedNonFiltered { address, offsets } => {
                     visit(&offsets, Entry { address, size: 0, filter_mask: 0 })?;

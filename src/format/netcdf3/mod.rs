@@ -8,7 +8,7 @@ use header::{Header, Member, cell_bytes};
 
 use super::Dataset;
 use super::file::{Array, Cells, Contents, File, Layout};
-use crate::convention::{FillRole, Variable};
+use crate::convention::{Declaration, FillRole, Variable};
 use crate::error::{Result, bail};
 use crate::store::{Object, Span};
 
@@ -73,14 +73,14 @@ fn describe(header: &Header, member: &Member, records: &Records, whole: &Span) -
         bail!(Damaged, "the unlimited dimension is not the first");
     }
     let names: Vec<_> = dimensions.iter().map(|dimension| Some(dimension.name.clone())).collect();
-    let mut variable = Variable {
+    let mut variable = Variable::from(Declaration {
         path: member.name.clone(),
         name: member.name.clone(),
         shape: dimensions.iter().map(|dimension| dimension.length.unwrap_or(records.count)).collect(),
         dimension_names: (!names.is_empty()).then_some(names),
         attributes: member.attributes.clone(),
-        ..Variable::default()
-    };
+        ..Declaration::default()
+    });
     let mut fill = None;
     if let Some(numbers) = member.numbers {
         let given = variable.markers_in("_FillValue", numbers.data_type).first().copied();

@@ -14,7 +14,7 @@ use super::node::{is_optional, require_known};
 use super::settings::understood;
 use super::shard::Sharding;
 use super::{DIMENSIONS_ATTRIBUTE, Node, ZarrFormat};
-use crate::convention::{FillRole, Variable};
+use crate::convention::{Declaration, FillRole, Variable};
 use crate::element::{Bits, DataType};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::geometry::{Grid, Region};
@@ -114,7 +114,7 @@ impl Node {
     /// A malformed shape is for [`ZarrArray::open`] to report.
     pub fn variable(&self) -> Variable {
         let lengths = self.document["shape"].as_array().into_iter().flatten();
-        Variable {
+        Variable::from(Declaration {
             path: self.path.clone(),
             name: self.name.clone(),
             shape: lengths.map(|length| json::length(length, "shape").unwrap_or(0)).collect(),
@@ -126,8 +126,8 @@ impl Node {
                 ZarrFormat::V3 => FillRole::Usual,
             },
             reason_to_skip: self.reason_to_skip(),
-            ..Variable::default()
-        }
+            ..Declaration::default()
+        })
     }
 
     /// The fill value, which under `_Unsigned` may be spelled with either sign.

@@ -13,14 +13,13 @@ use crate::work::Meter;
 
 /// What an entry takes besides its cells, so that absent chunks count too.
 const ENTRY_BYTES: u64 = 96;
-/// Enough for the most shards that may stay open.
-const SHARD_WORKERS: usize = 32;
 
 /// A whole chunk as its codecs lay it out, or `None` if it is absent.
 pub(super) type Cells = Option<Arc<[u8]>>;
 
 pub(super) struct Chunks {
     reader: ChunkReader,
+    pub shards: OpenShards,
     buffers: Lender<(Buffer, Scratch)>,
     most_bytes: u64,
     kept: Mutex<Kept>,
@@ -37,9 +36,10 @@ fn bytes_of(cells: &Cells) -> u64 {
 
 impl Chunks {
     pub fn new(source: &Arc<dyn Source>, most_bytes: u64) -> Self {
-        let workers = if source.is_opened_whole { 2 } else { SHARD_WORKERS };
+        let shards = OpenShards::for_many_reads(source);
         Self {
-            reader: ChunkReader::sharing(source, &OpenShards::for_workers(workers, [source])),
+            reader: ChunkReader::sharing(source, &shards),
+            shards,
             buffers: Lender::default(),
             most_bytes,
             kept: Mutex::new(Kept { by_number: LruCache::unbounded(), bytes: 0 }),

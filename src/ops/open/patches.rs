@@ -16,7 +16,7 @@ use crate::engine::job::{Hooks, Job};
 use crate::error::{Result, bail, error};
 use crate::geometry::{Region, ravel, unravel};
 use crate::limits;
-use crate::source::{ChunkReader, OpenShards};
+use crate::source::ChunkReader;
 
 /// The device's answers are awaited after this many chunks, which bounds the memory for them.
 const ROUND_CHUNKS: usize = 1024;
@@ -123,9 +123,8 @@ impl OpenArray {
             return Ok(BTreeMap::new());
         }
         let source = &self.source;
-        let shards = OpenShards::for_workers(rayon::current_num_threads(), [source]);
-        let stored =
-            ChunkReader::listed(source, &self.region, &shards, &job.opener.stop)?.stored_within(&self.region)?;
+        let stored = ChunkReader::listed(source, &self.region, &self.chunks.shards, &job.opener.stop)?
+            .stored_within(&self.region)?;
         let tallies = Mutex::new(BTreeMap::<u64, Tally>::new());
         let add = |piece: &Piece, valid: u64| {
             let mut tallies = tallies.lock();

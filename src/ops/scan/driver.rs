@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::options::ScanOptions;
 use super::passes::{scan_all, tallies};
 use super::report::{ArrayReport, CoordinateRange, ScanReport};
-use crate::convention::Variable;
+use crate::convention::{Declaration, Variable};
 use crate::element::{Judge, Masking, Measures, Question, exact_bits};
 use crate::engine::coordinates::{Along, Coordinates, require_dimension};
 use crate::engine::executor::Share;
@@ -46,7 +46,9 @@ pub(super) fn scan_dataset(job: &Job<'_>, dataset: &Dataset, options: &ScanOptio
 pub(in crate::ops) fn scan_one(job: &Job<'_>, subject: Subject<'_>, options: &ScanOptions) -> Result<ScanReport> {
     let variable = match subject.source() {
         Some(source) => source.variable.clone(),
-        None if options.arrays.is_empty() => Variable { shape: subject.grid().shape().to_vec(), ..Variable::default() },
+        None if options.arrays.is_empty() => {
+            Variable::from(Declaration { shape: subject.grid().shape().to_vec(), ..Declaration::default() })
+        }
         None => bail!(InvalidArgument, "only a store has arrays to choose from"),
     };
     options.check()?;

@@ -155,7 +155,7 @@ impl Joiner<'_> {
         let cells = match self.restated.remove(&path) {
             _ if joined.reason_to_skip.is_some() => Cells::Text(text::join(inputs, &joined, &layout.runs, axis)?),
             Some(None) => return Ok(()),
-            restated => Cells::Numbers(numbers(inputs, &mut joined, axis, restated.flatten(), &layout, steps)?),
+            restated => Cells::Numbers(numbers(inputs, &mut joined, axis, restated.flatten(), &layout, steps)?.into()),
         };
         joined.is_remade |= !is_the_firsts;
         if joined.attributes.contains_key(DOMAIN_ATTRIBUTE) {
@@ -230,11 +230,11 @@ fn numbers(
         (None, Some(target)) => {
             let stored = inputs.sources(&joined.path)?;
             let sources = if inputs.grows {
-                unpacked_like_the_first(stored)?
+                unpacked_like_the_first(stored, &inputs.job.opener.pool)?
             } else {
-                unpacked_if_need_be(stored, layout, target)?
+                unpacked_if_need_be(stored, layout, target, &inputs.job.opener.pool)?
             };
-            *joined = Variable { shape: joined.shape.clone(), ..sources[0].variable.clone() };
+            *joined = sources[0].variable.clone().with_shape(&joined.shape);
             sources
         }
         (None, None) => inputs.sources(&joined.path)?,

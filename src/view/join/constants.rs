@@ -33,7 +33,7 @@ pub(super) fn require_equal(inputs: &Inputs<'_>, variable: &Variable) -> Result<
 pub(super) fn cells(dataset: &Dataset, variable: &Variable) -> Result<Cells> {
     match variable.reason_to_skip {
         Some(_) => dataset.format.text(variable).map(Cells::Text),
-        None => dataset.format.parts(variable).map(Cells::Numbers),
+        None => Ok(Cells::Numbers(dataset.format.parts(variable)?.into())),
     }
 }
 

@@ -55,7 +55,7 @@ pub(crate) fn grow(
 
     let prepared = opened.prepared(&dimension)?;
     let faults = prepared.faults.clone();
-    let joined = prepared.after(cube, selection).and_then(|inputs| inputs.join(&dimension));
+    let joined = prepared.after(cube, selection, &dimension.name).and_then(|inputs| inputs.join(&dimension));
     let Joined { dataset, layouts } = joined.map_err(|error| faults.refusal_with(error))?;
     faults.require_none()?;
     let growths = layouts.into_iter().map(|(path, (axis, layout))| (path, Growth::of(axis, layout))).collect();
@@ -99,20 +99,35 @@ fn at_its_length(job: &Job<'_>, cube: Dataset, dimension: &str) -> Result<Datase
     Ok(changes.over(job, [cube]))
 }
 
+/// The cube was most likely made with a selection, which its inputs need too.
+fn require_no_larger(input: &Dataset, cube: &Dataset, dimension: &str) -> Result<()> {
+    for own in input.arrays.iter().filter(|array| array.is_coordinate() && array.name != dimension) {
+        let Some(cubes) = cube.array(&own.path).filter(|cubes| cubes.is_coordinate()) else { continue };
+        if own.shape[0] > cubes.shape[0] {
+            let error =
+                error!(Refused, "its {} has {} values, but the cube's has {}", own.path, own.shape[0], cubes.shape[0]);
+            return Err(error.suggest("sel", None, "cuts the inputs to the cube's region"));
+        }
+    }
+    Ok(())
+}
+
 impl Inputs<'_> {
     /// The cube, and then each input cut to the selection.
-    fn after(self, cube: Dataset, selection: &Selection) -> Result<Self> {
+    fn after(self, cube: Dataset, selection: &Selection, dimension: &str) -> Result<Self> {
         let mut datasets = self.each(0, |position| {
             let input = &self.datasets[position];
             if let Some(array) = input.arrays.iter().find(|array| cube.array(&array.path).is_none()) {
                 let error = error!(Refused, "it has the array {:?}, which the cube lacks", array.path);
                 return Err(error.suggest("drop", Some(&array.path), "leaves it out"));
             }
-            if selection.is_all() {
-                return Ok(input.clone());
+            let mut input = input.clone();
+            if !selection.is_all() {
+                let whole = Changes::to(&input)?.over(self.job, [input]);
+                input = Arc::new(cut(self.job, whole, selection)?);
             }
-            let whole = Changes::to(input)?.over(self.job, [input.clone()]);
-            cut(self.job, whole, selection).map(Arc::new)
+            require_no_larger(&input, &cube, dimension)?;
+            Ok(input)
         })?;
         let names = self.names.iter().cloned().chain([cube.shown.as_str().into()]).collect();
         let ranks = [self.names.len()].into_iter().chain(self.ranks.iter().copied()).collect();

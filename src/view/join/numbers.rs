@@ -12,6 +12,7 @@ use crate::convention::{PACKING_ATTRIBUTES, TimeCells, Variable};
 use crate::element::{Bits, Class, DataType, Scalar};
 use crate::engine::coordinates::scale;
 use crate::error::{Error, Result, error};
+use crate::shared::Pool;
 use crate::source::{Description, MadeUp, Part, Source, Unpacked, agreement};
 use crate::view::runs::Run;
 use crate::view::unpack::may_be_unpacked;
@@ -42,6 +43,7 @@ pub(super) fn unpacked_if_need_be(
     sources: Vec<Arc<dyn Source>>,
     layout: &Layout,
     target: DataType,
+    pool: &Pool,
 ) -> Result<Vec<Arc<dyn Source>>> {
     let first = &sources[0];
     let is_integer = |source: &Arc<dyn Source>| matches!(source.data_type.class(), Class::Signed | Class::Unsigned);
@@ -57,11 +59,11 @@ pub(super) fn unpacked_if_need_be(
     }
     let keeps_type = is_one_type && [DataType::Float32, DataType::Float64].contains(&first.data_type);
     let target = if keeps_type { first.data_type } else { target };
-    sources.into_iter().map(|source| Unpacked::of(source, target)).collect()
+    sources.into_iter().map(|source| Unpacked::of(source, target, pool)).collect()
 }
 
 /// Where a cube holds physical values, makes such of the integers and the markers of the other inputs.
-pub(super) fn unpacked_like_the_first(sources: Vec<Arc<dyn Source>>) -> Result<Vec<Arc<dyn Source>>> {
+pub(super) fn unpacked_like_the_first(sources: Vec<Arc<dyn Source>>, pool: &Pool) -> Result<Vec<Arc<dyn Source>>> {
     let cube = sources[0].clone();
     let is_physical = [DataType::Float32, DataType::Float64].contains(&cube.data_type)
         && cube.variable.packing().is_none()
@@ -69,7 +71,7 @@ pub(super) fn unpacked_like_the_first(sources: Vec<Arc<dyn Source>>) -> Result<V
     let like_the_cube = |source: Arc<dyn Source>| {
         let is_another_float = source.data_type.class() == Class::Float && source.data_type != cube.data_type;
         let stays = !is_physical || is_another_float || agreement::for_joining([&cube, &source]).is_none();
-        if stays { Ok(source) } else { Unpacked::of(source, cube.data_type) }
+        if stays { Ok(source) } else { Unpacked::of(source, cube.data_type, pool) }
     };
     sources.into_iter().map(like_the_cube).collect()
 }

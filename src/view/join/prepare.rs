@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 
 use super::Inputs;
 use super::dimension::{Dimension, is_scalar_named};
-use crate::convention::{DOMAIN_ATTRIBUTE, FillRole, NameFormat, Variable};
+use crate::convention::{DOMAIN_ATTRIBUTE, Declaration, FillRole, NameFormat, Variable};
 use crate::element::{Bits, DataType};
+use crate::engine::job::Job;
 use crate::error::{Result, bail, error};
 use crate::format::Dataset;
 use crate::geometry::ChunkGrid;
@@ -50,7 +51,8 @@ impl Inputs<'_> {
             let staying = supporting_paths(dataset, name)?;
             for variable in &dataset.arrays {
                 if !staying.contains(&variable.path) && !self.takes_first(&variable.path) {
-                    stack(dataset, variable, name, &mut changes).map_err(|error| error.in_array(&variable.path))?;
+                    stack(self.job, dataset, variable, name, &mut changes)
+                        .map_err(|error| error.in_array(&variable.path))?;
                 }
             }
         }
@@ -90,11 +92,11 @@ impl Inputs<'_> {
                 return Ok(dataset);
             }
             for &(first, attribute) in &taken {
-                if let Some(changes) = taking(&dataset, first, attribute)? {
+                if let Some(changes) = taking(self.job, &dataset, first, attribute)? {
                     dataset = Arc::new(changes.over(self.job, [dataset]));
                 }
             }
-            Ok(match unpacking(&dataset, self.options.unpack)? {
+            Ok(match unpacking(self.job, &dataset, self.options.unpack)? {
                 Some(changes) => Arc::new(changes.over(self.job, [dataset])),
                 None => dataset,
             })
@@ -104,7 +106,7 @@ impl Inputs<'_> {
 }
 
 /// `None` if the input has the attribute of `first` already.
-fn taking(dataset: &Dataset, first: &Variable, attribute: &str) -> Result<Option<Changes>> {
+fn taking(job: &Job<'_>, dataset: &Dataset, first: &Variable, attribute: &str) -> Result<Option<Changes>> {
     let wanted = first.attributes.get(attribute);
     let differs = |own: &&Variable| own.attributes.get(attribute) != wanted && own.reason_to_skip.is_none();
     let Some(own) = dataset.array(&first.path).filter(differs) else { return Ok(None) };
@@ -114,7 +116,7 @@ fn taking(dataset: &Dataset, first: &Variable, attribute: &str) -> Result<Option
         None => variable.attributes.shift_remove(attribute),
     };
     let mut changes = Changes::to(dataset)?;
-    changes.put(&Restyled::of(dataset.format.open(own)?, &variable));
+    changes.put(&Restyled::of(dataset.format.open(own)?, &variable, &job.opener.pool));
     Ok(Some(changes))
 }
 
@@ -126,16 +128,17 @@ fn supporting_paths(dataset: &Dataset, dimension: &str) -> Result<HashSet<String
         coordinates.extend(array.is_coordinate().then(|| array.clone()));
         for coordinate in coordinates.iter().filter(|coordinate| !is_scalar_named(coordinate, dimension)) {
             paths.insert(coordinate.path.clone());
-            paths.extend(dataset.named_in(coordinate, "bounds")?.into_iter().map(|bounds| bounds.path));
+            paths.extend(dataset.named_in(coordinate, "bounds")?.into_iter().map(|bounds| bounds.path.clone()));
         }
-        paths.extend(dataset.grid_mappings(array)?.into_iter().map(|mapping| mapping.path));
+        paths.extend(dataset.grid_mappings(array)?.into_iter().map(|mapping| mapping.path.clone()));
     }
     Ok(paths)
 }
 
 /// Gives an array the dimension as a new first axis.
-fn stack(dataset: &Dataset, variable: &Variable, dimension: &str, changes: &mut Changes) -> Result<()> {
-    let mut stacked = Variable { is_remade: true, ..variable.clone() };
+fn stack(job: &Job<'_>, dataset: &Dataset, variable: &Variable, dimension: &str, changes: &mut Changes) -> Result<()> {
+    let mut stacked = variable.clone();
+    stacked.is_remade = true;
     stacked.shape.insert(0, 1);
     let names = stacked.dimension_names.get_or_insert_with(|| vec![None; variable.shape.len()]);
     names.insert(0, Some(dimension.to_owned()));
@@ -147,7 +150,7 @@ fn stack(dataset: &Dataset, variable: &Variable, dimension: &str, changes: &mut 
     }
     stacked.attributes.shift_remove(DOMAIN_ATTRIBUTE);
     if variable.reason_to_skip.is_none() {
-        changes.put(&Restyled::of(dataset.format.open(variable)?, &stacked));
+        changes.put(&Restyled::of(dataset.format.open(variable)?, &stacked, &job.opener.pool));
         return Ok(());
     }
     changes
@@ -173,15 +176,15 @@ fn set_time_from_name(location: &str, format: &str, dimension: &str, changes: &m
         bail!(Refused, "it is one array, and only a group can hold a coordinate beside it");
     }
     let attributes = [("units", "seconds since 1970-01-01"), ("calendar", "proleptic_gregorian")];
-    let variable = Variable {
+    let variable = Variable::from(Declaration {
         path: dimension.to_owned(),
         name: dimension.to_owned(),
         dimension_names: Some(vec![Some(dimension.to_owned())]),
         attributes: Map::from_iter(attributes.map(|(name, text)| (name.to_owned(), Value::from(text)))),
         fill_role: FillRole::Usual,
         is_remade: true,
-        ..Variable::default()
-    };
+        ..Declaration::default()
+    });
     let model = Description::plain(variable, DataType::Int64, Some(0), ChunkGrid::regular(&[1], &[1])?);
     changes.put(&MadeUp::listing(&model, &[Bits::from(seconds.cast_unsigned())])?);
     Ok(())

@@ -60,7 +60,7 @@ fn bounds_in_any_input(inputs: &Inputs<'_>, time: &str) -> Result<BTreeSet<Strin
     let mut paths = BTreeSet::new();
     for (dataset, variable) in inputs.datasets.iter().zip(inputs.variables(time)) {
         for attribute in ["bounds", "climatology"] {
-            paths.extend(dataset.named_in(variable, attribute)?.into_iter().map(|bounds| bounds.path));
+            paths.extend(dataset.named_in(variable, attribute)?.into_iter().map(|bounds| bounds.path.clone()));
         }
     }
     Ok(paths)
@@ -227,7 +227,7 @@ impl Member {
             }
         }
         super::limits::widen(&inputs.having(&self.path), &self.path, &self.cells, target, &mut variable.attributes);
-        (self.path.clone(), Restated { attributes: variable.attributes, sources })
+        (self.path.clone(), Restated { attributes: variable.attributes.clone(), sources })
     }
 }
 

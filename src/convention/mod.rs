@@ -15,7 +15,9 @@ mod time_cells;
 mod timestamp;
 
 pub(crate) use coordinate::Coordinate;
-pub(crate) use interval::{parse_interval, say_interval};
+#[cfg(feature = "cli")]
+pub(crate) use interval::parse_interval;
+pub(crate) use interval::say_interval;
 pub(crate) use masking::{FillRole, VALID_ATTRIBUTES};
 pub(crate) use name_format::NameFormat;
 pub(crate) use scale::Scale;

@@ -15,9 +15,8 @@ mod pattern;
 mod remote;
 mod resume;
 mod single;
-pub(crate) mod zip;
-
 mod span;
+pub(crate) mod zip;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::Write;
@@ -31,9 +30,11 @@ pub(crate) use foreign::Foreign;
 #[cfg(feature = "cli")]
 pub use hosted::{Hosted, HostedError, HostedObject};
 pub use location::Location;
+#[cfg(feature = "cli")]
 pub(crate) use memory::MemoryStore;
 pub(crate) use output::{OutputFile, OutputKind, OutputRequest, OutputStore, starts_with};
 pub(crate) use path::{groups_above, is_within, join, names, split, tidy};
+pub(crate) use resume::{Earlier, Fingerprint};
 pub(crate) use span::{DIRECT_BYTES, Span, SpanReader, coalesce};
 
 use crate::buffer::zeroed;
@@ -41,7 +42,6 @@ use crate::error::{Error, Result, bail};
 use crate::limits;
 use crate::shared::Pool;
 use crate::work::{Meter, Stop};
-pub(crate) use resume::{Earlier, Fingerprint};
 
 /// A larger object goes to a bucket in parts.
 const FIRST_PART_BYTES: u64 = 8 << 20;

@@ -97,7 +97,9 @@ def test_a_grid_keeps_places_for_late_days(cli, cube, inputs):
 def test_inputs_are_cut_to_the_cube(cli, path, inputs):
     cut, pattern = {"y": slice(51, 52)}, inputs(days(3), days(4))
     cube = write_cube(path, days(1, 2).sel(cut))
-    assert "000.nc" in refusal(cli, cube, pattern)
+    message = refusal(cli, cube, pattern)
+    assert "000.nc" in message
+    assert "--sel" in message
     assert chunkscan.append(cube, pattern, sel=cut).appended == 2
     assert_holds(cube, days(1, 2, 3, 4).sel(cut))
 
@@ -134,6 +136,19 @@ def test_a_packed_cube_is_never_unpacked(cli, path, inputs):
 
 def timed(dataset, values, units):
     return dataset.assign_coords(time=("time", values, {"units": units}))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("engine", ["netcdf4", "scipy"])
+def test_a_cube_and_files_as_xarray_writes_them_by_default(path, tmp_path, version, engine):
+    """Their times are integers in the same units, for which each format has its own fill value."""
+    whole = xr.Dataset({"v": ("time", [1.0, NAN, 3.0])}, {"time": xr.date_range("2020-01-01", periods=3)})
+    whole.isel(time=[0]).to_zarr(path, zarr_format=version)
+    whole.to_netcdf(tmp_path / "days.nc", engine=engine)
+    chunkscan.concat([tmp_path / "days.nc", path], tmp_path / "joined.zarr", merge=True, overlap="first")
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "joined.zarr"), whole)
+    assert chunkscan.append(path, tmp_path / "days.nc").appended == 2
+    xr.testing.assert_equal(xr.open_zarr(path), whole)
 
 
 def test_times_are_restated_in_the_cubes_units_and_type(cli, path, inputs):

@@ -28,6 +28,8 @@ struct Member {
     path: String,
     sources: Vec<Arc<dyn Source>>,
     cells: Vec<TimeCells>,
+    /// Whether it is a coordinate or its bounds, where a fill value means nothing.
+    is_axis: bool,
 }
 
 /// Every CF time among `arrays` that has the dimension, and their bounds, by path. `None` stands for one with a fault.
@@ -105,7 +107,7 @@ fn restate(inputs: &Inputs<'_>, time: &str, bounds: &BTreeSet<String>) -> Result
     }
     bail!(
         Refused,
-        "the inputs disagree on the units, and the first one's {} cannot hold all their times exactly{}",
+        "the inputs disagree on the units or the markers, and the first one's {} cannot hold all their times exactly{}",
         too_narrow.sources[0].data_type,
         if too_narrow.path == time { String::new() } else { format!(" in {}", too_narrow.path) }
     )
@@ -140,6 +142,7 @@ impl Member {
         let inputs = inputs.having(path);
         let sources = inputs.sources(path)?;
         let times = inputs.variables(time);
+        let is_axis = has_bounds || first_time.is_coordinate();
         let cells = inputs.each(0, |position| {
             let variable = &sources[position].variable;
             let time = times[position];
@@ -152,16 +155,19 @@ impl Member {
                 let expected = first_time.text("calendar").unwrap_or("standard");
                 bail!(Refused, "the inputs disagree on the calendar: this has {found}, and the first has {expected}");
             }
-            TimeCells::new(clock, variable, &sources[position].masking(), has_bounds || time.is_coordinate())
+            TimeCells::new(clock, variable, &sources[position].masking(), is_axis)
         });
-        Ok(Self { path: path.to_owned(), cells: cells.map_err(|error| error.in_array(path))?, sources })
+        Ok(Self { path: path.to_owned(), cells: cells.map_err(|error| error.in_array(path))?, sources, is_axis })
     }
 
     fn is_spelled_alike(&self) -> bool {
         let spelling = |source: &Arc<dyn Source>| {
             (["units", "calendar"].map(|name| source.variable.attributes.get(name).cloned()), source.data_type)
         };
+        // Each format gives an axis of integers its own fill value.
+        let is_marked_alike = |source: &Arc<dyn Source>| agreement::for_joining([&self.sources[0], source]).is_none();
         self.sources.iter().map(spelling).all_equal()
+            && (!self.is_axis || self.sources.iter().all(is_marked_alike))
             && self.cells.iter().all(|cells| cells.counts_like(&self.cells[0]))
     }
 

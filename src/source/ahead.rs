@@ -28,7 +28,7 @@ impl ReadAhead {
         let batches = listing.chunks(self.batch_objects).zip(&self.is_asked).skip(position / self.batch_objects);
         // What cannot be opened is for the read itself to report.
         let open = |&(number, _): &(u64, T)| {
-            let object = array.open(&Listed { index: array.objects.index(number), stamp: None }).ok()??;
+            let object = array.open(&Listed::new(array.objects.index(number), None)).ok()??;
             Some(object.chunks.into_iter().next()?.span)
         };
         for (batch, is_asked) in batches.take(2) {

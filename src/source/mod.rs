@@ -56,6 +56,14 @@ pub(crate) struct Description {
 pub(crate) struct Listed {
     pub index: Vec<u64>,
     pub stamp: Option<Stamp>,
+    /// Whether a chunk of it is about to be decoded, so that a remote one may as well come with the first request.
+    pub will_be_read: bool,
+}
+
+impl Listed {
+    pub fn new(index: Vec<u64>, stamp: Option<Stamp>) -> Self {
+        Self { index, stamp, will_be_read: false }
+    }
 }
 
 #[derive(Clone)]

@@ -99,7 +99,7 @@ impl ChunkReader {
     /// Lists the objects that hold a cell of `region` first, so that absent chunks cost no request.
     pub fn listed(array: &Arc<dyn Source>, region: &Region, shards: &OpenShards, stop: &Stop) -> Result<Self> {
         let listing = Mutex::new(Vec::new());
-        array.list(&array.objects.touching(region), &|Listed { index, stamp }| {
+        array.list(&array.objects.touching(region), &|Listed { index, stamp, .. }| {
             let seen = stamp.or_else(|| array.stamp(&index)).map_or(Seen::UNKNOWN, |it| Seen(it.size, it.version));
             listing.lock().push((array.objects.number(&index), seen));
             stop.check()
@@ -126,7 +126,7 @@ impl ChunkReader {
                 found.extend(self.seen(number).map(|_| number));
                 continue;
             }
-            let stored = self.object(number)?;
+            let stored = self.object(number, false)?;
             let Some(shared) = array.objects.region_of(number).intersection(region) else { continue };
             let wanted = array.chunks.touching(&shared);
             if (stored.len() as u64) < wanted.cells() {
@@ -156,7 +156,11 @@ impl ChunkReader {
 
     /// `None` if the chunk is absent.
     pub fn find(&self, chunk: u64) -> Result<Option<StoredChunk>> {
-        let stored = self.object(self.array.objects.number(&self.array.object_of(chunk)))?;
+        self.locate(chunk, false)
+    }
+
+    fn locate(&self, chunk: u64, will_be_read: bool) -> Result<Option<StoredChunk>> {
+        let stored = self.object(self.array.objects.number(&self.array.object_of(chunk)), will_be_read)?;
         Ok(stored.binary_search_by_key(&chunk, |it| it.number).ok().map(|position| stored[position].clone()))
     }
 
@@ -209,7 +213,7 @@ impl ChunkReader {
         scratch: &'a mut Scratch,
         meter: &Meter,
     ) -> Result<Option<Decoded<'a>>> {
-        let Some(stored) = self.find(chunk)? else { return Ok(None) };
+        let Some(stored) = self.locate(chunk, true)? else { return Ok(None) };
         self.fetch(&stored, encoded)?;
         self.decode(&stored, encoded, scratch, meter).map(Some)
     }
@@ -232,7 +236,7 @@ impl ChunkReader {
         listing.binary_search_by_key(&object, |entry| entry.0).ok().map(|position| listing[position].1)
     }
 
-    fn object(&self, number: u64) -> Result<Chunks> {
+    fn object(&self, number: u64, will_be_read: bool) -> Result<Chunks> {
         let array = &self.array;
         let seen = self.seen(number);
         if self.listing.is_some() && seen.is_none() {
@@ -242,7 +246,7 @@ impl ChunkReader {
             ahead.approach(&**array, listing, listing.partition_point(|entry| entry.0 < number));
         }
         let load = || {
-            let listed = Listed { index: array.objects.index(number), stamp: seen.and_then(Seen::stamp) };
+            let listed = Listed { index: array.objects.index(number), stamp: seen.and_then(Seen::stamp), will_be_read };
             let object = if seen.is_some() { array.open_listed(&listed)? } else { array.open(&listed)? };
             let mut chunks = object.map(|object| object.chunks).unwrap_or_default();
             chunks.sort_by_key(|chunk| chunk.number);

@@ -47,7 +47,7 @@ impl Source for Restyled {
     }
 
     fn open(&self, object: &Listed) -> Result<Option<OpenObject>> {
-        self.input.open(&Listed { index: object.index[self.new_axes..].to_vec(), stamp: object.stamp.clone() })
+        self.input.open(&Listed { index: object.index[self.new_axes..].to_vec(), ..object.clone() })
     }
 
     fn key(&self, object: &[u64]) -> String {

@@ -53,5 +53,5 @@ pub(super) fn alone(chunk: StoredChunk) -> OpenObject {
 
 /// The listing of an array in which every object may exist.
 pub(super) fn list_all(within: &Region, visit: &(dyn Fn(Listed) -> Result<()> + Sync)) -> Result<()> {
-    within.indices().par_bridge().try_for_each(|index| visit(Listed { index, stamp: None }))
+    within.indices().par_bridge().try_for_each(|index| visit(Listed::new(index, None)))
 }

@@ -86,6 +86,10 @@ impl Store for HostedStore {
         self.object(key, false)
     }
 
+    fn open_to_read(&self, key: &str, _bytes: u64) -> Result<Option<Arc<dyn Object>>> {
+        self.object(key, true)
+    }
+
     fn open_document(&self, key: &str) -> Result<Option<Arc<dyn Object>>> {
         self.object(key, true)
     }

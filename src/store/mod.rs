@@ -187,6 +187,11 @@ pub(crate) trait Store: Send + Sync {
     /// `listed` spares a request where it is known.
     fn open(&self, key: &str, listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>>;
 
+    /// Like [`Self::open`], for an object that will be read to its end, and is unlikely to pass `bytes`.
+    fn open_to_read(&self, key: &str, _bytes: u64) -> Result<Option<Arc<dyn Object>>> {
+        self.open(key, None)
+    }
+
     /// Like [`Self::open`], for text that a server may have compressed on its way.
     fn open_document(&self, key: &str) -> Result<Option<Arc<dyn Object>>> {
         self.open(key, None)

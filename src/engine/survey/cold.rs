@@ -32,7 +32,7 @@ pub(super) fn readers(surveys: &[Survey<'_>]) -> Option<usize> {
         let index = std::iter::zip(crate::geometry::unravel(number, &objects.shape()), objects.start())
             .map(|(a, b)| a + b)
             .collect();
-        Some(source.open(&Listed { index, stamp: None }).ok()??.chunks.first()?.span.is_cold())
+        Some(source.open(&Listed::new(index, None)).ok()??.chunks.first()?.span.is_cold())
     };
     let found: Vec<bool> = (1..=SAMPLES).filter_map(is_cold).collect();
     (4 * found.iter().filter(|&&is_cold| is_cold).count() > found.len()).then_some(readers as usize)

@@ -58,7 +58,7 @@ impl Source for FileArray {
 
     fn list(&self, within: &Region, visit: &(dyn Fn(Listed) -> Result<()> + Sync)) -> Result<()> {
         let stored = self.layout.stored(within).map_err(|error| self.blame_index(error))?;
-        stored.par_bridge().try_for_each(|(index, size)| visit(Listed { index, stamp: Some(Stamp::new(size, None)) }))
+        stored.par_bridge().try_for_each(|(index, size)| visit(Listed::new(index, Some(Stamp::new(size, None)))))
     }
 
     fn open(&self, Listed { index, .. }: &Listed) -> Result<Option<OpenObject>> {

@@ -24,7 +24,7 @@ impl Source for ZarrArray {
 
     fn list(&self, within: &Region, visit: &(dyn Fn(Listed) -> Result<()> + Sync)) -> Result<()> {
         if !self.access.lists {
-            return every_index(within, &|index| visit(Listed { index, stamp: None }));
+            return every_index(within, &|index| visit(Listed::new(index, None)));
         }
         // Nothing is absent if every key is there, and a few keys are found faster than their folders are listed.
         if within.cells() <= FEW_OBJECTS
@@ -32,7 +32,7 @@ impl Source for ZarrArray {
             && !within.is_empty()
         {
             let indices: Vec<_> = within.indices().collect();
-            return indices.into_par_iter().try_for_each(|index| visit(Listed { index, stamp: None }));
+            return indices.into_par_iter().try_for_each(|index| visit(Listed::new(index, None)));
         }
         let folders =
             if self.store.narrows_listings() { self.keys.folders(within, &self.objects) } else { vec![String::new()] };
@@ -40,7 +40,7 @@ impl Source for ZarrArray {
             let visit = |name: &str, stamp| {
                 let name = join(folder, name);
                 match self.keys.index(&name, &self.objects).map_err(|error| error.at(join(&self.node.path, &name)))? {
-                    Some(index) if within.holds(&index) => visit(Listed { index, stamp }),
+                    Some(index) if within.holds(&index) => visit(Listed::new(index, stamp)),
                     _ => Ok(()),
                 }
             };
@@ -49,10 +49,16 @@ impl Source for ZarrArray {
         })
     }
 
-    fn open(&self, Listed { index, stamp }: &Listed) -> Result<Option<OpenObject>> {
+    fn open(&self, Listed { index, stamp, will_be_read }: &Listed) -> Result<Option<OpenObject>> {
         let key = self.key(index);
         let open = || {
-            let Some(object) = self.store.open(&key, stamp.clone())? else { return Ok(None) };
+            let object = if *will_be_read && stamp.is_none() && !self.is_sharded {
+                // Cells that do not compress are stored with a little more.
+                self.store.open_to_read(&key, self.chunk_bytes() + 1024)?
+            } else {
+                self.store.open(&key, stamp.clone())?
+            };
+            let Some(object) = object else { return Ok(None) };
             let stamp = object.stamp().clone();
             let mut chunks = Vec::new();
             self.walk_shard(index, Span::whole(object), &mut |number, span| {

@@ -113,9 +113,9 @@ impl Remote {
     /// Opens an object with its first bytes, which come with its size, so that no HEAD is needed.
     ///
     /// With a limit, a content encoding is undone.
-    fn open_unlisted(&self, key: &str, unpacked: Option<&Limit>) -> Result<Option<Arc<dyn Object>>> {
+    fn open_unlisted(&self, key: &str, first_bytes: u64, unpacked: Option<&Limit>) -> Result<Option<Arc<dyn Object>>> {
         let path = self.path(key)?;
-        let Some(mut first) = self.fetch(&path, Some(0..GRANULE))? else { return Ok(None) };
+        let Some(mut first) = self.fetch(&path, Some(0..first_bytes))? else { return Ok(None) };
         if let (true, Some(limit)) = (first.is_gzipped, unpacked) {
             if first.bytes.len() as u64 != first.stamp.size {
                 first = self.fetch(&path, None)?.ok_or_else(changed)?;
@@ -182,13 +182,18 @@ impl Store for Remote {
     fn open(&self, key: &str, listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {
         match listed {
             Some(stamp) => Ok(Some(self.object(self.path(key)?, stamp, None))),
-            // A bucket's readers take a chunk's bytes as they are stored, and a web server's undo the encoding.
-            None => self.open_unlisted(key, (!self.access.lists).then_some(&limits::CHUNK_BYTES)),
+            None => self.open_to_read(key, GRANULE),
         }
     }
 
+    fn open_to_read(&self, key: &str, bytes: u64) -> Result<Option<Arc<dyn Object>>> {
+        // A bucket's readers take a chunk's bytes as they are stored, and a web server's undo the encoding.
+        let unpacked = (!self.access.lists).then_some(&limits::CHUNK_BYTES);
+        self.open_unlisted(key, bytes.next_multiple_of(GRANULE), unpacked)
+    }
+
     fn open_document(&self, key: &str) -> Result<Option<Arc<dyn Object>>> {
-        self.open_unlisted(key, Some(&limits::METADATA_BYTES))
+        self.open_unlisted(key, GRANULE, Some(&limits::METADATA_BYTES))
     }
 
     fn as_file(&self) -> Result<Option<OpenedFile>> {
@@ -197,7 +202,7 @@ impl Store for Remote {
         }
         let store = self.clone();
         let reopen = Box::new(move || Ok(store.fetch(&store.path("")?, Some(0..1))?.ok_or_else(changed)?.stamp));
-        Ok(self.open_unlisted("", None)?.map(|object| OpenedFile { object, access: self.access, reopen }))
+        Ok(self.open_unlisted("", GRANULE, None)?.map(|object| OpenedFile { object, access: self.access, reopen }))
     }
 
     fn folder(&self, path: &str) -> Result<Folder> {

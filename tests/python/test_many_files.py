@@ -350,3 +350,11 @@ def test_more_inputs_than_open_files(cli, tmp_path, out, kind):
     cli("rechunk", pattern, out, "--chunks", "time=-1,x=1", **limited)
     cli("diff", pattern, out, **limited)
     assert read(out / "v")[:, 0].tolist() == list(range(400))
+
+
+def test_a_pattern_that_the_shell_expanded_gets_advice(cli, tmp_path):
+    files = [tmp_path / "1.nc", tmp_path / "2.nc"]
+    for file in files:
+        file.touch()
+    assert "in quotes" in cli("scan", *files, status=2).stderr
+    assert "in quotes" not in cli("scan", files[0], "stray", status=2).stderr

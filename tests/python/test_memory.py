@@ -115,3 +115,25 @@ def test_a_profile_with_statistics_takes_little_for_each_step(cli, path):
     done, peak = measure(cli, "scan", path, "--stats", "--by", "0")
     assert by_path(json.loads(done.stdout))[""]["profile"]["max"] == list(range(steps))
     assert (peak - plain) * 2**20 / steps < 96
+
+
+@pytest.mark.parametrize("file_format", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_inputs_share_what_they_have_in_common(cli, tmp_path, file_format):
+    names = [f"v{number}" for number in range(20)]
+    first_day = np.float64(1234.5)
+    with create(tmp_path / "model", file_format, time=1, x=4) as file:
+        add(file, "time", ["time"], [first_day], units="days since 2020-01-01")
+        for name in names:
+            add(file, name, ["time", "x"], np.ones((1, 4), "f4"), units="K", long_name=f"The variable {name}")
+    model = (tmp_path / "model").read_bytes()
+    stored_as = "<f8" if file_format == "NETCDF4" else ">f8"
+    old_time = np.array(first_day, stored_as).tobytes()
+    for number in range(2000):
+        new_time = np.array(first_day + number, stored_as).tobytes()
+        (tmp_path / f"{number:04}.nc").write_bytes(model.replace(old_time, new_time))
+
+    _, half = measure(cli, "scan", tmp_path / "0*.nc", "--threads=2")
+    done, whole = measure(cli, "scan", tmp_path / "*.nc", "--threads=2")
+    assert by_path(json.loads(done.stdout))["v19"]["shape"] == [2000, 4]
+    kibibytes_for_each = (whole - half) * 1024 / 1000
+    assert kibibytes_for_each < 20

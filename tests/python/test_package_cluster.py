@@ -176,8 +176,9 @@ def test_ctrl_c_cancels_the_tasks(client, store, tmp_path_factory):
 
 
 def test_a_half_written_object_is_not_published(client, store, tmp_path):
-    def leave_a_draft(run_part, arguments, staging, *part):
-        record = run_part(arguments, staging, *part)
+    def leave_a_draft(run_part, arguments, brief, *part):
+        record = run_part(arguments, brief, *part)
+        staging, _ = brief
         folder = Path(staging, "plain/c/2")
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ".chunkscan-tmp-killed").write_bytes(b"half")

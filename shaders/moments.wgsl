@@ -1,4 +1,4 @@
-// The exact sum of the finite valid cells and of their squares. Its twin is src/cpu/moments.rs.
+// The exact sum of the finite valid cells and of their squares. Its twin is src/cpu/moments/.
 //
 // An item is one cell, and each workgroup writes one record, which src/gpu/moments.rs reads. Floats whose exponents lie
 // in one band of eight are whole multiples of one power of two. A lane sums those in limbs of 16 bits, which cannot

@@ -1,11 +1,17 @@
 //! Counting cells by their sort keys on the CPU. Its twin is `shaders/count.wgsl`.
+//!
+//! Neighbouring cells are alike, so a piece mostly reaches few bins, and a pass with vectors counts each of those.
 
-use super::pieces::{Pieces, Word, vectorised};
-use crate::element::{Class, Counting, Judge, Stretch};
+use std::ops::RangeInclusive;
+
+use super::pieces::{Pieces, Word, replace, vectorised};
+use crate::element::{Bins, Class, Counting, Judge, Stretch};
 use crate::geometry::Strided;
 
-/// Up to so many, a pass with vectors for each is quicker than a search for each cell.
-const FEW_STRETCHES: usize = 12;
+/// Up to so many bins or stretches, a pass with vectors for each is quicker than going cell by cell.
+const FEW: usize = 8;
+/// The cells that are tested at once for any within a stretch.
+const RUN_CELLS: usize = 128;
 
 /// Adds the valid cells of a view to the counts.
 pub(super) fn count(bytes: &[u8], view: &Strided, judge: &Judge, counting: &Counting) {
@@ -23,46 +29,68 @@ pub(super) fn count(bytes: &[u8], view: &Strided, judge: &Judge, counting: &Coun
 
 #[inline(always)]
 fn count_words<W: Word>(bytes: &[u8], view: &Strided, judge: &Judge, counting: &Counting, counts: &mut [u64]) {
-    let data_type = judge.data_type;
-    let sign_bit = W::of_bits(data_type.sign_bit());
-    let flip = if data_type.class() == Class::Unsigned { W::zero() } else { sign_bit };
-    let flip_negative = if data_type.class() == Class::Float { sign_bit - W::one() } else { W::zero() };
-    let first = W::of(counting.bins.stretches[0].start);
-    let span = W::of(counting.bins.last_key) - first;
-
-    let mut pieces = Pieces::<W>::new(bytes, view, data_type.size());
-    while let Some(words) = pieces.next_piece() {
-        // The keys of NaNs and infinities lie outside all bins.
-        let mut any_counts = false;
-        for word in words.iter_mut() {
-            let key = *word ^ flip ^ (W::mask(*word & sign_bit != W::zero()) & flip_negative);
-            *word = key.wrapping_sub(&first);
-            any_counts |= *word <= span;
-        }
-        if !any_counts {
+    let bins = &counting.bins;
+    let first = bins.stretches[0].start;
+    let span = W::of(bins.last_key - first);
+    let mut pieces = Pieces::<W>::new(bytes, view, judge.data_type.size());
+    let offset_of = offsets_from(W::of(first), judge);
+    while let Some(words) = pieces.next_piece(offset_of) {
+        take_out_markers(words, judge, bins, counts);
+        let piece = Piece { offsets: words, first, span };
+        let Some(keys) = piece.reach() else { continue };
+        let reached = bins.stretches_reaching(&keys);
+        if reached.len() > FEW {
+            piece.add_cell_by_cell(counting, counts);
             continue;
         }
-        // Taking markers out apart keeps a test for them out of the other loops.
-        for key in judge.markers.iter().filter_map(|&marker| data_type.sort_key(marker)) {
-            if let Some(bin) = counting.bins.bin_of(key) {
-                let marker = W::of(key).wrapping_sub(&first);
-                counts[bin] = counts[bin].wrapping_sub(count_within(words, marker, W::zero()));
-            }
-        }
-        match counting.bins.stretches[..] {
-            [only] => add_to_only(words, span, only, counts),
-            ref few if few.len() <= FEW_STRETCHES => add_stretch_by_stretch(words, span, few, counts),
-            _ => add_keys(words, span, counting, counts),
+        for (position, stretch) in reached.iter().enumerate() {
+            let last = match reached.get(position + 1) {
+                Some(next) if next.start == stretch.start => continue,
+                Some(next) => next.start - 1,
+                None => *keys.end(),
+            };
+            piece.add_stretch(stretch, stretch.start.max(*keys.start())..=last, counts);
         }
     }
 }
 
-/// How many offsets lie from `start` to `span` beyond it.
+/// From a cell to its key less `first`. The keys of NaNs and infinities lie outside all bins.
 #[inline(always)]
-fn count_within<W: Word>(offsets: &[W], start: W, span: W) -> u64 {
+fn offsets_from<W: Word>(first: W, judge: &Judge) -> impl Fn(W) -> W + Copy {
+    let class = judge.data_type.class();
+    let sign_bit = W::of_bits(judge.data_type.sign_bit());
+    let flip = if class == Class::Unsigned { W::zero() } else { sign_bit };
+    let flip_negative = if class == Class::Float { sign_bit - W::one() } else { W::zero() };
+    #[inline(always)]
+    move |word| {
+        let key = word ^ flip ^ (W::mask(word & sign_bit != W::zero()) & flip_negative);
+        key.wrapping_sub(&first)
+    }
+}
+
+/// Doing this apart keeps a test for markers out of the other loops.
+#[inline(always)]
+fn take_out_markers<W: Word>(offsets: &mut [W], judge: &Judge, bins: &Bins, counts: &mut [u64]) {
+    let first = bins.stretches[0].start;
+    let every_word_has_a_bin = W::of(bins.last_key - first) == W::max_value();
+    for key in judge.markers.iter().filter_map(|&marker| judge.data_type.sort_key(marker)) {
+        let Some(bin) = bins.bin_of(key) else { continue };
+        let marker = W::of(key - first);
+        if every_word_has_a_bin {
+            // They are about to be counted like the others.
+            counts[bin] = counts[bin].wrapping_sub(count_within(offsets, marker, W::zero()));
+        } else {
+            replace(offsets, marker, W::max_value());
+        }
+    }
+}
+
+/// How many offsets lie from `start` to `width` beyond it.
+#[inline(always)]
+fn count_within<W: Word>(offsets: &[W], start: W, width: W) -> u64 {
     let mut count = 0u32;
     for offset in offsets {
-        count = count.wrapping_add(u32::from(offset.wrapping_sub(&start) <= span));
+        count = count.wrapping_add(u32::from(offset.wrapping_sub(&start) <= width));
     }
     count.into()
 }
@@ -73,71 +101,132 @@ fn add(count: &mut u64, more: u64) {
     *count = count.wrapping_add(more);
 }
 
-/// Finds all bins with vectors, so that only the counting goes cell by cell.
-#[inline(always)]
-fn add_to_only<W: Word>(offsets: &mut [W], span: W, stretch: Stretch, counts: &mut [u64]) {
-    let last_bin = W::of(stretch.last_bin.into());
-    let shift = stretch.shift.min(W::BITS - 1) as usize;
-    for offset in offsets.iter_mut() {
-        *offset = (*offset >> shift).min(last_bin) | W::mask(*offset > span);
-    }
-    for bin in offsets {
-        if let Some(count) = counts.get_mut(bin.as_() as usize) {
-            add(count, 1);
-        }
-    }
+struct Piece<'a, W> {
+    /// They count from the key `first`, and those up to `span` have a bin.
+    offsets: &'a [W],
+    first: u64,
+    span: W,
 }
 
-/// Narrowing down some quantiles gives a few thin stretches, which most runs of cells miss.
-#[inline(always)]
-fn add_stretch_by_stretch<W: Word>(offsets: &[W], span: W, stretches: &[Stretch], counts: &mut [u64]) {
-    let first = stretches[0].start;
-    for (position, stretch) in stretches.iter().enumerate() {
-        let last = match stretches.get(position + 1) {
-            Some(next) if next.start == stretch.start => continue,
-            Some(next) => span.as_().min(next.start - 1 - first),
-            None => span.as_(),
-        };
-        let Some(width) = last.checked_sub(stretch.start - first) else { continue };
-        let start = W::of(stretch.start - first);
-        let width = W::of(width);
-        if stretch.first_bin == stretch.last_bin {
-            add(&mut counts[stretch.first_bin as usize], count_within(offsets, start, width));
-            continue;
+impl<W: Word> Piece<'_, W> {
+    /// From the least to the greatest of its keys that have a bin.
+    #[inline(always)]
+    fn reach(&self) -> Option<RangeInclusive<u64>> {
+        let mut least = W::max_value();
+        let mut greatest = W::zero();
+        for &offset in self.offsets {
+            least = least.min(offset);
+            greatest = greatest.max(offset & W::mask(offset <= self.span));
         }
-        let (runs, rest) = offsets.as_chunks::<32>();
-        for run in runs {
-            if count_within(run, start, width) > 0 {
-                add_those_within(run, start, width, stretch, counts);
+        (least <= self.span).then(|| self.first + least.as_()..=self.first + greatest.as_())
+    }
+
+    /// `keys` all lie in the stretch.
+    #[inline(always)]
+    fn add_stretch(&self, stretch: &Stretch, keys: RangeInclusive<u64>, counts: &mut [u64]) {
+        let first_bin = stretch.bin_of(*keys.start());
+        let last_bin = stretch.bin_of(*keys.end());
+        if last_bin - first_bin >= FEW {
+            return self.add_those_within(stretch, keys, counts);
+        }
+        let mut last = *keys.end();
+        for bin in (first_bin..=last_bin).rev() {
+            let start = stretch.start_of(bin);
+            add(&mut counts[bin], count_within(self.offsets, W::of(start - self.first), W::of(last - start)));
+            last = start.saturating_sub(1);
+        }
+    }
+
+    #[inline(always)]
+    fn add_those_within(&self, stretch: &Stretch, keys: RangeInclusive<u64>, counts: &mut [u64]) {
+        let start = W::of(stretch.start - self.first);
+        let width = W::of(keys.end() - stretch.start);
+        let shift = stretch.shift.min(W::BITS - 1) as usize;
+        let own = &mut counts[stretch.first_bin as usize..=stretch.last_bin as usize];
+        let last_bin = W::of(own.len() as u64 - 1);
+        let mut gathered = [W::zero(); RUN_CELLS];
+        for run in self.offsets.chunks(RUN_CELLS) {
+            let within = count_within(run, start, width) as usize;
+            if within == run.len() {
+                gathered[..within].copy_from_slice(run);
+            } else if within > 0 {
+                // Without a branch, which the processor could not predict.
+                let mut next = 0;
+                for &offset in run {
+                    gathered[next % RUN_CELLS] = offset;
+                    next += usize::from(offset.wrapping_sub(&start) <= width);
+                }
+            }
+            for &offset in &gathered[..within] {
+                let bin = ((offset - start) >> shift).min(last_bin);
+                add(&mut own[bin.as_() as usize], 1);
             }
         }
-        add_those_within(rest, start, width, stretch, counts);
     }
-}
 
-#[inline(always)]
-fn add_those_within<W: Word>(offsets: &[W], start: W, width: W, stretch: &Stretch, counts: &mut [u64]) {
-    for offset in offsets {
-        let along = offset.wrapping_sub(&start);
-        if along <= width {
-            add(&mut counts[stretch.bin_of(stretch.start + along.as_())], 1);
+    #[inline(always)]
+    fn add_cell_by_cell(&self, counting: &Counting, counts: &mut [u64]) {
+        let Counting { bins, guide, guide_shift, .. } = counting;
+        for offset in self.offsets.iter().filter(|&&offset| offset <= self.span) {
+            let key = self.first + offset.as_();
+            let run = (offset.as_() >> guide_shift) as usize;
+            let mut stretch = guide[run] as usize;
+            let last = guide[run + 1] as usize;
+            if stretch < last {
+                stretch += bins.stretches[stretch + 1..=last].partition_point(|next| next.start <= key);
+            }
+            add(&mut counts[bins.stretches[stretch].bin_of(key)], 1);
         }
     }
 }
 
-/// `offsets` count from the first key that has a bin, and those up to `span` have one.
-#[inline(always)]
-fn add_keys<W: Word>(offsets: &[W], span: W, counting: &Counting, counts: &mut [u64]) {
-    let Counting { bins, guide, guide_shift, .. } = counting;
-    let first = bins.stretches[0].start;
-    let within = offsets.iter().filter(|&&offset| offset <= span).map(|offset| offset.as_());
-    for offset in within {
-        let run = (offset >> guide_shift) as usize;
-        let mut stretch = guide[run] as usize;
-        let last = guide[run + 1] as usize;
-        if stretch < last {
-            stretch += bins.stretches[stretch + 1..=last].partition_point(|next| next.start <= first + offset);
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::element::{Bits, DataType};
+
+    /// Some stretches of one bin and some of many, around these keys. A few start where the next does.
+    fn random_bins(rng: &mut fastrand::Rng, keys: &[u64], finite: RangeInclusive<u64>) -> Bins {
+        let mut starts: Vec<u64> = (0..rng.usize(1..20)).map(|_| keys[rng.usize(..keys.len())]).collect();
+        starts.extend(rng.bool().then_some(*finite.start()));
+        starts.extend(rng.bool().then_some(starts[0]));
+        starts.sort_unstable();
+        let mut bins = Bins::up_to(if rng.bool() { *finite.end() } else { starts[starts.len() - 1] });
+        for start in starts {
+            if rng.bool() {
+                bins.push_one(start);
+            } else {
+                let end = start.saturating_add(rng.u64(..) >> rng.u32(..64)).min(bins.last_key);
+                bins.push_many(&(start..=end), rng.u32(1..8));
+            }
         }
-        add(&mut counts[bins.stretches[stretch].bin_of(first + offset)], 1);
+        bins
+    }
+
+    #[test]
+    fn counts_are_those_of_one_cell_after_another_for_every_type() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for data_type in DataType::all().filter(|it| it.finite_keys().is_some()).cycle().take(650) {
+            let varying = data_type.all_bits() >> rng.usize(..8 * data_type.size());
+            let base = if rng.u8(..4) == 0 { 0 } else { rng.u128(..) };
+            let length = rng.usize(1..2500);
+            let cells: Vec<Bits> =
+                (0..length).map(|_| (base ^ (rng.u128(..) & varying)) & data_type.all_bits()).collect();
+            let judge = Judge::new(data_type, [cells[0]], None).unwrap();
+            let finite = data_type.finite_keys().unwrap();
+            let key_of = |&bits: &Bits| data_type.sort_key(bits).filter(|key| finite.contains(key));
+            let keys: Vec<u64> = cells.iter().filter_map(key_of).chain([*finite.start()]).collect();
+            let counting = Counting::new(random_bins(&mut rng, &keys, finite.clone()));
+
+            let mut expected = vec![0; counting.bins.count()];
+            for key in cells.iter().filter(|&&bits| judge.is_valid(bits)).filter_map(key_of) {
+                if let Some(bin) = counting.bins.bin_of(key) {
+                    expected[bin] += 1;
+                }
+            }
+            let bytes: Vec<u8> = cells.iter().flat_map(|&bits| data_type.bytes_of(bits)).collect();
+            count(&bytes, &Strided::dense(&[length as u64]), &judge, &counting);
+            assert_eq!(counting.take(), expected, "{data_type}");
+        }
     }
 }

@@ -68,9 +68,9 @@ impl<'a, W: Word> Pieces<'a, W> {
         Self { bytes, cell_bytes, run_bytes: run_cells * cell_bytes, starts, rest: &[], words }
     }
 
-    /// A copy, which the caller may change.
+    /// A copy with `change` made to each word, which the caller may change further.
     #[inline(always)]
-    pub fn next_piece(&mut self) -> Option<&mut [W]> {
+    pub fn next_piece(&mut self, change: impl Fn(W) -> W + Copy) -> Option<&mut [W]> {
         let mut filled = 0;
         while filled < self.words.len() {
             if self.rest.is_empty() {
@@ -79,10 +79,10 @@ impl<'a, W: Word> Pieces<'a, W> {
             }
             let words = &mut self.words[filled..];
             let count = match self.cell_bytes {
-                1 => widen::<W, 1>(self.rest, words),
-                2 => widen::<W, 2>(self.rest, words),
-                4 => widen::<W, 4>(self.rest, words),
-                _ => widen::<W, 8>(self.rest, words),
+                1 => widen::<W, 1>(self.rest, words, change),
+                2 => widen::<W, 2>(self.rest, words, change),
+                4 => widen::<W, 4>(self.rest, words, change),
+                _ => widen::<W, 8>(self.rest, words, change),
             };
             self.rest = &self.rest[count * self.cell_bytes..];
             filled += count;
@@ -93,12 +93,21 @@ impl<'a, W: Word> Pieces<'a, W> {
 
 /// Returns how many cells there was room for.
 #[inline(always)]
-fn widen<W: Word, const BYTES: usize>(cells: &[u8], words: &mut [W]) -> usize {
+fn widen<W: Word, const BYTES: usize>(cells: &[u8], words: &mut [W], change: impl Fn(W) -> W) -> usize {
     let (cells, _) = cells.as_chunks::<BYTES>();
     for (word, cell) in words.iter_mut().zip(cells) {
         let mut bytes = [0; 8];
         bytes[..BYTES].copy_from_slice(cell);
-        *word = W::of(u64::from_le_bytes(bytes));
+        *word = change(W::of(u64::from_le_bytes(bytes)));
     }
     cells.len().min(words.len())
+}
+
+#[inline(always)]
+pub(super) fn replace<W: Word>(words: &mut [W], old: W, new: W) {
+    // Hidden from the compiler, which would else use masked stores. Those are very slow on AMD's processors.
+    let difference = std::hint::black_box(old ^ new);
+    for word in words {
+        *word = *word ^ (W::mask(*word == old) & difference);
+    }
 }

@@ -21,6 +21,11 @@ impl Stretch {
         let along = (key - self.start) >> self.shift;
         (u64::from(self.first_bin) + along.min((self.last_bin - self.first_bin).into())) as usize
     }
+
+    /// The first key of one of its bins.
+    pub fn start_of(&self, bin: usize) -> u64 {
+        self.start + ((bin as u64 - u64::from(self.first_bin)) << self.shift)
+    }
 }
 
 /// Bins for the keys from the first stretch's start to `last_key`. Other keys are not counted.
@@ -55,6 +60,12 @@ impl Bins {
         let stretch = Stretch { start: *keys.start(), shift, first_bin, last_bin: first_bin + (span >> shift) as u32 };
         self.stretches.push(stretch);
         stretch
+    }
+
+    /// `keys` all have a bin.
+    pub fn stretches_reaching(&self, keys: &RangeInclusive<u64>) -> &[Stretch] {
+        let begun_by = |key: u64| self.stretches.partition_point(|stretch| stretch.start <= key);
+        &self.stretches[begun_by(*keys.start()) - 1..begun_by(*keys.end())]
     }
 
     pub fn bin_of(&self, key: u64) -> Option<usize> {

@@ -159,6 +159,11 @@ impl ChunkReader {
         self.locate(chunk, false)
     }
 
+    /// Like [`Self::find`], for a chunk that will be fetched whole.
+    pub fn find_to_read(&self, chunk: u64) -> Result<Option<StoredChunk>> {
+        self.locate(chunk, true)
+    }
+
     fn locate(&self, chunk: u64, will_be_read: bool) -> Result<Option<StoredChunk>> {
         let stored = self.object(self.array.objects.number(&self.array.object_of(chunk)), will_be_read)?;
         Ok(stored.binary_search_by_key(&chunk, |it| it.number).ok().map(|position| stored[position].clone()))
@@ -213,7 +218,7 @@ impl ChunkReader {
         scratch: &'a mut Scratch,
         meter: &Meter,
     ) -> Result<Option<Decoded<'a>>> {
-        let Some(stored) = self.locate(chunk, true)? else { return Ok(None) };
+        let Some(stored) = self.find_to_read(chunk)? else { return Ok(None) };
         self.fetch(&stored, encoded)?;
         self.decode(&stored, encoded, scratch, meter).map(Some)
     }

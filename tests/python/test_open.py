@@ -379,3 +379,17 @@ def test_a_selection_across_the_seam(tmp_path, backend):
         array = chunkscan.open(tmp_path / "a.nc", array="v", sel={"lon": slice(-90, 180)}, backend=backend)
     assert [warning.filename for warning in caught] == [__file__]
     assert_opens_as(array, np.hstack([cells[:, 9:], cells[:, :7]]), rounds=5)
+
+
+@pytest.mark.parametrize("cache", [0, "1MiB"])
+def test_chunks_of_one_repeated_value_are_told_apart(tmp_path, cache):
+    values = np.array([NAN, NAN, 1, 1, 2, NAN, 1, 1], "f4")
+    cells = np.repeat(values[:, None], 4096, axis=1)
+    write(tmp_path / "in.zarr", cells, (1, 4096))
+    damaged = tmp_path / "in.zarr/c/7/0"
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+    array = chunkscan.open(tmp_path / "in.zarr", cache=cache, threads=1)
+    for row in range(7):
+        assert_same_bits(array[row], cells[row])
+    with pytest.raises(chunkscan.DamageError, match="c/7/0"):
+        array[7]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use itertools::{Itertools, izip};
 use ndarray::{ArrayD, ArrayView2};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::OpenArray;
-use super::chunks::Cells;
 use crate::cpu;
 use crate::element::{Bits, Class, Element, Scalar, exact_bits, require_element};
 use crate::engine::job::{Hooks, Job};
@@ -19,16 +19,20 @@ use crate::limits;
 use crate::ops::Resident;
 use crate::ops::repack::new_array;
 
-/// Decoded chunks are held about this many bytes at a time, unless the workers need more to be busy.
-const ROUND_BYTES: u64 = 8 << 20;
-
-/// The cells that one chunk gives to one patch.
-struct Piece {
-    patch: usize,
-    /// In the array.
+/// The part of a patch that lies in the array.
+struct Inside {
     cells: Region,
     /// Where the first of them lies in the patch.
-    offset: Vec<u64>,
+    lead: Vec<u64>,
+}
+
+/// The cells that one chunk gives to one patch.
+struct Piece<'a> {
+    patch: usize,
+    bytes: &'a [u8],
+    /// Where they are in those bytes, and where they belong in the patch.
+    view: Strided,
+    place: Strided,
 }
 
 /// Which chunk gives what.
@@ -38,15 +42,15 @@ struct Batch {
     /// The cells of one patch.
     dense: Strided,
     pad: Bits,
-    /// Whether each patch reaches outside the array.
-    is_padded: Vec<bool>,
-    /// In the order in which the patches first need them.
-    chunks: Vec<(u64, Vec<Piece>)>,
+    /// One for each patch.
+    insides: Vec<Inside>,
+    /// Each with the patches that need it, in the order in which the first does.
+    chunks: Vec<(u64, Vec<usize>)>,
 }
 
 impl Batch {
-    fn place_of(&self, piece: &Piece) -> Strided {
-        self.dense.window(&Region::whole(&piece.cells.shape()).shifted(&piece.offset))
+    fn is_padded(&self, patch: usize) -> bool {
+        self.insides[patch].cells.cells() < self.dense.cells() as u64
     }
 }
 
@@ -128,33 +132,30 @@ impl OpenArray {
             shape: [&[origins.nrows() as u64], shape].concat(),
             dense: Strided::dense(shape),
             pad: self.padding(pad)?,
-            is_padded: Vec::new(),
+            insides: Vec::new(),
             chunks: Vec::new(),
         };
         let grid = &self.source.chunks;
         let mut positions = HashMap::new();
         for (patch, origin) in origins.outer_iter().enumerate() {
-            let (inside, lead) = self.inside(origin.iter().copied(), shape);
-            batch.is_padded.push(inside.shape() != shape);
-            if inside.is_empty() {
+            batch.insides.push(self.inside(origin.iter().copied(), shape));
+            let cells = &batch.insides[patch].cells;
+            if cells.is_empty() {
                 continue;
             }
-            for index in grid.touching(&inside).indices() {
-                let Some(cells) = grid.region(&index).intersection(&inside) else { continue };
+            for index in grid.touching(cells).indices() {
                 let number = grid.number(&index);
                 let position = *positions.entry(number).or_insert(batch.chunks.len());
                 if position == batch.chunks.len() {
                     batch.chunks.push((number, Vec::new()));
                 }
-                let offset = cells.relative_to(&inside.start()).shifted(&lead).start();
-                batch.chunks[position].1.push(Piece { patch, cells, offset });
+                batch.chunks[position].1.push(patch);
             }
         }
         Ok(batch)
     }
 
-    /// The cells of the array that a patch has, and how many of its own lie before those along each axis.
-    fn inside(&self, origin: impl Iterator<Item = i64>, shape: &[u64]) -> (Region, Vec<u64>) {
+    fn inside(&self, origin: impl Iterator<Item = i64>, shape: &[u64]) -> Inside {
         let mut ranges = Vec::new();
         let mut lead = Vec::new();
         for (start, &edge, selected) in izip!(origin, shape, self.region.ranges()) {
@@ -163,31 +164,33 @@ impl OpenArray {
             ranges.push(place(start.into())..place(i128::from(start) + i128::from(edge)));
             lead.push(start.min(0).unsigned_abs());
         }
-        (Region::new(ranges), lead)
+        Inside { cells: Region::new(ranges), lead }
     }
 
-    /// Decodes a few chunks at a time, and hands on each of their pieces with the chunk's number and its cells.
-    fn in_rounds(
-        &self,
-        job: &Job<'_>,
-        batch: &Batch,
-        mut take: impl FnMut(Vec<(&Piece, u64, &Cells)>) -> Result<()> + Send,
-    ) -> Result<()> {
+    /// Hands on each piece from the thread that has just decoded its chunk.
+    fn each_piece(&self, job: &Job<'_>, batch: &Batch, take: impl Fn(Piece<'_>) -> Result<()> + Sync) -> Result<()> {
         let source = &self.source;
-        let workers = job.workers_for([source.access], source.working_bytes());
-        let per_round = ((ROUND_BYTES / source.chunk_bytes().max(1)) as usize).max(workers);
-        let outcome = job.on_workers(workers, || {
-            for round in batch.chunks.chunks(per_round) {
-                let decode = |(number, _): &(u64, _)| job.proceed().and_then(|()| self.chunks.get(*number, &job.meter));
-                let decoded: Vec<Cells> = round.par_iter().map(decode).collect::<Result<_>>()?;
-                let mut pieces = Vec::new();
-                for ((number, own), cells) in round.iter().zip(&decoded) {
-                    pieces.extend(own.iter().map(|piece| (piece, *number, cells)));
+        let background = source.data_type.bytes_of(source.background());
+        let take_all = |(number, patches): &(u64, Vec<usize>)| {
+            job.proceed()?;
+            let (_, region, layout) = source.chunk_layout(*number);
+            self.chunks.with(*number, &job.meter, |decoded| {
+                for &patch in patches {
+                    let inside = &batch.insides[patch];
+                    let Some(cells) = region.intersection(&inside.cells) else { continue };
+                    let view = match decoded {
+                        Some(_) => layout.window(&cells.relative_to(&region.start())),
+                        None => Strided::repeated(&cells.shape()),
+                    };
+                    let place = batch.dense.window(&cells.relative_to(&inside.cells.start()).shifted(&inside.lead));
+                    take(Piece { patch, bytes: decoded.unwrap_or(&background), view, place })?;
                 }
-                take(pieces)?;
-            }
-            Ok(())
-        });
+                Ok(())
+            })
+        };
+        let workers = job.workers_for([source.access], source.working_bytes());
+        // One at a time, since a batch is short and the caller waits for its last chunk.
+        let outcome = job.on_workers(workers, || batch.chunks.par_iter().with_max_len(1).try_for_each(take_all));
         outcome.map_err(|error| error.in_array(&source.variable.path))
     }
 
@@ -202,35 +205,18 @@ impl OpenArray {
         let size = data_type.size();
         let patch_bytes = batch.dense.cells() * size;
         let everywhere = [Transfer::between(&Strided::repeated(&batch.dense.shape), &batch.dense)];
-        for (patch, _) in target.chunks_exact_mut(patch_bytes).zip(&batch.is_padded).filter(|(_, is)| **is) {
-            cpu::copy(size, &data_type.bytes_of(batch.pad), &everywhere, patch);
-        }
-        let background = data_type.bytes_of(self.source.background());
-        self.in_rounds(job, batch, |mut pieces| {
-            pieces.sort_by_key(|(piece, ..)| piece.patch);
-            // Each patch goes to one thread, with its own bytes.
-            let mut patches = target.chunks_exact_mut(patch_bytes);
-            let mut passed = 0;
-            let mut tasks = Vec::new();
-            for own in pieces.chunk_by(|first, second| first.0.patch == second.0.patch) {
-                tasks.extend(patches.nth(own[0].0.patch - passed).map(|patch| (patch, own)));
-                passed = own[0].0.patch + 1;
+        let mut patches = Vec::new();
+        for (number, patch) in target.chunks_exact_mut(patch_bytes).enumerate() {
+            if batch.is_padded(number) {
+                cpu::copy(size, &data_type.bytes_of(batch.pad), &everywhere, patch);
             }
-            tasks.into_par_iter().for_each(|(patch, own)| {
-                for &(piece, number, cells) in own {
-                    let (bytes, view) = self.cells_of(piece, number, cells, &background);
-                    cpu::copy(size, bytes, &[Transfer::between(&view, &batch.place_of(piece))], patch);
-                }
-            });
+            patches.push(Mutex::new(patch));
+        }
+        self.each_piece(job, batch, |piece| {
+            let transfers = [Transfer::between(&piece.view, &piece.place)];
+            cpu::copy(size, piece.bytes, &transfers, &mut patches[piece.patch].lock());
             Ok(())
         })
-    }
-
-    fn cells_of<'a>(&self, piece: &Piece, chunk: u64, cells: &'a Cells, background: &'a [u8]) -> (&'a [u8], Strided) {
-        match cells {
-            Some(bytes) => (bytes, self.source.view_in(chunk, &piece.cells)),
-            None => (background, Strided::repeated(&piece.cells.shape())),
-        }
     }
 
     fn on_device(&self, job: &Job<'_>, batch: &Batch) -> Result<Resident> {
@@ -238,26 +224,21 @@ impl OpenArray {
         let resident = self.scanner.allocate(data_type, &batch.shape)?;
         let gpu = &resident.gpu;
         let target = &resident.memory;
-        if batch.is_padded.contains(&true) {
+        if (0..batch.insides.len()).any(|patch| batch.is_padded(patch)) {
             let everywhere = [Transfer::between(&Strided::repeated(&batch.shape), &Strided::dense(&batch.shape))];
             gpu.run(|commands| commands.repeat(&data_type.bytes_of(batch.pad), &everywhere, target))?;
         }
         let task = Arc::new(Place { cell_bytes: data_type.size(), target: target.clone() });
         let feeder = Feeder::new(gpu, Region::whole(&batch.shape).cells() * data_type.size() as u64);
         let inbox = Inbox::default();
-        let background = data_type.bytes_of(self.source.background());
-        self.in_rounds(job, batch, |pieces| {
-            pieces.into_par_iter().try_for_each(|(piece, number, cells)| {
-                let (bytes, view) = self.cells_of(piece, number, cells, &background);
-                let mut place = batch.place_of(piece);
-                place.offset += piece.patch * batch.dense.cells();
-                for slab in slabs(&view.shape, feeder.most_cells(1, data_type.size())) {
-                    let inputs = vec![Input::Cells { bytes, view: view.window(&slab) }];
-                    let order = Order { task: task.clone(), inputs, detail: place.window(&slab), tag: () };
-                    feeder.push(&inbox, order, usize::MAX)?;
-                }
-                Ok(())
-            })
+        self.each_piece(job, batch, |Piece { patch, bytes, view, mut place }| {
+            place.offset += patch * batch.dense.cells();
+            for slab in slabs(&view.shape, feeder.most_cells(1, data_type.size())) {
+                let inputs = vec![Input::Cells { bytes, view: view.window(&slab) }];
+                let order = Order { task: task.clone(), inputs, detail: place.window(&slab), tag: () };
+                feeder.push(&inbox, order, usize::MAX)?;
+            }
+            Ok(())
         })?;
         let unplaced = feeder.finish(&inbox).into_iter().filter(|delivery| delivery.answer.is_none()).collect_vec();
         if let Some(error) = feeder.failure() {

@@ -57,6 +57,7 @@ struct Tally {
 }
 
 /// Some cells of a patch, on their way to be counted.
+#[derive(Clone)]
 struct Piece {
     patch: u64,
     chunk: u64,
@@ -137,13 +138,23 @@ impl OpenArray {
             let view = source.view_in(piece.chunk, &piece.cells);
             add(piece, cpu::reduce(bytes, &view, &question.judge, question.measures).valid)
         };
-        let decode = |chunk: u64| {
+        let with_bytes = |chunk: u64, look: &dyn Fn(&[u8]) -> Result<()>| {
             let vanished = || source.blame(chunk, error!(Io, "the chunk vanished while the array was read"));
-            self.chunks.get(chunk, &job.meter)?.ok_or_else(vanished)
+            self.chunks.with(chunk, &job.meter, |cells| look(cells.ok_or_else(vanished)?))
         };
 
         let balancer = Balancer::new(job.backends(), &job.meter, 0, self.scanner.threads);
         let reducer = Reducer::new(balancer, source.chunk_bytes().saturating_mul(stored.len() as u64));
+        let count = |piece: Piece, bytes: &[u8]| {
+            job.proceed()?;
+            if reducer.offload.takes_cells() {
+                let view = source.view_in(piece.chunk, &piece.cells);
+                if reducer.offer_cells(question, bytes, &view, &piece.cells.start(), || piece.clone())? {
+                    return Ok(());
+                }
+            }
+            count_on_host(&piece, bytes)
+        };
         let ticker = job.ticker(&source.variable.path, stored.len() as u64);
         for round in stored.chunks(ROUND_CHUNKS) {
             round.par_iter().try_for_each(|&chunk| {
@@ -154,29 +165,19 @@ impl OpenArray {
                     return Ok(());
                 }
                 limits::PATCHES.check(patches.cells())?;
-                let bytes = decode(chunk)?;
-                for index in patches.indices() {
-                    job.proceed()?;
-                    let Some(cells) = grid.cells_of(&index).intersection(&own) else { continue };
-                    let piece = || Piece { patch: ravel(&index, &grid.counts), chunk, cells: cells.clone() };
-                    let is_sent = reducer.offload.takes_cells()
-                        && reducer.offer_cells(
-                            question,
-                            &bytes,
-                            &source.view_in(chunk, &cells),
-                            &cells.start(),
-                            piece,
-                        )?;
-                    if !is_sent {
-                        count_on_host(&piece(), &bytes)?;
+                with_bytes(chunk, &|bytes| {
+                    for index in patches.indices() {
+                        if let Some(cells) = grid.cells_of(&index).intersection(&own) {
+                            count(Piece { patch: ravel(&index, &grid.counts), chunk, cells }, bytes)?;
+                        }
                     }
-                }
-                Ok::<(), crate::Error>(())
+                    Ok(())
+                })
             })?;
             for reduced in reducer.finish()? {
                 match reduced.summary {
                     Some(summary) => add(&reduced.tag, summary.valid)?,
-                    None => count_on_host(&reduced.tag, &decode(reduced.tag.chunk)?)?,
+                    None => with_bytes(reduced.tag.chunk, &|bytes| count_on_host(&reduced.tag, bytes))?,
                 }
             }
         }

@@ -202,6 +202,16 @@ impl Description {
         self.chunks.longest_edges().iter().product::<u64>() * self.data_type.size() as u64
     }
 
+    /// NaN or NaT, if its type has either.
+    pub fn not_a_number(&self) -> Option<Bits> {
+        let data_type = self.data_type;
+        match data_type.class() {
+            Class::Float => Scalar::Float(f64::NAN).to_bits(data_type),
+            Class::Complex => Scalar::Complex(f64::NAN, f64::NAN).to_bits(data_type),
+            _ => self.masking().has_nat.then(|| data_type.sign_bit()),
+        }
+    }
+
     /// The memory that decoding one chunk takes.
     pub fn working_bytes(&self) -> u64 {
         self.chain.working_bytes(&self.chunks.longest_edges()) + self.input_bytes

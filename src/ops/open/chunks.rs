@@ -13,7 +13,7 @@ use crate::work::Meter;
 
 /// What an entry takes besides its cells, so that absent chunks count too.
 const ENTRY_BYTES: u64 = 96;
-/// A chunk of one repeated value shrinks by more than this in every codec.
+/// Compressed, a chunk of one repeated value mostly shrinks by more than this.
 const BLANK_RATIO: u64 = 100;
 
 /// A whole chunk as its codecs lay it out, or `None` if it is absent.

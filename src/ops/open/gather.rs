@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::OpenArray;
 use crate::cpu;
-use crate::element::{Bits, Class, Element, Scalar, exact_bits, require_element};
+use crate::element::{Bits, Element, Scalar, exact_bits, require_element};
 use crate::engine::job::{Hooks, Job};
 use crate::error::{Result, bail};
 use crate::geometry::{Region, Strided, Transfer, slabs};
@@ -115,11 +115,7 @@ impl OpenArray {
         if let Some(value) = asked {
             return exact_bits(value, data_type).or_else(|error| masking.bits(value).ok_or(error));
         }
-        let nan = match data_type.class() {
-            Class::Float => Scalar::Float(f64::NAN).to_bits(data_type),
-            Class::Complex => Scalar::Complex(f64::NAN, f64::NAN).to_bits(data_type),
-            _ => masking.has_nat.then(|| data_type.sign_bit()),
-        };
+        let nan = self.source.not_a_number();
         Ok(self.source.own_marker().or(masking.automatic.first().copied()).or(nan).unwrap_or(0))
     }
 

@@ -9,7 +9,7 @@ use super::Inputs;
 use super::steps::{Layout, Steps};
 use crate::convention::meaning::Disagreement;
 use crate::convention::{PACKING_ATTRIBUTES, TimeCells, Variable};
-use crate::element::{Bits, Class, DataType, Scalar};
+use crate::element::{Bits, Class, DataType};
 use crate::engine::coordinates::scale;
 use crate::error::{Error, Result, error};
 use crate::shared::Pool;
@@ -146,11 +146,5 @@ impl Numbers<'_> {
 
 /// Its CF marker, else NaN, else NaT.
 fn missing_cell(array: &Description) -> Option<Bits> {
-    let data_type = array.data_type;
-    let nan = match data_type.class() {
-        Class::Float => Scalar::Float(f64::NAN).to_bits(data_type),
-        Class::Complex => Scalar::Complex(f64::NAN, f64::NAN).to_bits(data_type),
-        _ => array.masking().has_nat.then(|| data_type.sign_bit()),
-    };
-    array.own_marker().or(nan)
+    array.own_marker().or(array.not_a_number())
 }

@@ -15,7 +15,7 @@ const BATCH_SECONDS: f64 = 0.1;
 /// The first batch also compiles the shaders, so it does not count.
 const BATCHES_TO_JUDGE: u32 = 3;
 
-/// Seconds for each decoded byte, which a test puts in place of the measured ones.
+/// Seconds for each decoded byte, which a test puts in place of the clock.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Injected {
     pub host: f64,
@@ -115,6 +115,10 @@ impl Balance {
 
     /// Whether the device frees a slot sooner than this thread would decode so many bytes.
     pub fn is_worth_waiting(&self, bytes: u64) -> bool {
+        // Waiting takes no injected time. Going on would let the real clock decide how many batches land before the end.
+        if self.injected.is_some() {
+            return true;
+        }
         let batch = self.device.bytes / f64::from(self.batches.max(2) - 1);
         self.device.rate().zip(self.host.rate()).is_some_and(|(device, host)| batch / device < bytes as f64 / host)
     }
@@ -139,6 +143,16 @@ mod tests {
         assert!(after_a_second(100 * GB).repays_starting(false));
         assert!(!after_a_second(3 * GB).repays_starting(false));
         assert!(after_a_second(3 * GB).repays_starting(true));
+    }
+
+    #[test]
+    fn a_thread_waits_only_for_a_slot_that_is_free_sooner_than_it_would_decode() {
+        let mut balance = after_a_second(100 * GB);
+        for _ in 0..2 {
+            balance.landed(Timing { decoded_bytes: GB, host: Duration::ZERO, device: Duration::from_millis(10) });
+        }
+        assert!(balance.is_worth_waiting(GB / 50));
+        assert!(!balance.is_worth_waiting(GB / 200));
     }
 
     #[test]

@@ -4,11 +4,13 @@ use crate::element::{Bits, Judge};
 use crate::geometry::{Region, hull};
 use crate::source::Part;
 
-/// Its parts fill a box without overlapping, and their absent chunks read alike.
+/// Its parts fill a box without overlapping, their absent chunks read alike, and one part's chunks hold any other's.
 pub(super) struct Layer<'a> {
     /// None is empty, and there is at least one.
     pub parts: Vec<&'a Part>,
     pub window: Region,
+    /// Those of that part's chunks.
+    pub longest_edges: Vec<u64>,
 }
 
 impl<'a> Layer<'a> {
@@ -17,7 +19,11 @@ impl<'a> Layer<'a> {
         let mut layers: Vec<Self> = Vec::new();
         for part in parts.iter().filter(|part| !part.cut.is_empty()) {
             if !layers.last_mut().is_some_and(|layer| layer.takes(part)) {
-                layers.push(Self { parts: vec![part], window: part.window() });
+                layers.push(Self {
+                    parts: vec![part],
+                    window: part.window(),
+                    longest_edges: part.array.chunks.longest_edges(),
+                });
             }
         }
         layers
@@ -30,11 +36,17 @@ impl<'a> Layer<'a> {
         let abuts = self.window.intersection(&window).is_none() && both.cells() - window.cells() == self.window.cells();
         let is_alike =
             self.only_valid().is_none() && part.only_valid.is_none() && part.array.background() == self.background();
-        if abuts && is_alike {
-            self.parts.push(part);
-            self.window = both;
+        // Staging reads boxes of the longest edges, and for maps beside series such a box would be the whole cube.
+        let edges = part.array.chunks.longest_edges();
+        let longest: Vec<u64> = edges.iter().zip(&self.longest_edges).map(|(&own, &others)| own.max(others)).collect();
+        let nests = longest == edges || longest == self.longest_edges;
+        if !(abuts && is_alike && nests) {
+            return false;
         }
-        abuts && is_alike
+        self.parts.push(part);
+        self.window = both;
+        self.longest_edges = longest;
+        true
     }
 
     pub fn background(&self) -> Bits {
@@ -60,16 +72,5 @@ impl<'a> Layer<'a> {
     /// How far its own cells reach on each axis.
     pub fn own_shape(&self) -> Vec<u64> {
         self.to_own(&self.window).ranges().iter().map(|range| range.end).collect()
-    }
-
-    /// The longest edge of any part's chunks on each axis.
-    pub fn longest_edges(&self) -> Vec<u64> {
-        let mut longest = self.parts[0].array.chunks.longest_edges();
-        for part in &self.parts[1..] {
-            for (longest, edge) in longest.iter_mut().zip(part.array.chunks.longest_edges()) {
-                *longest = edge.max(*longest);
-            }
-        }
-        longest
     }
 }

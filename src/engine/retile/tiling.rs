@@ -1,5 +1,6 @@
 //! Choosing the tiles, and which layers to stage, within the memory budget.
 
+use itertools::Itertools;
 use num_integer::gcd;
 
 use super::Retile;
@@ -120,6 +121,7 @@ impl Budget {
         let chunk = retile.chunks.longest_edges();
         let object = retile.objects.longest_edges();
         let source = retile.first().chunks.longest_edges();
+        let all_sources = retile.parts.iter().map(|part| part.array.chunks.longest_edges()).unique().collect_vec();
         let shape = retile.chunks.shape();
         let count_in = |tile: &[u64], edges: &[u64]| {
             let counts =
@@ -130,7 +132,8 @@ impl Budget {
         let most_notes = (self.tile_bytes / 4 / BYTES_PER_CHUNK).max(1 << 11);
         let fits = |tile: &[u64]| {
             let chunks = count_in(tile, &chunk);
-            chunks <= most_chunks && chunks.saturating_add(count_in(tile, &source)) <= most_notes
+            let inputs = all_sources.iter().map(|edges| count_in(tile, edges)).max().unwrap_or(0);
+            chunks <= most_chunks && chunks.saturating_add(inputs) <= most_notes
         };
         let cost = |tile: &[u64]| mean_rereads(&retile.parts, tile);
 
@@ -244,7 +247,7 @@ fn route(layer: &Layer<'_>, last: &[u64], piece_cells: u64, most_cells: u64) -> 
     let piece = |a: &[u64], b: &[u64]| cells(&a.iter().zip(b).map(|(&a, &b)| a.min(b)).collect::<Vec<_>>());
     let doubled = |_, edge: u64| vec![edge.saturating_mul(2)];
     let first = grow(
-        layer.longest_edges(),
+        layer.longest_edges.clone(),
         doubled,
         |tile| cells(tile) <= most_cells,
         |tile| piece_cells as f64 / piece(tile, last) as f64,

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use parking_lot::Mutex;
 
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -12,8 +12,21 @@ const HUGE_PAGE: usize = 2 << 20;
 /// so a false length in a header is cheap.
 pub(crate) fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
     let bytes = length.saturating_mul(size_of::<T>());
-    bytemuck::try_zeroed_vec(length)
-        .map_err(|()| error!(Limit, "{bytes} bytes are past the limit of this process's memory"))
+    bytemuck::try_zeroed_vec(length).map_err(|()| too_much(bytes))
+}
+
+/// Refuses work that is about to take this much in many pieces, any of which would abort the process if it failed.
+pub(crate) fn require_available(bytes: u64) -> Result<()> {
+    let bytes = usize::try_from(bytes).unwrap_or(usize::MAX);
+    let mut trial = Vec::<u8>::new();
+    trial.try_reserve_exact(bytes).map_err(|_| too_much(bytes))?;
+    // Otherwise the compiler may leave out an allocation that nothing uses.
+    std::hint::black_box(trial);
+    Ok(())
+}
+
+fn too_much(bytes: usize) -> Error {
+    error!(Limit, "{bytes} bytes are past the limit of this process's memory")
 }
 
 /// For memory that is about to be filled: faulting it in by small pages can take as long as decoding does.

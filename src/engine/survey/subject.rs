@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use crate::buffer::require_available;
 use crate::convention::Packing;
 use crate::element::{DataType, Question};
 use crate::engine::host_cells::HostCells;
+use crate::error::Result;
 use crate::geometry::{ChunkGrid, Region, Strided};
 use crate::gpu::{DeviceBytes, Gpu};
+use crate::limits;
 use crate::source::Source;
 
 /// Where an array's cells are.
@@ -58,6 +61,19 @@ impl Survey<'_> {
     pub fn clip(&self, chunk: u64) -> Region {
         let whole = self.subject.grid().region_of(chunk);
         whole.intersection(&self.region).unwrap_or(whole)
+    }
+
+    /// Refuses more steps than a report can tell one by one, or than this process has the memory for.
+    pub fn require_room_for_steps(&self) -> Result<()> {
+        /// While it is tallied and in the report, without a mean and what that adds.
+        const STEP_BYTES: u64 = 128;
+        const MEAN_BYTES: u64 = 192;
+        let measures = self.question.measures;
+        let Some(axis) = measures.steps else { return Ok(()) };
+        let selected = self.region.shape()[axis];
+        let edge = self.subject.grid().longest_edges()[axis];
+        let steps = limits::STEPS.check(if measures.needs_every_cell() { selected } else { selected.min(edge) })?;
+        require_available(steps * (STEP_BYTES + if self.question.wants_moments { MEAN_BYTES } else { 0 }))
     }
 
     pub fn packing(&self) -> Option<Packing> {

@@ -15,7 +15,6 @@ use crate::engine::survey::{Subject, Survey};
 use crate::error::{Result, bail};
 use crate::format::Dataset;
 use crate::geometry::Region;
-use crate::limits;
 use crate::source::Source;
 
 pub(super) fn scan_dataset(job: &Job<'_>, dataset: &Dataset, options: &ScanOptions) -> Result<ScanReport> {
@@ -93,14 +92,11 @@ fn prepare<'a>(
         (None, fill) => Masking::plain(data_type, fill.map(|value| exact_bits(value, data_type)).transpose()?),
     };
     let measures = Measures { steps, ..options.full_depth().into() };
-    if let Some(axis) = steps {
-        let selected = region.shape()[axis];
-        let edge = subject.grid().longest_edges()[axis];
-        limits::STEPS.check(if measures.needs_every_cell() { selected } else { selected.min(edge) })?;
-    }
     let mut question = Question::new(job.judge(&masking, options.empty)?, measures);
     question.wants_moments = options.mean && data_type.finite_keys().is_some();
-    Ok(Survey { subject, question: Arc::new(question), region, shortcuts: !options.no_shortcuts })
+    let survey = Survey { subject, question: Arc::new(question), region, shortcuts: !options.no_shortcuts };
+    survey.require_room_for_steps()?;
+    Ok(survey)
 }
 
 /// Adds what the coordinates say. One that cannot be read only costs the domain its label, but a profile its jumps.

@@ -26,7 +26,6 @@ use crate::engine::survey::{Subject, Survey};
 use crate::error::{Error, Result, bail};
 use crate::format::Dataset;
 use crate::geometry::Region;
-use crate::limits;
 use crate::source::Source;
 use crate::store::{Location, is_within};
 use crate::view::Request;
@@ -125,9 +124,6 @@ impl<'a> Verifier<'a> {
     fn survey(&self, source: Arc<dyn Source>, region: Region) -> Result<Survey<'static>> {
         let variable = &source.variable;
         let steps = self.along(variable)?.map(|along| along.axis);
-        if let Some(axis) = steps {
-            limits::STEPS.check(region.shape()[axis])?;
-        }
         let has_rules = steps.is_some() || !self.ranges_of(variable).is_empty();
         // A count needs every cell, which rules out probes.
         let measures = Measures { count: true, extremes: has_rules, steps, bounds: false };
@@ -135,7 +131,9 @@ impl<'a> Verifier<'a> {
         if self.options.varying && steps.is_some() && !self.supporting.contains(&variable.path) {
             question = question.with_digests(source.shape());
         }
-        Ok(Survey { subject: Subject::Stored(source), question: Arc::new(question), region, shortcuts: true })
+        let survey = Survey { subject: Subject::Stored(source), question: Arc::new(question), region, shortcuts: true };
+        survey.require_room_for_steps()?;
+        Ok(survey)
     }
 
     fn judge(&mut self, survey: &Survey<'_>, checks: Result<Checks>) -> Result<ArrayVerified> {

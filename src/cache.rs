@@ -37,6 +37,10 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         self.entries.lock().clear();
     }
 
+    pub fn put(&self, key: K, value: V) {
+        self.entries.lock().put(key, Arc::new(ReentrantMutex::new(value.into())));
+    }
+
     /// Threads that want the same key wait for one load. A failure is not kept.
     pub fn get_or_load(&self, key: K, load: impl FnOnce() -> Result<V>) -> Result<V> {
         let entry = self.entries.lock().get_or_insert(key, Arc::default).clone();

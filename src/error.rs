@@ -50,6 +50,14 @@ pub struct Error {
     pub(crate) is_list: bool,
     /// Whether `source` is the caller's own error, which must reach them.
     pub(crate) is_callers: bool,
+    pub(crate) reason: Option<Reason>,
+}
+
+/// A cause that some caller within the crate acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    /// An object was written again, or removed, after it was opened.
+    ObjectChanged,
 }
 
 /// An option that would help, which each front spells in its own way.
@@ -101,6 +109,7 @@ impl Error {
             remedies: Box::default(),
             is_list: false,
             is_callers: false,
+            reason: None,
         }
     }
 
@@ -181,6 +190,10 @@ impl Error {
         &self.cause
     }
 
+    pub(crate) fn because(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
     /// Names the key, unless a lower layer already did.
     pub(crate) fn at(mut self, key: impl fmt::Display) -> Self {
         self.key.get_or_insert_with(|| key.to_string());
@@ -212,6 +225,12 @@ impl Error {
     /// Names the store or file before the cause, unless the failure is the whole job's.
     pub(crate) fn within(self, input: impl fmt::Display) -> Self {
         if self.ends_job() { self } else { self.during(input) }
+    }
+
+    /// Whether a file system or a service has denied permission.
+    pub(crate) fn is_denied(&self) -> bool {
+        let cause = self.source.as_deref().and_then(|source| source.downcast_ref::<io::Error>());
+        cause.is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
     }
 
     /// Whether the whole job ends, where other errors end only one array.

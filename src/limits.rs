@@ -31,6 +31,7 @@ pub(crate) const STEPS: Limit = Limit { max: 1 << 26, unit: "steps to tell one b
 pub(crate) const HISTOGRAM_BINS: Limit = Limit { max: 1 << 16, unit: "bins in a histogram" };
 pub(crate) const QUANTILE_LEVELS: Limit = Limit { max: 1001, unit: "levels of quantiles" };
 pub(crate) const COORDINATE_VALUES: Limit = Limit { max: 1 << 27, unit: "values in a coordinate" };
+pub(crate) const MADE_STEPS: Limit = Limit { max: 1 << 24, unit: "steps that a grid adds to those of the inputs" };
 pub(crate) const TEXT_BYTES_AT_ONCE: Limit = Limit { max: 1 << 30, unit: "bytes in a chunk of text or records" };
 pub(crate) const TEXT_CELLS_AT_ONCE: Limit = Limit { max: 1 << 26, unit: "cells in a chunk of text or records" };
 pub(crate) const TEXT_CELLS: Limit = Limit { max: 1 << 30, unit: "cells of text or records to cut, join or compare" };

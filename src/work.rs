@@ -37,7 +37,7 @@ impl Counter {
     }
 }
 
-/// The memory that the chunk indexes of files take, which a job holds to its end.
+/// The memory that a job holds to its end for the chunk indexes of files and the steps of a join.
 #[derive(Debug, Default)]
 pub(crate) struct IndexMemory {
     held: Counter,
@@ -61,7 +61,8 @@ impl IndexMemory {
     pub fn require_room(&self, bytes: u64) -> Result<()> {
         match self.max_mem.get() {
             Some(&max_mem) if self.held.get().saturating_add(bytes) > max_mem.saturating_add(Self::ALLOWANCE) => {
-                let error = error!(Limit, "the memory limit of {max_mem} bytes is too small for so many chunks");
+                let error =
+                    error!(Limit, "the memory limit of {max_mem} bytes is too small for so many chunks or steps");
                 Err(error.suggest("max_mem", Some("..."), "raises it"))
             }
             _ => Ok(()),

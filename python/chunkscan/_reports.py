@@ -402,6 +402,7 @@ class AppendReport(_Run):
     dimension: str
     appended: int
     kept: int
+    filled: int
     replaced: int
     length: int
     dry_run: bool

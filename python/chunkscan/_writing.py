@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._arguments import (
+    Interval,
     Lengths,
     Number,
     Picks,
     Rule,
     Spec,
     array_names,
+    interval_text,
     number_text,
     require_dtype_name,
     selection,
@@ -248,21 +250,26 @@ def append(
     array: str | Iterable[str] | None = None,
     sel: Picks | None = None,
     isel: Picks | None = None,
+    max_gap: Interval | None = None,
     dry_run: bool = False,
     max_mem: float | str | None = None,
     **shared: Unpack[Joining],
 ) -> AppendReport:
     """Adds the new steps of stores, files or patterns to a Zarr cube, in place. The keywords are as in `concat`.
 
-    Steps that the cube has are kept, unless `overlap` is "last", so the same call can be made every night.
-    Whenever it is killed, the old cells read as before, and the same call finishes the job.
+    Steps that have data are kept, unless `overlap` is "last", and blank ones are filled. So the same call can be made
+    every night. Whenever it is killed, the cells that had data read as before, and the same call finishes the job.
+
+    Args:
+        max_gap: How far a new step may lie past the one before. The default is 100 usual distances.
     """
     if not dry_run and getattr(cube, "read_only", False):
         raise ValueError(f"this {type(cube).__name__} was opened read-only: open it with mode='r+', or pass its path")
     listed = [inputs] if is_store(inputs) else inputs
     sources = [locate(store) for store in cast(Iterable[Store], listed)]
     options = {"array": array_names(array), "dry_run": dry_run, "max_mem": size_text(max_mem), **selection(sel, isel)}
-    return AppendReport(run(call("append", shared, output=locate(cube), inputs=sources, **options)))
+    asked = call("append", shared, output=locate(cube), inputs=sources, max_gap=interval_text(max_gap), **options)
+    return AppendReport(run(asked))
 
 
 def _locate_output(output: Store, inputs: Sequence[Place], client: "Client | None" = None) -> Place:

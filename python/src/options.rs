@@ -106,6 +106,7 @@ impl Call<'_> {
         options.arrays = self.arrays()?;
         options.selection = self.selection()?;
         options.join = self.join_options()?;
+        options.max_gap = self.parsed_by("max_gap", internal::interval)?;
         options.dry_run = self.switch("dry_run")?;
         options.max_mem = self.size("max_mem")?.unwrap_or(options.max_mem);
         Ok(options)

@@ -38,7 +38,7 @@ pub(super) enum Command {
     Verify(Verify),
     /// Compare the cells of two stores or files by their bits, whatever their chunks and codecs
     Diff(Diff),
-    /// Remove the chunks that hold nothing but the fill value. Nobody else may write to the store meanwhile
+    /// Remove the chunks that hold nothing but the fill value. No other program may write to the store meanwhile
     ///
     /// Every read gives the same bits afterwards. A prune that is killed leaves a store that reads the same,
     /// and a second run finishes the job.
@@ -49,7 +49,7 @@ pub(super) enum Command {
     Rechunk(Rechunk),
     /// Join stores or files along a dimension, straight into the final chunks
     Concat(Concat),
-    /// Add the new steps of stores or files to a Zarr cube, in place. Those that it has are kept
+    /// Add the new steps of stores or files to a Zarr cube, in place. Those that have data are kept, and blank ones are filled
     Append(Append),
     /// Merge arrays into one, oldest first. This is not zarr.consolidate_metadata
     Consolidate(Consolidate),
@@ -264,6 +264,9 @@ pub(super) struct Append {
     /// Check everything and report the same numbers, but write nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Take a new step that lies up to this far past the one before. The default is 100 usual distances
+    #[arg(long, value_name = "400d", value_parser = parse_interval)]
+    pub max_gap: Option<Duration>,
     /// Changes nothing, since steps are always placed by their coordinate
     #[arg(long, hide = true)]
     merge: bool,

@@ -139,6 +139,7 @@ impl args::Append {
             arrays: self.part.arrays.clone(),
             selection: self.part.selection()?,
             join: self.join.options()?,
+            max_gap: self.max_gap,
             dry_run: self.dry_run,
             max_mem: self.max_mem.as_u64(),
             hooks,

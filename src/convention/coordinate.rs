@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 use super::Scale;
 use crate::element::Scalar;
 
@@ -41,15 +43,35 @@ impl Coordinate {
         let falls = later.clone().filter(|&index| change(index) < 0.0).count();
         let advance = |index: u64| if rises >= falls { change(index) } else { -change(index) };
 
-        let mut distances: Vec<f64> = later.clone().map(advance).filter(|&distance| distance > 0.0).collect();
-        distances.sort_unstable_by(f64::total_cmp);
-        let median = match distances.len() {
-            0 => f64::INFINITY,
-            count => f64::midpoint(distances[(count - 1) / 2], distances[count / 2]),
-        };
+        let distances = later.clone().map(advance).filter(|&distance| distance > 0.0);
+        let counted = distances.dedup_with_count().map(|(count, length)| Distance { length, count: count as u64 });
+        let usual = usual_distance(counted.collect()).unwrap_or(f64::INFINITY);
         Unevenness {
-            jumps: later.clone().filter(|&index| advance(index) / median > JUMP).collect(),
+            jumps: later.clone().filter(|&index| advance(index) / usual > JUMP).collect(),
             disorder: later.filter(|&index| advance(index) <= 0.0).collect(),
         }
     }
+}
+
+/// How far apart some neighbouring steps are, and how many such pairs there are.
+pub(crate) struct Distance {
+    pub length: f64,
+    pub count: u64,
+}
+
+/// The median.
+pub(crate) fn usual_distance(mut distances: Vec<Distance>) -> Option<f64> {
+    distances.sort_unstable_by(|first, second| first.length.total_cmp(&second.length));
+    let pairs: u64 = distances.iter().map(|distance| distance.count).sum();
+    let at_rank = |rank: u64| {
+        let mut passed = 0;
+        for distance in &distances {
+            passed += distance.count;
+            if rank < passed {
+                return Some(distance.length);
+            }
+        }
+        None
+    };
+    Some(f64::midpoint(at_rank(pairs.checked_sub(1)? / 2)?, at_rank(pairs / 2)?))
 }

@@ -14,7 +14,7 @@ mod time;
 mod time_cells;
 mod timestamp;
 
-pub(crate) use coordinate::Coordinate;
+pub(crate) use coordinate::{Coordinate, Distance, usual_distance};
 #[cfg(feature = "cli")]
 pub(crate) use interval::parse_interval;
 pub(crate) use interval::say_interval;

@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::Scanner;
 use super::job::Job;
 use crate::error::{Error, Result, Sent, error};
-use crate::store::{Location, OutputRequest, OutputStore};
+use crate::store::{Location, OutputStore, WriteLock};
 use crate::work::Work;
 
 /// One of `count` equal shares of an array's objects.
@@ -131,16 +131,24 @@ impl Job<'_> {
     }
 
     /// A new store to write in the shared step. A worker adds its objects to the one that the coordinator has begun.
-    pub(crate) fn begin_output<'r>(
+    pub(crate) fn begin_output(
         &self,
         output: &Location,
-        request: impl FnOnce() -> Result<OutputRequest<'r>>,
+        begin: impl FnOnce() -> Result<OutputStore>,
     ) -> Result<OutputStore> {
         match &*self.scanner.role {
             Role::Worker { brief, .. } => {
                 OutputStore::begun_elsewhere(output, brief.unpublished.as_deref(), &self.opener)
             }
-            _ => OutputStore::begin(output, request()?, &self.opener),
+            _ => begin(),
+        }
+    }
+
+    /// Keeps other writers out of a hierarchy that is changed in the shared step. Workers act under the coordinator's lock.
+    pub(crate) fn lock(&self, take: impl FnOnce() -> Result<WriteLock>) -> Result<WriteLock> {
+        match &*self.scanner.role {
+            Role::Worker { .. } => Ok(WriteLock::default()),
+            _ => take(),
         }
     }
 

@@ -9,12 +9,13 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{Run, Scanner};
 use crate::backend::{Backend, Backends};
+use crate::buffer::require_available;
 use crate::cache::Cache;
 use crate::element::{EmptyRule, Judge, Masking};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Dataset, Found, METADATA_FILES};
+use crate::format::{Dataset, Found, LANDMARKS, Origin};
 use crate::limits;
-use crate::store::{Access, Location, Opener};
+use crate::store::{Access, Location, Opener, WriteLock};
 use crate::work::{Counter, Meter, Stop};
 
 /// How far one step of an operation has come.
@@ -90,7 +91,7 @@ pub(crate) struct Ticker<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(scanner: &'a Scanner, hooks: &Hooks) -> Self {
-        let opener = Opener::new(hooks.stop.clone(), &METADATA_FILES);
+        let opener = Opener::new(hooks.stop.clone(), LANDMARKS);
         Self { scanner, meter: opener.meter.clone(), opener, hooks: hooks.clone(), max_mem: None, pools: Cache::new(2) }
     }
 
@@ -115,6 +116,12 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Counts memory that is held to the job's end against its budget, or refuses it.
+    pub fn hold(&self, bytes: u64) -> Result<()> {
+        self.meter.indexes.hold(bytes)?;
+        require_available(bytes)
+    }
+
     pub fn backends(&self) -> &'a Arc<Backends> {
         &self.scanner.backends
     }
@@ -130,6 +137,13 @@ impl<'a> Job<'a> {
     /// Fails if a source was written again while it was read, since an output could then mix old and new.
     pub fn require_unchanged(&self, dataset: &Dataset) -> Result<()> {
         self.on_workers_for(dataset.access, || dataset.format.require_unchanged())
+    }
+
+    /// Fails if a store in a plain folder at or below a locked location has a writer of its own.
+    pub fn require_no_writer_below(&self, location: &Location, hierarchy: &Origin) -> Result<()> {
+        let tops = hierarchy.inner_tops();
+        let require_free = |path: &&str| WriteLock::require_free_below(location, path, &self.opener);
+        self.on_workers_for(hierarchy.store.access(), || side_by_side(&tops, require_free)).map(drop)
     }
 
     pub fn judge(&self, masking: &Masking, rule: EmptyRule) -> Result<Judge> {

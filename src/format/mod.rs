@@ -14,7 +14,7 @@ use self::dataset::Container;
 pub(crate) use self::dataset::{Dataset, Format};
 use self::file::File;
 pub use self::zarr::{Compressor, ZarrFormat};
-pub(crate) use self::zarr::{Hierarchy as Origin, METADATA_FILES, Objects, open_foreign};
+pub(crate) use self::zarr::{Hierarchy as Origin, LANDMARKS, Objects, open_foreign};
 use crate::error::{ErrorKind, Result, bail};
 use crate::source::Source;
 use crate::store::{Access, Location, Object, Opened, OpenedFile, Opener, Store, zip};

@@ -74,6 +74,11 @@ impl Dataset {
 
     /// The coordinate array of an axis, of numbers or of text.
     pub fn coordinate_of(&self, variable: &Variable, axis: usize) -> Result<Option<Variable>> {
+        Ok(self.nearest_coordinate(variable, axis)?.filter(|found| found.shape == [variable.shape[axis]]))
+    }
+
+    /// The same, even if it has another length than the axis.
+    pub fn nearest_coordinate(&self, variable: &Variable, axis: usize) -> Result<Option<Variable>> {
         if variable.is_coordinate() {
             return Ok(Some(variable.clone()));
         }
@@ -84,7 +89,7 @@ impl Dataset {
         for path in in_reach.chain(dimension.map(str::to_owned)) {
             let Some(found) = self.find(&path)? else { continue };
             if found.is_coordinate() && found.dimension_path(0) == dimension {
-                return Ok(Some(found).filter(|found| found.shape == [variable.shape[axis]]));
+                return Ok(Some(found));
             }
         }
         Ok(None)

@@ -46,6 +46,12 @@ impl Region {
         Self::new(shape.iter().map(|&length| 0..length))
     }
 
+    /// The same on every other axis.
+    pub(crate) fn with_range(mut self, axis: usize, range: Range<u64>) -> Self {
+        self.0[axis] = range;
+        self
+    }
+
     pub(crate) fn start(&self) -> Vec<u64> {
         self.0.iter().map(|range| range.start).collect()
     }

@@ -1,22 +1,19 @@
 //! Adding steps to a cube, in place.
 
-use itertools::Itertools;
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::Scanner;
-use crate::convention::Variable;
-use crate::engine::coordinates::Coordinates;
 use crate::engine::job::{Hooks, Job};
 use crate::engine::retile::DEFAULT_MAX_MEM;
 use crate::engine::{Run, Selection};
 use crate::error::{Result, bail};
-use crate::format::Format;
-use crate::geometry::{Region, Runs};
+use crate::geometry::Runs;
 use crate::setters::setters;
-use crate::source::{ChunkReader, OpenShards};
 use crate::store::Location;
-use crate::view::{self, Grown, Growth, JoinOptions, Overlap, Request};
-use crate::write::{AppendPlan, StoredCube};
+use crate::view::{self, Addition, Grown, JoinOptions, Overlap, Request};
+use crate::write::{AppendPlan, LockedCube};
 
 /// How to append.
 #[derive(Clone, Debug)]
@@ -28,6 +25,8 @@ pub struct AppendOptions {
     pub selection: Selection,
     /// How the inputs are joined. [`Overlap::Last`] also replaces the steps that the cube has.
     pub join: JoinOptions,
+    /// How far a new step may lie past the one before. The default is 100 usual distances, since more is likely a wrong date.
+    pub max_gap: Option<Duration>,
     /// Checks everything and reports the same numbers, but writes nothing.
     pub dry_run: bool,
     /// Bounds the buffers of all threads together, in bytes. The default is 1 GiB.
@@ -42,6 +41,7 @@ impl Default for AppendOptions {
             arrays: Vec::new(),
             selection: Selection::default(),
             join: JoinOptions::default(),
+            max_gap: None,
             dry_run: false,
             max_mem: DEFAULT_MAX_MEM,
             hooks: Hooks::default(),
@@ -53,6 +53,7 @@ setters!(AppendOptions {
     arrays: each(impl IntoIterator<Item = impl Into<String>>),
     selection: (Selection),
     join: (JoinOptions),
+    max_gap: some(Duration),
     dry_run: (bool),
     max_mem: (u64),
     hooks: (Hooks),
@@ -66,8 +67,10 @@ pub struct AppendReport {
     pub dimension: String,
     /// The new steps, with those that no input has and a grid makes.
     pub appended: u64,
-    /// The inputs' steps that the cube had already, and that were not read.
+    /// The inputs' steps that the cube had already, and that stay as they were.
     pub kept: u64,
+    /// Those in which some array had no valid cell, and now has the inputs' late ones.
+    pub filled: u64,
     /// Those that it had, and that are now the inputs'.
     pub replaced: u64,
     /// How many the cube has now.
@@ -82,8 +85,8 @@ pub struct AppendReport {
 impl Scanner {
     /// Adds the steps of some stores, files or patterns to the end of a Zarr cube. Its chunks, shards and codecs stay.
     ///
-    /// Steps that it has are kept, so the same call can be made every night. Whenever it is killed, every old cell
-    /// reads as before, unless it was being replaced, and the same call then finishes the job.
+    /// Steps that have data are kept and blank ones are filled, so the same call can be made every night. Whenever it is
+    /// killed, every cell that had data reads as before, unless it was being replaced, and the same call then finishes the job.
     ///
     /// ```no_run
     /// use chunkscan::{AppendOptions, Backend, Scanner};
@@ -94,8 +97,8 @@ impl Scanner {
     /// ```
     ///
     /// # Errors
-    /// If an input does not fit the cube, which is found before anything is written, if another append is at work on
-    /// the folder, or if a chunk cannot be read or written.
+    /// If an input does not fit the cube, which is found before anything is written, if another run is writing to
+    /// its hierarchy, or if a chunk cannot be read or written.
     pub fn append(
         &self,
         cube: impl Into<Location>,
@@ -104,67 +107,61 @@ impl Scanner {
     ) -> Result<AppendReport> {
         let job = Job::new(self, &options.hooks).within(options.max_mem).durable(true);
         let location = cube.into();
-        // Before the cube is read, so that no other run changes it afterwards.
-        let store = location.open_folder(&job.opener)?;
-        let _lock = store.writable()?.lock()?;
-        let cube = job.open(&location, &[])?;
-        cube.require_readable()?;
-        let stored = StoredCube::of(&cube)?;
-
-        let locations = Location::list(inputs).expanded(&job.opener)?;
-        let request = Request { arrays: &options.arrays, options: &options.join };
-        let grown = view::grow(&job, cube, &locations, request, &options.selection)?;
-        let plan = AppendPlan::new(&job, &stored, &grown, &location, options.max_mem)?;
-        let replaces = options.join.overlap == Some(Overlap::Last);
-        if !replaces {
-            for (path, growth) in &grown.growths {
-                warn_of_empty_steps(&job, &grown, stored.format(), path, growth)
-                    .map_err(|error| error.in_array(path))?;
-            }
-        }
+        let (cube, dataset) = LockedCube::open(&job, location.clone(), options.dry_run)?;
+        let addition = Addition {
+            inputs: &without_the_cube(&job, Location::list(inputs), &location)?,
+            request: Request { arrays: &options.arrays, options: &options.join },
+            selection: &options.selection,
+            max_gap: options.max_gap,
+        };
+        let grown = view::grow(&job, dataset, &cube.record.unfinished, &addition)?;
+        let plan = AppendPlan::new(&job, &cube, &grown, options.max_mem)?;
         if !options.dry_run {
-            plan.execute(&job, &grown.dataset)?;
+            plan.execute(&job)?;
         }
-        report(&job, grown, replaces, options.dry_run)
+        report(&job, &grown, options)
     }
 }
 
-fn report(job: &Job<'_>, grown: Grown, replaces: bool, dry_run: bool) -> Result<AppendReport> {
+/// A pattern may well match the cube, whose steps would then overlap all others.
+fn without_the_cube(job: &Job<'_>, inputs: Location, cube: &Location) -> Result<Vec<Location>> {
+    let all = inputs.expanded(&job.opener)?;
+    let mut others = Vec::new();
+    for input in &all {
+        match (input.lies_within(cube, &job.opener)?, cube.lies_within(input, &job.opener)?) {
+            (true, true) => {}
+            (false, true) => bail!(Refused, "the input {input} holds the cube"),
+            _ => others.push(input.clone()),
+        }
+    }
+    if others.is_empty() && !all.is_empty() {
+        bail!(Refused, "there is no input but the cube itself");
+    }
+    Ok(others)
+}
+
+/// In the steps of the outermost coordinate.
+fn report(job: &Job<'_>, grown: &Grown, options: &AppendOptions) -> Result<AppendReport> {
     let Grown { dataset, dimension, growths } = grown;
+    let is_coordinate = |path: &String| growths[path].coordinate.as_ref() == Some(path);
     let leading = dataset.arrays.iter().filter(|array| growths.contains_key(&array.path));
-    let Some(leading) = leading.min_by_key(|array| (!array.is_coordinate(), array.path.len())) else {
+    let Some(leading) = leading.min_by_key(|array| (!is_coordinate(&array.path), array.path.len())) else {
         bail!(InvalidArgument, "no array of the cube has the dimension {dimension}");
     };
     let growth = &growths[&leading.path];
     let length = leading.shape[growth.axis];
-    let repeated = growth.repeated.len() as u64;
-    let replaced = if replaces { repeated } else { 0 };
-    let appended = length - growth.old_length;
-    Ok(AppendReport { dimension, appended, kept: repeated - replaced, replaced, length, dry_run, run: job.finish() })
-}
-
-/// A kept step without a stored chunk is most likely a place that was kept for the very input that is now passed over.
-fn warn_of_empty_steps(job: &Job<'_>, grown: &Grown, cube: &dyn Format, path: &str, growth: &Growth) -> Result<()> {
-    let is_data = |array: &&Variable| array.reason_to_skip.is_none() && !array.is_coordinate();
-    let Some(variable) = grown.dataset.array(path).filter(is_data) else { return Ok(()) };
-    let Some((&first, &last)) = growth.repeated.first().zip(growth.repeated.last()) else { return Ok(()) };
-    let Some(stored) = cube.look_up(path)? else { return Ok(()) };
-    let source = cube.open(&stored)?;
-    let mut ranges = Region::whole(source.shape()).ranges().to_vec();
-    ranges[growth.axis] = first..last + 1;
-    let shards = OpenShards::for_workers(1, [&source]);
-    let list = || ChunkReader::listed(&source, &Region::new(ranges), &shards, &job.opener.stop);
-    let mut with_data = Runs::default();
-    for region in job.on_workers_for(source.access, list)?.listed_regions() {
-        with_data.insert(region.ranges()[growth.axis].clone());
-    }
-    let empty = growth.repeated.iter().filter(|&&step| !with_data.covers(&(step..step + 1))).collect_vec();
-    let Some(&&step) = empty.first() else { return Ok(()) };
-    let value = Coordinates::new(job, &grown.dataset).at(variable, growth.axis, [step; 2])?;
-    let shown = value.map_or_else(|| step.to_string(), |(scale, [value, _])| scale.say(value));
-    job.meter.warn(format!(
-        "{path} has no stored data in {} of the steps that are kept, first in {shown}; --overlap last replaces them",
-        empty.len()
-    ));
-    Ok(())
+    let beside_it = growths.values().filter(|other| other.coordinate == growth.coordinate);
+    let filled = beside_it.flat_map(|other| other.filled.iter()).collect::<Runs>().count();
+    let repeated = growth.repeated.count();
+    let replaced = if options.join.overlap == Some(Overlap::Last) { repeated } else { 0 };
+    Ok(AppendReport {
+        dimension: dimension.clone(),
+        appended: length - growth.old_length,
+        kept: repeated - replaced - filled,
+        filled,
+        replaced,
+        length,
+        dry_run: options.dry_run,
+        run: job.finish(),
+    })
 }

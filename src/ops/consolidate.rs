@@ -161,7 +161,7 @@ impl Scanner {
 
         let dataset = overlay.dataset(&job, written.as_ref())?;
         let plan = WritePlan::new(&job, &dataset, &output, &writing)?;
-        let array = plan.execute(&job, &store)?.remove(0);
+        let array = plan.execute(&job, &store.output)?.remove(0);
         plan.publish(&job, &dataset, store)?;
         Ok(ConsolidateReport { array, non_empty_domain: written, run: job.finish() })
     }

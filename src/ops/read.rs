@@ -49,13 +49,14 @@ impl Wanted<'_> {
             return self.load()?.read_whole(target);
         }
         gather::to_host(&self.job, &self.source, &self.region, target)?;
-        self.source.require_same_encoding()
+        self.source.require_same_encoding(std::slice::from_ref(&self.region))
     }
 
     fn load(&self) -> Result<Resident> {
         let resident = self.job.scanner.allocate(self.source.data_type, &self.region.shape())?;
         crate::engine::load::to_device(&self.job, &resident.gpu, &self.source, &self.region, &resident.memory)?;
-        self.source.require_same_encoding().map(|()| resident)
+        self.source.require_same_encoding(std::slice::from_ref(&self.region))?;
+        Ok(resident)
     }
 }
 

@@ -54,9 +54,10 @@ fn rechunk(f: &mut Formatter<'_>, report: &RechunkReport) -> fmt::Result {
 }
 
 fn append(f: &mut Formatter<'_>, report: &AppendReport) -> fmt::Result {
-    let AppendReport { appended, kept, replaced, length, .. } = report;
+    let AppendReport { appended, filled, kept, replaced, length, .. } = report;
     let dimension = printable(&report.dimension);
-    writeln!(f, "Steps of {dimension}: {appended} appended, {kept} kept, {replaced} replaced, {length} in all.")?;
+    let changed = format!("{appended} appended, {filled} filled");
+    writeln!(f, "Steps of {dimension}: {changed}, {kept} kept, {replaced} replaced, {length} in all.")?;
     if report.dry_run {
         writeln!(f, "{NOTHING_WRITTEN}")?;
     }

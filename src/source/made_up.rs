@@ -61,7 +61,7 @@ impl Source for MadeUp {
         true
     }
 
-    fn require_same_encoding(&self) -> Result<()> {
+    fn require_same_encoding(&self, _: &[Region]) -> Result<()> {
         Ok(())
     }
 }

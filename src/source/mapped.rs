@@ -94,7 +94,11 @@ impl Source for Mapped {
         input.key(&input.object_of(input.chunks.number(object)))
     }
 
-    fn require_same_encoding(&self) -> Result<()> {
-        self.0.input.array.require_same_encoding()
+    fn forget_shards(&self) {
+        self.0.input.forget_shards();
+    }
+
+    fn require_same_encoding(&self, read: &[Region]) -> Result<()> {
+        self.0.input.array.require_same_encoding(read)
     }
 }

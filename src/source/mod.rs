@@ -103,8 +103,11 @@ pub(crate) trait Source: Send + Sync {
         self.description().chain.has_checksum()
     }
 
-    /// Fails if the chunks that were read may by now mean something else.
-    fn require_same_encoding(&self) -> Result<()>;
+    /// Drops the indices of shards that it keeps, since a shard has been written again.
+    fn forget_shards(&self) {}
+
+    /// Fails if the chunks that were read or missed in these regions may by now mean something else.
+    fn require_same_encoding(&self, read: &[Region]) -> Result<()>;
 }
 
 impl Deref for dyn Source + '_ {

@@ -42,11 +42,15 @@ impl OpenShards {
         Self(Arc::new(Cache::new((each * workers).min(Self::MOST_FILES))))
     }
 
-    /// For an array that stays open. A remote shard holds no file open, so only the memory for the indices limits those.
+    /// For an array that stays open. Its shards hold no file open, so only the memory for their indices limits them.
     pub fn for_many_reads(array: &Description) -> Self {
         const BYTES: u64 = 128 << 20;
         let fitting = if array.is_opened_whole { 2 } else { (BYTES / (50 * array.slots() + 1000)).max(2) as usize };
-        Self(Arc::new(Cache::new(if array.access.is_local { fitting.min(Self::MOST_FILES) } else { fitting })))
+        Self(Arc::new(Cache::new(fitting)))
+    }
+
+    pub fn clear(&self) {
+        self.0.clear();
     }
 }
 
@@ -108,6 +112,12 @@ impl ChunkReader {
         listing.sort_unstable();
         let ahead = ReadAhead::new(array, listing.len());
         Ok(Self { array: array.clone(), listing: Some(listing), ahead, shards: shards.clone() })
+    }
+
+    /// Drops the indices of shards that it or its array keeps.
+    pub fn forget_shards(&self) {
+        self.shards.clear();
+        self.array.forget_shards();
     }
 
     /// The regions of the objects that were listed.

@@ -62,7 +62,12 @@ impl Source for Restyled {
         self.input.has_checksum()
     }
 
-    fn require_same_encoding(&self) -> Result<()> {
-        self.input.require_same_encoding()
+    fn forget_shards(&self) {
+        self.input.forget_shards();
+    }
+
+    fn require_same_encoding(&self, read: &[Region]) -> Result<()> {
+        let own = |region: &Region| Region::new(region.ranges()[self.new_axes..].to_vec());
+        self.input.require_same_encoding(&read.iter().map(own).collect::<Vec<_>>())
     }
 }

@@ -36,7 +36,7 @@ struct Piece {
 
 impl Stitched {
     /// The parts fill the variable's shape without overlapping. The first gives the type, the fill value and the codecs.
-    pub fn of(variable: &Variable, parts: Arc<[Part]>, meter: &Arc<Meter>) -> Result<Arc<dyn Source>> {
+    pub fn of(variable: &Variable, parts: Arc<[Part]>, threads: usize, meter: &Arc<Meter>) -> Result<Arc<dyn Source>> {
         let model = &parts[0].array;
         let chunks = grid_of(&variable.shape, &parts)?;
         let accesses = parts.iter().map(|part| part.array.access);
@@ -50,7 +50,7 @@ impl Stitched {
             ..Description::plain(variable.clone(), model.data_type, model.fill, chunks)
         };
         let windows = Overlaps::new(parts.iter().map(Part::window).collect());
-        let shards = OpenShards::for_workers(rayon::current_num_threads(), parts.iter().map(|part| &part.array));
+        let shards = OpenShards::for_workers(threads, parts.iter().map(|part| &part.array));
         Ok(Arc::new(Self(Arc::new(Stitching { description, parts, windows, shards, meter: meter.clone() }))))
     }
 }
@@ -181,7 +181,15 @@ impl Source for Stitched {
         self.0.parts.iter().all(|part| part.array.has_checksum())
     }
 
-    fn require_same_encoding(&self) -> Result<()> {
-        self.0.parts.iter().try_for_each(|part| part.array.require_same_encoding())
+    fn forget_shards(&self) {
+        self.0.shards.clear();
+    }
+
+    fn require_same_encoding(&self, read: &[Region]) -> Result<()> {
+        let touched = read.iter().flat_map(|region| self.0.windows.with(region)).unique().collect_vec();
+        for part in touched.into_iter().map(|position| &self.0.parts[position]) {
+            part.array.require_same_encoding(std::slice::from_ref(&part.cut))?;
+        }
+        Ok(())
     }
 }

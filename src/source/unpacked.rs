@@ -178,7 +178,11 @@ impl Source for Unpacked {
         self.input.has_checksum()
     }
 
-    fn require_same_encoding(&self) -> Result<()> {
-        self.input.require_same_encoding()
+    fn forget_shards(&self) {
+        self.input.forget_shards();
+    }
+
+    fn require_same_encoding(&self, read: &[Region]) -> Result<()> {
+        self.input.require_same_encoding(read)
     }
 }

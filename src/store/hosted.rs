@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::{Access, Draft, Folder, Object, Stamp, Store, Walk, Writable, join, split};
+use super::{Access, Draft, Exclusion, Expected, Folder, Object, Stamp, Store, Walk, Writable, join, split};
 use crate::error::{Error, Result, bail};
 use crate::work::{Meter, Stop};
 
@@ -53,6 +53,15 @@ pub(super) struct HostedStore {
 impl HostedStore {
     fn call<T>(&self, key: &str, call: impl FnOnce(&dyn Hosted, &str) -> Result<T, HostedError>) -> Result<T> {
         self.stop.check()?;
+        self.call_even_if_stopped(key, call)
+    }
+
+    /// For the writes with which a stopped job clears up.
+    fn call_even_if_stopped<T>(
+        &self,
+        key: &str,
+        call: impl FnOnce(&dyn Hosted, &str) -> Result<T, HostedError>,
+    ) -> Result<T> {
         self.meter.requests.add(1);
         call(&*self.host, &join(&self.prefix, key)).map_err(Error::from_caller)
     }
@@ -150,13 +159,16 @@ impl Writable for HostedStore {
         self.host.needs_metadata_first()
     }
 
-    fn draft(&self, key: &str, replaces: Option<&Stamp>) -> Result<Box<dyn Draft>> {
-        Ok(Box::new(Pending {
-            store: self.clone(),
-            key: key.to_owned(),
-            replaces: replaces.cloned(),
-            bytes: Vec::new(),
-        }))
+    fn exclusion(&self) -> Exclusion<'_> {
+        if self.host.needs_metadata_first() { Exclusion::Session } else { Exclusion::Lease }
+    }
+
+    fn draft(&self, key: &str, expected: Expected) -> Result<Box<dyn Draft>> {
+        Ok(Box::new(Pending { store: self.clone(), key: key.to_owned(), expected, bytes: Vec::new() }))
+    }
+
+    fn discard(&self, key: &str) -> Result<()> {
+        self.call_even_if_stopped(key, |host, key| host.delete(key)).map_err(|error| error.at(key))
     }
 
     fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>> {
@@ -170,7 +182,7 @@ impl Writable for HostedStore {
 struct Pending {
     store: HostedStore,
     key: String,
-    replaces: Option<Stamp>,
+    expected: Expected,
     bytes: Vec<u8>,
 }
 
@@ -186,12 +198,16 @@ impl Write for Pending {
 
 impl Draft for Pending {
     fn commit(self: Box<Self>) -> Result<bool> {
-        if let Some(stamp) = &self.replaces
-            && !self.store.is_still(&self.key, stamp)?
-        {
+        // A host has no conditional write.
+        let is_as_expected = match &self.expected {
+            Expected::Anything => true,
+            Expected::Nothing => self.store.object(&self.key, false)?.is_none(),
+            Expected::Still(stamp) => self.store.is_still(&self.key, stamp)?,
+        };
+        if !is_as_expected {
             return Ok(false);
         }
-        self.store.call(&self.key, |host, key| host.put(key, &self.bytes))?;
+        self.store.call_even_if_stopped(&self.key, |host, key| host.put(key, &self.bytes))?;
         self.store.meter.bytes_written.add(self.bytes.len() as u64);
         Ok(true)
     }

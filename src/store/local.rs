@@ -14,7 +14,10 @@ use tempfile::NamedTempFile;
 
 use super::disk::{is_cold, read_at, will_read};
 use super::links::links_below;
-use super::{Access, Draft, Folder, Object, Opener, Stamp, Store, TEMPORARY, Walk, Writable, is_temporary, join};
+use super::single::OpenFiles;
+use super::{
+    Access, Draft, Exclusion, Expected, Folder, Object, Opener, Stamp, Store, TEMPORARY, Walk, Writable, join,
+};
 use crate::error::{Error, Result, bail};
 use crate::work::Meter;
 
@@ -30,21 +33,25 @@ pub(super) struct Local {
     landmarks: &'static [&'static str],
     meter: Arc<Meter>,
     is_durable: bool,
+    /// Where open files are kept, if its objects may not hold their own.
+    files: Option<OpenFiles>,
     /// The chunks and folders of chunks that links in the store point at.
     shared: OnceLock<HashSet<PathBuf>>,
 }
 
 impl Local {
-    pub fn new(path: &Path, Opener { meter, landmarks, is_durable, .. }: &Opener) -> Result<Self> {
+    pub fn new(path: &Path, opener: &Opener) -> Result<Self> {
+        let Opener { meter, landmarks, is_durable, .. } = opener;
         let root = path.canonicalize().map_err(|cause| Error::from(cause).during(path.display()))?;
         let name = path.file_name().or(root.file_name()).unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
             root,
             as_given: std::path::absolute(path)?,
             name,
-            landmarks,
+            landmarks: landmarks.all,
             meter: meter.clone(),
             is_durable: *is_durable,
+            files: opener.outlives_its_job.then(|| opener.files.clone()),
             shared: OnceLock::new(),
         })
     }
@@ -172,7 +179,10 @@ impl Store for Local {
         if listed.is_some_and(|listed| !listed.agrees_with(&stamp)) {
             bail!(Io, "the object changed after it was listed");
         }
-        Ok(Some(Arc::new(OpenFile { file, stamp, meter: self.meter.clone() })))
+        Ok(Some(match &self.files {
+            Some(files) => files.adopt(&self.root.join(key), file, stamp, &self.meter),
+            None => Arc::new(OpenFile { file, stamp, meter: self.meter.clone() }),
+        }))
     }
 
     fn folder(&self, path: &str) -> Result<Folder> {
@@ -202,17 +212,26 @@ impl Store for Local {
 
 pub(super) fn stamp(metadata: &fs::Metadata) -> Stamp {
     #[cfg(unix)]
-    let inode = std::os::unix::fs::MetadataExt::ino(metadata);
+    let (inode, touched) = {
+        use std::os::unix::fs::MetadataExt;
+        (metadata.ino(), Some([metadata.ctime(), metadata.ctime_nsec()]))
+    };
     #[cfg(not(unix))]
-    let inode = 0;
-    Stamp::new(metadata.len(), Some(Stamp::version_of((inode, metadata.modified().ok()))))
+    let (inode, touched) = (0, None);
+    let version = Stamp::version_of((inode, metadata.modified().ok()));
+    Stamp { touched, ..Stamp::new(metadata.len(), Some(version)) }
 }
 
-fn still_is(path: &Path, judged: &Stamp) -> io::Result<bool> {
-    match path.symlink_metadata() {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
-        found => Ok(stamp(&found?) == *judged),
-    }
+fn holds(path: &Path, expected: &Expected) -> io::Result<bool> {
+    let found = || match path.symlink_metadata() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    };
+    Ok(match expected {
+        Expected::Anything => true,
+        Expected::Nothing => found()?.is_none(),
+        Expected::Still(judged) => found()?.is_some_and(|found| stamp(&found).agrees_with(judged)),
+    })
 }
 
 struct OpenFile {
@@ -251,7 +270,7 @@ pub(super) fn temporary(prefix: &str, _mode: u32) -> tempfile::Builder<'_, 'stat
 }
 
 impl Writable for Local {
-    fn draft(&self, key: &str, replaces: Option<&Stamp>) -> Result<Box<dyn Draft>> {
+    fn draft(&self, key: &str, expected: Expected) -> Result<Box<dyn Draft>> {
         let path = self.root.join(key);
         let folder = path.parent().unwrap_or(&self.root);
         let create = || temporary(TEMPORARY, 0o666).tempfile_in(folder);
@@ -259,7 +278,7 @@ impl Writable for Local {
             Err(cause) if cause.kind() == ErrorKind::NotFound => self.make_folders(key).and_then(|()| create())?,
             created => created?,
         };
-        if replaces.is_some() || self.is_durable && path.exists() {
+        if (self.is_durable || matches!(expected, Expected::Still(_))) && path.exists() {
             let old = path.metadata()?;
             #[cfg(unix)]
             {
@@ -273,7 +292,7 @@ impl Writable for Local {
         Ok(Box::new(FileDraft {
             file: BufWriter::new(file),
             path,
-            replaces: replaces.cloned(),
+            expected,
             durable_within: self.is_durable.then(|| self.root.clone()),
             meter: self.meter.clone(),
         }))
@@ -282,11 +301,20 @@ impl Writable for Local {
     fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>> {
         let remove = |&(key, judged): &(&str, &Stamp)| {
             let path = self.root.join(key);
-            let removed = still_is(&path, judged)
+            let removed = holds(&path, &Expected::Still(judged.clone()))
                 .and_then(|same| if same { self.remove_file(&path).map(|()| true) } else { Ok(false) });
             removed.map_err(|cause| Error::from(cause).during("cannot remove").at(key))
         };
         Ok(objects.iter().map(remove).collect())
+    }
+
+    fn discard(&self, key: &str) -> Result<()> {
+        match self.remove_file(&self.root.join(key)) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                Err(Error::from(cause).during("cannot remove").at(key))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn is_linked(&self, key: &str) -> Result<bool> {
@@ -299,13 +327,8 @@ impl Writable for Local {
         Ok(path.ancestors().take_while(|step| *step != self.root).any(Path::is_symlink))
     }
 
-    fn lock(&self) -> Result<Option<File>> {
-        // Where a folder cannot be opened or locked, as on some network disks, there is nothing to hold.
-        let Ok(folder) = File::open(&self.root) else { return Ok(None) };
-        if let Err(fs::TryLockError::WouldBlock) = folder.try_lock() {
-            bail!(Refused, "another run is appending to {}", self.as_given.display());
-        }
-        Ok(Some(folder))
+    fn exclusion(&self) -> Exclusion<'_> {
+        Exclusion::LockFile(&self.root)
     }
 
     fn tidy(&self, path: &str, enters: &dyn Fn(&str) -> bool) -> Result<()> {
@@ -325,7 +348,7 @@ impl Writable for Local {
             let entry = entry.map_err(io::Error::from)?;
             if entry.file_type().is_dir() {
                 folders.push(entry.into_path());
-            } else if is_temporary(&entry.file_name().to_string_lossy()) {
+            } else if entry.file_name().to_string_lossy().starts_with(TEMPORARY) {
                 fs::remove_file(entry.path())?;
             }
         }
@@ -347,7 +370,7 @@ struct FileDraft {
     durable_within: Option<PathBuf>,
     file: BufWriter<NamedTempFile>,
     path: PathBuf,
-    replaces: Option<Stamp>,
+    expected: Expected,
     meter: Arc<Meter>,
 }
 
@@ -364,12 +387,10 @@ impl Write for FileDraft {
 impl Draft for FileDraft {
     fn commit(self: Box<Self>) -> Result<bool> {
         let file = self.file.into_inner().map_err(io::IntoInnerError::into_error)?;
-        if self.replaces.is_some() || self.durable_within.is_some() {
+        if matches!(self.expected, Expected::Still(_)) || self.durable_within.is_some() {
             file.as_file().sync_all()?;
         }
-        if let Some(judged) = &self.replaces
-            && !still_is(&self.path, judged)?
-        {
+        if !holds(&self.path, &self.expected)? {
             return Ok(false);
         }
         file.persist(&self.path).map_err(io::Error::from)?;

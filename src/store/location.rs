@@ -58,6 +58,7 @@ pub(super) struct Reach {
     pub options: Vec<(String, String)>,
 }
 
+#[derive(Clone)]
 pub(super) enum Place {
     Local(PathBuf),
     Remote(Url),
@@ -158,6 +159,11 @@ impl Location {
         matches!(&self.client, Some(Given::Hosted(host)) if host.needs_metadata_first())
     }
 
+    /// As it was given, with any secret in it.
+    pub(crate) fn text(&self) -> &Path {
+        &self.text
+    }
+
     /// Another place, reached with the same options.
     pub(crate) fn moved_to(&self, text: &Path) -> Self {
         Self { text: text.to_owned(), ..self.clone() }
@@ -197,6 +203,7 @@ impl Location {
 
     /// The folder that is meant, also where one of its metadata files was named.
     pub(super) fn root(&self, Opener { landmarks, .. }: &Opener) -> Result<Place> {
+        let landmarks = landmarks.all;
         let mut place = self.place()?;
         match &mut place {
             Place::Local(path) if path.is_file() && landmarks.iter().any(|name| path.ends_with(name)) => {

@@ -2,11 +2,13 @@
 
 mod catalogue;
 mod disk;
+mod enclosing;
 mod foreign;
 mod hosted;
 mod links;
 mod local;
 mod location;
+mod lock;
 mod memory;
 mod output;
 mod path;
@@ -22,19 +24,23 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::Write;
 use std::num::NonZeroU64;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 pub(crate) use disk::read_at;
+pub(crate) use enclosing::Enclosing;
 pub(crate) use foreign::Foreign;
 #[cfg(feature = "cli")]
 pub use hosted::{Hosted, HostedError, HostedObject};
 pub use location::Location;
+pub(crate) use lock::WriteLock;
 #[cfg(feature = "cli")]
 pub(crate) use memory::MemoryStore;
 pub(crate) use output::{OutputFile, OutputKind, OutputRequest, OutputStore, starts_with};
 pub(crate) use path::{groups_above, is_within, join, names, split, tidy};
-pub(crate) use resume::{Earlier, Fingerprint};
+pub(crate) use resume::{ChunkKeys, Earlier, Fingerprint, Planned};
+pub(crate) use single::OpenFiles;
 pub(crate) use span::{DIRECT_BYTES, Span, SpanReader, coalesce};
 
 use crate::buffer::zeroed;
@@ -46,6 +52,8 @@ use crate::work::{Meter, Stop};
 /// A larger object goes to a bucket in parts.
 const FIRST_PART_BYTES: u64 = 8 << 20;
 
+/// Starts the name of every file that is chunkscan's own and no part of the data: locks, records and temporary files.
+const OWN: &str = ".chunkscan-";
 /// Starts the name of every temporary file or folder.
 const TEMPORARY: &str = ".chunkscan-tmp-";
 
@@ -53,14 +61,17 @@ const TEMPORARY: &str = ".chunkscan-tmp-";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub size: u64,
+    /// As a server tells it.
     modified: Option<std::time::SystemTime>,
+    /// A file's ctime. No copy can keep it, but it also moves with a new owner or a new hard link.
+    touched: Option<[i64; 2]>,
     /// A digest of what changes with the content: the ETag, or a file's inode and time.
     pub version: Option<NonZeroU64>,
 }
 
 impl Stamp {
     pub fn new(size: u64, version: Option<NonZeroU64>) -> Self {
-        Self { size, modified: None, version }
+        Self { size, version, ..Self::default() }
     }
 
     fn version_of(marks: impl Hash) -> NonZeroU64 {
@@ -78,25 +89,51 @@ impl Stamp {
     }
 }
 
+/// What must be under a key for a write to take place.
+#[derive(Clone, Debug)]
+pub(crate) enum Expected {
+    Anything,
+    Nothing,
+    Still(Stamp),
+}
+
+/// How a store keeps out a second writer.
+pub(crate) enum Exclusion<'a> {
+    /// By a lock on a file in this folder.
+    LockFile(&'a Path),
+    Lease,
+    /// It is one writer's session, which nobody else sees until it is committed.
+    Session,
+}
+
+/// The names of the files that make a folder an array or a group.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Landmarks {
+    pub all: &'static [&'static str],
+    /// Every group has one of these.
+    pub of_groups: &'static [&'static str],
+}
+
 /// What the stores of one job share.
 #[derive(Default)]
 pub(crate) struct Opener {
     pub meter: Arc<Meter>,
     pub stop: Stop,
-    /// The names of the files that make a folder an array or a group.
-    landmarks: &'static [&'static str],
+    landmarks: Landmarks,
     /// Whether a local object must have reached the disk before it counts as written.
     pub is_durable: bool,
     pub pool: Arc<Pool>,
     /// What its files keep of their metadata's bytes.
     pub kept_bytes: Arc<AtomicU64>,
-    files: single::OpenFiles,
+    /// Whether what it opens is kept between calls. No object then holds a file open by itself.
+    pub outlives_its_job: bool,
+    pub files: OpenFiles,
     #[cfg(feature = "remote")]
     clients: remote::Clients,
 }
 
 impl Opener {
-    pub fn new(stop: Stop, landmarks: &'static [&'static str]) -> Self {
+    pub fn new(stop: Stop, landmarks: Landmarks) -> Self {
         Self { stop, landmarks, ..Self::default() }
     }
 }
@@ -117,7 +154,10 @@ pub(crate) struct OpenedFile {
 impl OpenedFile {
     /// Fails if the file has been written or replaced since it was opened.
     pub fn require_unchanged(&self, shown: &str) -> Result<()> {
-        if !(self.reopen)()?.agrees_with(self.object.stamp()) {
+        let then = self.object.stamp();
+        let now = (self.reopen)()?;
+        let is_same = if then.version.is_some() { now.agrees_with(then) } else { now.is_same_write(then) };
+        if !is_same {
             bail!(Refused, "{shown} changed while it was read; nobody may write meanwhile");
         }
         Ok(())
@@ -142,7 +182,7 @@ pub(crate) trait Object: Send + Sync {
 
 /// An object being written. Nobody sees it until it is committed, and dropping it leaves nothing behind.
 pub(crate) trait Draft: Write + Send {
-    /// False if it was to replace an object that has changed since, which then stays.
+    /// False if its key does not hold what was expected. That then stays.
     fn commit(self: Box<Self>) -> Result<bool>;
 }
 
@@ -231,17 +271,24 @@ pub(crate) trait Store: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Removes an object if it is there.
-    fn remove_if_present(&self, key: &str) -> Result<()> {
-        let Some(object) = self.open(key, None).map_err(|error| error.at(key))? else { return Ok(()) };
-        // A bucket checks against its listing, which may give another time and no ETag.
-        let stamp = self.stamp(key).unwrap_or(Stamp::new(object.stamp().size, None));
-        for removed in self.writable()?.remove(&[(key, &stamp)])? {
-            if !removed? {
-                bail!(Refused, "{key} changed while it was removed; nobody else may write meanwhile");
-            }
+    /// An object's stamp, by the cheapest way. `None` if it is absent.
+    fn find_stamp(&self, key: &str, listed: Option<Stamp>) -> Result<Option<Stamp>> {
+        if let Some(stamp) = listed.or_else(|| self.stamp(key)) {
+            return Ok(Some(stamp));
         }
-        Ok(())
+        let object = self.open(key, None).map_err(|error| error.at(key))?;
+        Ok(object.map(|object| object.stamp().clone()))
+    }
+
+    /// Copies an object as it is. False if it is absent.
+    fn copy(&self, key: &str, listed: Option<Stamp>, target: &dyn Writable, new_key: &str) -> Result<bool> {
+        let copy = || {
+            let Some(object) = self.open(key, listed)? else { return Ok(false) };
+            let mut draft = target.draft(new_key, Expected::Anything)?;
+            Span::whole(object).copy_to(&mut draft)?;
+            draft.commit()
+        };
+        copy().map_err(|error: Error| error.at(key))
     }
 
     /// All of a metadata document.
@@ -254,11 +301,14 @@ pub(crate) trait Store: Send + Sync {
 }
 
 pub(crate) trait Writable: Send + Sync {
-    /// A new object, or one that takes the place of the one with the stamp `replaces`, durably and in one step.
-    fn draft(&self, key: &str, replaces: Option<&Stamp>) -> Result<Box<dyn Draft>>;
+    /// An object that appears in one step. One that replaces a known object is durable too.
+    fn draft(&self, key: &str, expected: Expected) -> Result<Box<dyn Draft>>;
 
     /// Removes the objects that still have their stamp, and says of each whether it went.
     fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>>;
+
+    /// Removes an object that this job has written, if it is there, even once the job has been stopped.
+    fn discard(&self, key: &str) -> Result<()>;
 
     /// Whether changing an object would reach beyond its array, because of a symbolic link to it or on the way to it.
     fn is_linked(&self, _key: &str) -> Result<bool> {
@@ -270,9 +320,8 @@ pub(crate) trait Writable: Send + Sync {
         Ok(false)
     }
 
-    /// Keeps out whoever else asks for it, until what it returns is dropped. Only a folder can.
-    fn lock(&self) -> Result<Option<std::fs::File>> {
-        Ok(None)
+    fn exclusion(&self) -> Exclusion<'_> {
+        Exclusion::Lease
     }
 
     /// Clears temporary files, and the folders below `path` that `enters` names and that are then empty.
@@ -286,12 +335,17 @@ pub(crate) trait Writable: Send + Sync {
     }
 
     fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        self.put_if(key, bytes, Expected::Anything).map(drop)
+    }
+
+    /// False if the key does not hold what is expected.
+    fn put_if(&self, key: &str, bytes: &[u8], expected: Expected) -> Result<bool> {
         let write = || {
-            let mut draft = self.draft(key, None)?;
+            let mut draft = self.draft(key, expected)?;
             draft.write_all(bytes)?;
             draft.commit()
         };
-        write().map(drop).map_err(|error| error.at(key))
+        write().map_err(|error| error.at(key))
     }
 }
 
@@ -299,15 +353,20 @@ pub(crate) trait Writable: Send + Sync {
 pub(crate) struct ReadOnly;
 
 impl Writable for ReadOnly {
-    fn draft(&self, _: &str, _: Option<&Stamp>) -> Result<Box<dyn Draft>> {
+    fn draft(&self, _: &str, _: Expected) -> Result<Box<dyn Draft>> {
         bail!(Refused, "this store is read-only")
     }
 
     fn remove(&self, _: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>> {
         bail!(Refused, "this store is read-only")
     }
+
+    fn discard(&self, _: &str) -> Result<()> {
+        bail!(Refused, "this store is read-only")
+    }
 }
 
-pub(crate) fn is_temporary(key: &str) -> bool {
-    split(key).1.starts_with(TEMPORARY)
+/// Whether a key is one of chunkscan's own, which is never copied.
+pub(crate) fn is_own_file(key: &str) -> bool {
+    split(key).1.starts_with(OWN)
 }

@@ -5,14 +5,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 
 use super::links::{links_below, passes_through, resolve};
 use super::local::temporary;
 use super::location::Place;
 use super::resume::{self, RECORD};
-use super::{Earlier, Location, Opener, Store, TEMPORARY};
+use super::{Earlier, Enclosing, Location, Opener, Store, TEMPORARY, WriteLock, lock};
 use crate::error::{Error, Result, bail, error};
 use crate::work::Meter;
 
@@ -126,7 +125,7 @@ impl Unpublished {
         self.folder.join("new")
     }
 
-    fn publish(mut self) -> Result<()> {
+    fn publish(&mut self) -> Result<()> {
         let new = self.path();
         let target = &self.target;
         if self.is_kept {
@@ -232,18 +231,6 @@ fn clear_abandoned(parent: &Path, prefix: &str) {
     }
 }
 
-/// A remote place as a path, to tell whether one lies inside another.
-fn prefix_of(place: &Place) -> Option<PathBuf> {
-    match place {
-        Place::Local(_) => None,
-        Place::Remote(url) => {
-            let path = percent_decode_str(url.path()).decode_utf8_lossy();
-            Some(format!("{}/{}/{path}", url.scheme(), url.host_str().unwrap_or_default()).into())
-        }
-        Place::Given(given, prefix) => Some(format!("{:p}/{prefix}", given.address()).into()),
-    }
-}
-
 /// What is to be written, and what becomes of that which is there.
 #[derive(Clone, Copy)]
 pub(crate) struct OutputRequest<'a> {
@@ -251,14 +238,18 @@ pub(crate) struct OutputRequest<'a> {
     /// The output must keep clear of these.
     pub inputs: &'a [Location],
     pub overwrite: bool,
-    pub earlier: Earlier,
+    pub earlier: Earlier<'a>,
 }
 
 /// A store being written. Dropping a local one removes it, unless it can be resumed.
 pub(crate) struct OutputStore {
     pub store: Arc<dyn Store>,
+    /// The groups around a store that this one replaces, whose consolidated metadata speaks of the old one.
+    pub outdated_groups: Vec<Enclosing>,
     /// The folder that a local store is written in. Temporary files go there too.
     folder: Option<PathBuf>,
+    /// On a store that is replaced, or on a prefix with a record. It is let go before the old store is deleted.
+    lock: WriteLock,
     /// Only the process that began a local store has this.
     unpublished: Option<Unpublished>,
     /// Whether the store itself holds the record of a run that can be resumed.
@@ -267,21 +258,35 @@ pub(crate) struct OutputStore {
 
 impl OutputStore {
     pub fn begin(output: &Location, request: OutputRequest<'_>, opener: &Opener) -> Result<Self> {
-        let OutputRequest { kind, inputs, overwrite, earlier } = request;
-        kind.warn_about_name(output, &opener.meter);
-        let place = output.place()?;
-        if let Place::Local(path) = &place {
-            let unpublished = Unpublished::begin(path, request, opener)?;
-            if let Earlier::Resume(fingerprint) = earlier {
-                unpublished.take_over(&fingerprint.record(), opener)?;
-            }
-            let folder = unpublished.path();
-            fs::create_dir_all(&folder)?;
-            let store = output.moved_to(&folder).open_folder(opener)?;
-            // A killed run has left its drafts behind.
-            store.writable()?.tidy("", &|_| true)?;
-            return Ok(Self { store, folder: Some(folder), unpublished: Some(unpublished), has_record: false });
+        request.kind.warn_about_name(output, &opener.meter);
+        match output.place()? {
+            Place::Local(path) => Self::begin_beside(output, &path, request, opener),
+            _ => Self::begin_in_place(output, request, opener),
         }
+    }
+
+    fn begin_beside(output: &Location, path: &Path, request: OutputRequest<'_>, opener: &Opener) -> Result<Self> {
+        let unpublished = Unpublished::begin(path, request, opener)?;
+        let mut lock = WriteLock::default();
+        let mut outdated_groups = Vec::new();
+        if unpublished.replaces && !matches!(request.earlier, Earlier::Leave) {
+            outdated_groups = output.enclosing(opener)?;
+            lock = WriteLock::take(output, &outdated_groups, opener)?;
+            outdated_groups.retain(|group| !group.path.is_empty());
+        }
+        if let Earlier::Resume(planned) = request.earlier {
+            unpublished.take_over(&planned.record(), opener)?;
+        }
+        let folder = unpublished.path();
+        fs::create_dir_all(&folder)?;
+        let begun = Self::begun_elsewhere(output, Some(&folder), opener)?;
+        // A killed run has left its drafts behind.
+        begun.store.writable()?.tidy("", &|_| true)?;
+        Ok(Self { outdated_groups, lock, unpublished: Some(unpublished), ..begun })
+    }
+
+    fn begin_in_place(output: &Location, request: OutputRequest<'_>, opener: &Opener) -> Result<Self> {
+        let OutputRequest { inputs, overwrite, earlier, .. } = request;
         if overwrite {
             let error =
                 error!(Refused, "a bucket cannot swap in a finished store, so {output} must be an empty prefix");
@@ -290,49 +295,66 @@ impl OutputStore {
         for path in output.local_paths(opener)? {
             require_apart(&path, inputs, opener)?;
         }
-        let own = prefix_of(&place);
-        for input in inputs.iter().filter(|input| input.reach.endpoint == output.reach.endpoint) {
-            if let (Some(own), Some(other)) = (&own, prefix_of(&input.root(opener)?))
-                && (own.starts_with(&other) || other.starts_with(own))
-            {
+        for input in inputs {
+            if output.lies_within(input, opener)? || input.lies_within(output, opener)? {
                 bail!(Refused, "the output {output} is, holds or lies inside the input {input}");
             }
         }
-        let store = output.open_folder(opener)?;
-        store.writable()?;
-        let found = store.folder("")?;
-        if found.files.iter().any(|name| name == RECORD) {
-            resume::take_over(&*store, earlier, output, opener)?;
-        } else if !found.files.is_empty() || !found.folders.is_empty() {
-            let error = error!(Refused, "the output is not empty: {output}; if a killed run left that, delete it");
-            return Err(error.suggest("resume", None, "makes a run that can go on after a kill"));
-        }
-        let Earlier::Resume(fingerprint) = earlier else {
-            return Ok(Self { store, folder: None, unpublished: None, has_record: false });
-        };
-        if store.writable()?.needs_metadata_first() {
+        let mut begun = Self::begun_elsewhere(output, None, opener)?;
+        let store = begun.store.clone();
+        let is_resumable = matches!(earlier, Earlier::Resume(_));
+        if store.writable()?.needs_metadata_first() && is_resumable {
             bail!(Unsupported, "{output} keeps nothing until it is committed, so a run into it cannot be resumed");
         }
-        store.writable()?.put(RECORD, &fingerprint.record())?;
-        Ok(Self { store, folder: None, unpublished: None, has_record: true })
+        let mut found = store.folder("")?;
+        found.files.retain(|name| name != lock::NAME);
+        let has_record = found.files.iter().any(|name| name == RECORD);
+        let is_empty = found.files.is_empty() && found.folders.is_empty();
+        if !is_empty && !has_record {
+            bail!(Refused, "the output is not empty: {output}; if a killed run left that, delete it");
+        }
+        // Otherwise a run could clear what another is still writing.
+        if is_resumable || has_record && !matches!(earlier, Earlier::Leave) {
+            begun.lock.add(&store, opener).map_err(|error| lock::failed(output, error))?;
+        }
+        if has_record {
+            resume::take_over(&*store, earlier, output, opener)?;
+        }
+        if let Earlier::Resume(planned) = earlier {
+            store.writable()?.put(RECORD, &planned.record())?;
+            begun.has_record = true;
+        }
+        Ok(begun)
     }
 
     /// One that another process has begun and will publish, in `folder` if it is local.
     pub fn begun_elsewhere(output: &Location, folder: Option<&Path>, opener: &Opener) -> Result<Self> {
         let place = folder.map_or_else(|| output.clone(), |folder| output.moved_to(folder));
-        let store = place.open_folder(opener)?;
-        Ok(Self { store, folder: folder.map(Path::to_owned), unpublished: None, has_record: false })
+        Ok(Self {
+            store: place.open_folder(opener)?,
+            outdated_groups: Vec::new(),
+            folder: folder.map(Path::to_owned),
+            lock: WriteLock::default(),
+            unpublished: None,
+            has_record: false,
+        })
+    }
+
+    /// Fails if another run has taken the output over.
+    pub fn require_held(&self) -> Result<()> {
+        self.lock.require_held()
     }
 
     pub fn unpublished_folder(&self) -> Option<&Path> {
         self.folder.as_deref()
     }
 
-    pub fn publish(self) -> Result<()> {
+    /// Puts it in its place. Its lock holds until it is dropped.
+    pub fn publish(&mut self) -> Result<()> {
         if self.has_record {
-            self.store.remove_if_present(RECORD)?;
+            self.store.writable()?.discard(RECORD)?;
         }
-        self.unpublished.map_or(Ok(()), Unpublished::publish)
+        self.unpublished.as_mut().map_or(Ok(()), Unpublished::publish)
     }
 }
 
@@ -361,7 +383,7 @@ impl OutputFile {
         self.0.folder.clone()
     }
 
-    pub fn publish(self) -> Result<()> {
+    pub fn publish(mut self) -> Result<()> {
         self.0.publish()
     }
 }

@@ -1,14 +1,14 @@
-//! A local file that holds a whole dataset. A job may read more of them than a process can have open.
+//! A local file that is opened again when it is read, since a process can have only so many open.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::disk::{is_cold, read_at, will_read};
 use super::local::stamp;
 use super::{Access, Object, OpenedFile, Opener, Stamp};
 use crate::cache::Cache;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Reason, Result, error};
 use crate::work::Meter;
 
 /// With its stamp when it was opened.
@@ -16,7 +16,7 @@ type Handle = Arc<(File, Stamp)>;
 
 /// The files that a job has read most recently.
 #[derive(Clone)]
-pub(super) struct OpenFiles(Arc<Cache<Arc<Path>, Handle>>);
+pub(crate) struct OpenFiles(Arc<Cache<Arc<Path>, Handle>>);
 
 impl Default for OpenFiles {
     fn default() -> Self {
@@ -25,9 +25,22 @@ impl Default for OpenFiles {
 }
 
 impl OpenFiles {
+    pub fn close_all(&self) {
+        self.0.clear();
+    }
+
+    /// The object of a file that has just been opened.
+    pub(super) fn adopt(&self, path: &Path, file: File, stamp: Stamp, meter: &Arc<Meter>) -> Arc<dyn Object> {
+        let path: Arc<Path> = path.into();
+        self.0.put(path.clone(), Arc::new((file, stamp.clone())));
+        Arc::new(Single { path, stamp, files: self.clone(), meter: meter.clone() })
+    }
+
     fn get(&self, path: &Arc<Path>) -> Result<Handle> {
         self.0.get_or_load(path.clone(), || {
-            let file = File::open(path).map_err(|cause| Error::from(cause).during(path.display()))?;
+            let file = File::open(path);
+            let file =
+                file.map_err(|cause| Error::from(cause).during(path.display()).because(Reason::ObjectChanged))?;
             let stamp = stamp(&file.metadata()?);
             Ok(Arc::new((file, stamp)))
         })
@@ -42,7 +55,9 @@ struct Single {
 }
 
 pub(super) fn open(path: &Path, opener: &Opener) -> Result<OpenedFile> {
-    let (shared, owned): (Arc<Path>, PathBuf) = (path.into(), path.to_owned());
+    // The working folder may change before it is opened again.
+    let owned = std::path::absolute(path)?;
+    let shared: Arc<Path> = owned.as_path().into();
     let first = opener.files.get(&shared)?.1.clone();
     Ok(OpenedFile {
         object: Arc::new(Single {
@@ -72,7 +87,8 @@ impl Object for Single {
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
         let (file, stamp) = &*self.files.get(&self.path)?;
         if !stamp.agrees_with(&self.stamp) {
-            bail!(Io, "the file changed while it was read; nobody may write meanwhile");
+            let error = error!(Io, "the file changed while it was read; nobody may write meanwhile");
+            return Err(error.because(Reason::ObjectChanged));
         }
         read_at(file, offset, bytes)?;
         self.meter.bytes_read.add(bytes.len() as u64);

@@ -52,7 +52,8 @@ impl Changes {
         let first = inputs[0].clone();
         let is_changed = |array: &&Variable| self.cells.contains_key(&array.path);
         let changed = self.arrays.iter().filter(is_changed).map(|array| (array.path.clone(), array.clone())).collect();
-        let view = View { inputs, groups: self.groups, changed, cells: self.cells, meter: job.meter.clone() };
+        let threads = job.workers_for([first.access], 0);
+        let view = View { inputs, groups: self.groups, changed, cells: self.cells, threads, meter: job.meter.clone() };
         first.seen_through(Box::new(view), self.arrays)
     }
 }
@@ -63,6 +64,8 @@ struct View {
     /// The arrays of `cells`, which can be looked up even once the dataset no longer lists them.
     changed: HashMap<String, Variable>,
     cells: HashMap<String, Cells>,
+    /// How many may read it at once.
+    threads: usize,
     meter: Arc<Meter>,
 }
 
@@ -96,7 +99,7 @@ impl Format for View {
                 Ok(part.array.clone())
             }
             _ if covered == whole.cells() && parts.iter().all(|part| part.only_valid.is_none()) => {
-                Stitched::of(variable, parts, &self.meter)
+                Stitched::of(variable, parts, self.threads, &self.meter)
             }
             _ => bail!(Unsupported, "it is made of parts that lie over one another, and not stored as one array"),
         }

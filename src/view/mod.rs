@@ -15,7 +15,7 @@ mod text;
 mod unpack;
 
 pub(crate) use cut::cut;
-pub(crate) use join::{Grown, Growth, grow};
+pub(crate) use join::{Addition, Grown, Growth, Unfinished, grow};
 pub(crate) use open::{Request, open_both, open_to_ask, open_to_write};
 pub use options::{JoinOptions, Overlap};
 pub(crate) use overlay::Overlay;

@@ -15,11 +15,20 @@ pub(super) struct Run {
 }
 
 impl Run {
+    /// Where its steps go.
+    pub fn places(&self) -> Range<u64> {
+        self.to..self.to + (self.from.end - self.from.start)
+    }
+
+    /// Those of its steps that go to `places`, which lie within its own.
+    pub fn part(&self, places: Range<u64>) -> Self {
+        let start = self.from.start + (places.start - self.to);
+        Self { origin: self.origin, from: start..start + (places.end - places.start), to: places.start }
+    }
+
     /// The cells that it takes from an array of this shape.
     pub fn cut(&self, shape: &[u64], axis: usize) -> Region {
-        let mut ranges = Region::whole(shape).ranges().to_vec();
-        ranges[axis] = self.from.clone();
-        Region::new(ranges)
+        Region::whole(shape).with_range(axis, self.from.clone())
     }
 
     /// Where the first of those cells goes.

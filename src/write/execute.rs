@@ -19,7 +19,7 @@ use crate::format::Objects;
 use crate::format::zarr::{ChunkWriter, Node, TextWriter, ZarrArray};
 use crate::source::text::TextSource;
 use crate::source::{ChunkReader, OpenShards, Source};
-use crate::store::{OutputStore, Span, Stamp, Store, split};
+use crate::store::{OutputStore, Stamp, Store, split};
 
 impl WritePlan {
     /// Returns the arrays of numbers, with how many chunks each has stored.
@@ -97,7 +97,9 @@ impl Writer<'_> {
         let mut rest = retile.clone();
         let found = self.finished(retile, target.clone(), workers).map_err(|error| error.in_array(&node.path))?;
         rest.finished = Arc::new(found.objects);
-        let stored = rest.run(self.job, workers, self.share, &self.scratch_folder, |_| ChunkWriter::new(&target));
+        let store = self.store.writable()?;
+        let new_sink = |_| ChunkWriter::new(&target, store);
+        let stored = rest.run(self.job, workers, self.share, &self.scratch_folder, new_sink);
         let stored = found.chunks + stored.map_err(|error| error.in_array(&node.path))?;
         // Without a chunk there is nothing to read back, and not yet a folder to list.
         if self.plan.verifies && stored > 0 {
@@ -194,21 +196,11 @@ impl Writer<'_> {
         if !self.share.holds_key(key) || self.plan.resumable_as.is_some() && self.store.open(new_key, None)?.is_some() {
             return Ok(());
         }
-        copy(source, key, stamp, &**self.store, new_key).map_err(|error| error.at(key))
-    }
-}
-
-fn copy(source: &dyn Store, key: &str, stamp: Option<Stamp>, target: &dyn Store, new_key: &str) -> Result<()> {
-    let Some(object) = source.open(key, stamp)? else {
-        if source.access().lists {
-            bail!(Io, "the object vanished after it was listed");
+        if !source.copy(key, stamp, self.store.writable()?, new_key)? && source.access().lists {
+            return Err(error!(Io, "the object vanished after it was listed").at(key));
         }
-        return Ok(());
-    };
-    let mut draft = target.writable()?.draft(new_key, None)?;
-    Span::whole(object).copy_to(&mut draft)?;
-    draft.commit()?;
-    Ok(())
+        Ok(())
+    }
 }
 
 impl Sink for ChunkWriter<'_> {

@@ -11,7 +11,7 @@ mod options;
 mod plan;
 mod publish;
 
-pub(crate) use append::{AppendPlan, StoredCube};
+pub(crate) use append::{AppendPlan, LockedCube};
 pub use chunking::{ChunkSpec, Plan, PlanOptions};
 pub use options::{ArrayWritten, NewFill, RechunkOptions, RechunkReport};
 pub(crate) use plan::WritePlan;
@@ -37,8 +37,8 @@ pub(crate) fn write(
         plan.try_output(job, output, inputs)?;
         return Ok(RechunkReport { arrays: plan.unwritten(), copied: plan.copied(), dry_run: true, run: job.finish() });
     }
-    let store = plan.begin(job, output, inputs)?;
-    let written = plan.execute(job, &store)?;
-    plan.publish(job, dataset, store)?;
+    let begun = plan.begin(job, output, inputs)?;
+    let written = plan.execute(job, &begun.output)?;
+    plan.publish(job, dataset, begun)?;
     Ok(RechunkReport { arrays: written, copied: plan.copied(), dry_run: false, run: job.finish() })
 }

@@ -4,20 +4,28 @@ use itertools::Itertools;
 
 use super::WritePlan;
 use crate::engine::job::Job;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::format::Dataset;
-use crate::format::zarr::{self, Node, write_hierarchy};
-use crate::store::{Earlier, Fingerprint, Location, OutputRequest, OutputStore};
+use crate::format::zarr::{self, Document, Node, write_hierarchy};
+use crate::store::{Earlier, Fingerprint, Location, OutputRequest, OutputStore, Planned};
+
+/// An output that is being written.
+pub(crate) struct Begun<'a> {
+    pub output: OutputStore,
+    inputs: &'a [Location],
+    /// If it can be resumed, that of the inputs as they were at the start.
+    fingerprint: Option<Fingerprint>,
+}
 
 impl WritePlan {
     /// Refuses an output that is taken, or that overlaps one of `inputs`.
-    pub fn begin(&self, job: &Job<'_>, output: &Location, inputs: &[Location]) -> Result<OutputStore> {
-        let output = job.begin_output(output, || {
-            let Some(request) = &self.resumable_as else { return Ok(self.request(inputs, Earlier::Clear)) };
-            let documents = self.nodes.iter().flat_map(Node::files).map(|(key, value)| (key, value.to_string()));
-            let described = (request, documents.collect_vec());
-            let fingerprint = job.on_threads(|| Fingerprint::of(described, inputs, &job.opener))?;
-            Ok(self.request(inputs, Earlier::Resume(fingerprint)))
+    pub fn begin<'a>(&self, job: &Job<'_>, location: &Location, inputs: &'a [Location]) -> Result<Begun<'a>> {
+        let mut fingerprint = None;
+        let output = job.begin_output(location, || {
+            fingerprint = self.fingerprint(job, inputs)?;
+            let planned = fingerprint.map(|fingerprint| self.planned(fingerprint));
+            let earlier = planned.as_ref().map_or(Earlier::Clear, Earlier::Resume);
+            job.on_threads(|| OutputStore::begin(location, self.request(inputs, earlier), &job.opener))
         })?;
         let store = output.store.writable()?;
         // Such a store shows nothing until its owner commits.
@@ -26,27 +34,66 @@ impl WritePlan {
                 node.write(store)?;
             }
         }
-        Ok(output)
+        Ok(Begun { output, inputs, fingerprint })
     }
 
     /// Refuses what [`Self::begin`] would, and leaves nothing behind.
-    pub fn try_output(&self, job: &Job<'_>, output: &Location, inputs: &[Location]) -> Result<()> {
-        job.begin_output(output, || Ok(self.request(inputs, Earlier::Leave))).map(drop)
+    pub fn try_output(&self, job: &Job<'_>, location: &Location, inputs: &[Location]) -> Result<()> {
+        let begin = || OutputStore::begin(location, self.request(inputs, Earlier::Leave), &job.opener);
+        job.begin_output(location, || job.on_threads(begin)).map(drop)
     }
 
-    fn request<'a>(&self, inputs: &'a [Location], earlier: Earlier) -> OutputRequest<'a> {
+    fn request<'a>(&self, inputs: &'a [Location], earlier: Earlier<'a>) -> OutputRequest<'a> {
         OutputRequest { kind: zarr::OUTPUT, inputs, overwrite: self.overwrites, earlier }
     }
 
+    /// `None` unless it can be resumed.
+    fn fingerprint(&self, job: &Job<'_>, inputs: &[Location]) -> Result<Option<Fingerprint>> {
+        let Some(request) = &self.resumable_as else { return Ok(None) };
+        let documents = self.nodes.iter().flat_map(Node::files).map(|(key, value)| (key, value.to_string()));
+        let described = (request, documents.collect_vec());
+        job.on_threads(|| Fingerprint::of(described, inputs, &job.opener)).map(Some)
+    }
+
+    fn planned(&self, fingerprint: Fingerprint) -> Planned {
+        let arrays = self.nodes.iter().filter(|node| node.is_array);
+        Planned {
+            fingerprint,
+            arrays: arrays.filter_map(|node| Some((node.path.clone(), node.chunk_keys()?))).collect(),
+            other_files: self.other_files.iter().flat_map(|files| files.keys.clone()).collect(),
+        }
+    }
+
     /// Writes the metadata, which makes the output a store, and puts it in its place.
-    pub fn publish(&self, job: &Job<'_>, dataset: &Dataset, output: OutputStore) -> Result<()> {
+    pub fn publish(&self, job: &Job<'_>, dataset: &Dataset, begun: Begun<'_>) -> Result<()> {
+        let Begun { mut output, inputs, fingerprint } = begun;
         job.require_unchanged(dataset)?;
+        if self.fingerprint(job, inputs)? != fingerprint {
+            bail!(Refused, "an input changed while it was read, so the output could mix two versions of it");
+        }
         job.proceed()?;
-        job.on_workers_for(output.store.access(), || {
+        output.require_held()?;
+        let summaries = self.outdated_summaries(&output)?;
+        job.on_workers_for(output.store.access(), move || {
             let store = output.store.writable()?;
             let consolidated = if store.needs_metadata_first() { &[][..] } else { &self.consolidated };
             write_hierarchy(self.nodes.clone(), consolidated, store)?;
-            output.publish()
+            output.publish()?;
+            summaries.iter().try_for_each(Document::write)
         })
+    }
+
+    /// The consolidated metadata around a store that is replaced, as it must then be.
+    fn outdated_summaries(&self, output: &OutputStore) -> Result<Vec<Document>> {
+        let mut outdated = Vec::new();
+        for group in &output.outdated_groups {
+            for mut summary in Document::summaries(&group.store, "")? {
+                summary.replace(&group.path, &self.nodes);
+                if summary.is_changed() {
+                    outdated.push(summary);
+                }
+            }
+        }
+        Ok(outdated)
     }
 }

@@ -3,11 +3,15 @@
 mod cold;
 mod known_empty;
 mod memory;
+mod refine;
+mod steps;
 mod stored;
 mod subject;
 mod surveyor;
 mod verdict;
 
+pub(crate) use refine::refine;
+pub(crate) use steps::{AskedSteps, steps_with_valid_cells};
 pub(crate) use subject::{Subject, Survey};
 pub(crate) use surveyor::survey;
 pub(crate) use verdict::{Finding, Judged, Verdict};

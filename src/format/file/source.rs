@@ -84,7 +84,7 @@ impl Source for FileArray {
         format!("chunk {object:?} of {} in {}", self.description.variable.path, self.file.shown)
     }
 
-    fn require_same_encoding(&self) -> Result<()> {
+    fn require_same_encoding(&self, _: &[Region]) -> Result<()> {
         // Each read of a remote file has checked its version already.
         if self.file.opened.access.is_local { self.file.require_unchanged() } else { Ok(()) }
     }

@@ -13,7 +13,7 @@ use crate::convention::Group;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::json;
 use crate::limits;
-use crate::store::{Store, Writable, groups_above, is_temporary, join, split, tidy};
+use crate::store::{Store, Writable, groups_above, is_own_file, join, split, tidy};
 use crate::work::Meter;
 
 /// Everything below some paths of a store, in the order of the paths. One unreadable node hides no other.
@@ -64,6 +64,13 @@ impl Hierarchy {
             }
         }
         Ok(groups.into_values().collect())
+    }
+
+    /// The paths of the nodes, other than the root, that lie in a plain folder. Each is a hierarchy of its own.
+    pub fn inner_tops(&self) -> Vec<&str> {
+        let is_group = |path: &str| self.groups.binary_search_by(|group| group.path.as_str().cmp(path)).is_ok();
+        let nodes = self.groups.iter().chain(self.arrays.iter().map(|node| &**node));
+        nodes.map(|node| node.path.as_str()).filter(|path| !path.is_empty() && !is_group(split(path).0)).collect()
     }
 
     /// The metadata for a copy of a group. One that is only implied takes the format of the first array below it.
@@ -255,9 +262,9 @@ impl Finder<'_> {
             let array = path.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '/');
             self.meter.warn(format!("the files below {array:?} look like chunks, but no Zarr metadata describes them"));
         }
-        let others = folder.files.iter().filter(|name| !METADATA_FILES.contains(&name.as_str()) && !is_temporary(name));
+        let others = folder.files.iter().filter(|name| !METADATA_FILES.contains(&name.as_str()) && !is_own_file(name));
         found.other_files.extend(others.map(|name| join(path, name)));
-        Ok(folder.folders.iter().filter(|name| !is_temporary(name)).map(|name| join(path, name)).collect())
+        Ok(folder.folders.iter().filter(|name| !is_own_file(name)).map(|name| join(path, name)).collect())
     }
 }
 

@@ -3,9 +3,9 @@
 mod array;
 mod codecs;
 mod compressor;
-mod consolidated;
 mod convert;
 mod describe;
+mod document;
 mod fill;
 mod foreign;
 mod hierarchy;
@@ -24,9 +24,9 @@ mod writer;
 
 pub(crate) use array::{ArrayMetadata, ZarrArray};
 pub use compressor::Compressor;
-pub(crate) use consolidated::refreshed_summary;
 pub(crate) use convert::to_v3;
 pub(crate) use describe::separate_phony_dimensions;
+pub(crate) use document::Document;
 pub(crate) use fill::{fill_to_json, marker_to_json};
 pub(crate) use foreign::open_foreign;
 pub(crate) use hierarchy::{Hierarchy, write_hierarchy};
@@ -37,10 +37,11 @@ pub(crate) use target::Target;
 pub(crate) use text::TextWriter;
 pub(crate) use writer::ChunkWriter;
 
-use crate::store::OutputKind;
+use crate::store::{Landmarks, OutputKind, is_own_file};
 
 /// The files that describe a node of a hierarchy.
 pub(crate) const METADATA_FILES: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
+pub(crate) const LANDMARKS: Landmarks = Landmarks { all: &METADATA_FILES, of_groups: &["zarr.json", ".zgroup"] };
 const DIMENSIONS_ATTRIBUTE: &str = "_ARRAY_DIMENSIONS";
 
 /// An empty folder counts as a store too.
@@ -49,6 +50,9 @@ pub(crate) const OUTPUT: OutputKind = OutputKind {
     noun: "Zarr store",
     recognises: |path| {
         let has_metadata = || METADATA_FILES[..3].iter().any(|name| path.join(name).is_file());
-        Ok(path.is_dir() && (has_metadata() || path.read_dir()?.next().is_none()))
+        let is_own = |entry: std::io::Result<std::fs::DirEntry>| {
+            entry.is_ok_and(|entry| is_own_file(&entry.file_name().to_string_lossy()))
+        };
+        Ok(path.is_dir() && (has_metadata() || path.read_dir()?.all(is_own)))
     },
 };

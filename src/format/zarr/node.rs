@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::convention::{MARKER_ATTRIBUTES, PACKING_ATTRIBUTES};
 use crate::error::{Result, bail};
 use crate::json;
-
 use crate::store::{Stamp, Store, Writable, join, split};
 
 /// A version of the Zarr format.
@@ -65,7 +65,7 @@ pub(super) fn read_object(store: &dyn Store, key: &str) -> Result<Option<Map<Str
     Ok(read_stamped(store, key)?.map(|(object, _)| object))
 }
 
-fn read_stamped(store: &dyn Store, key: &str) -> Result<Option<(Map<String, Value>, Stamp)>> {
+pub(super) fn read_stamped(store: &dyn Store, key: &str) -> Result<Option<(Map<String, Value>, Stamp)>> {
     let read = || {
         let Some((bytes, stamp)) = store.document(key)? else { return Ok(None) };
         match json::parse(&bytes)? {
@@ -142,15 +142,32 @@ impl Node {
         }
     }
 
-    /// Fails if the same chunks would now read differently. An append or a new attribute is no such change.
+    /// Fails if the same chunks, or their absence, would now read differently. An append or a new note is no such change.
     pub fn require_same_encoding(&self, store: &dyn Store) -> Result<()> {
-        if self.stamp.is_none() || store.stamp(&self.key()) == self.stamp {
+        let Some(then) = &self.stamp else { return Ok(()) };
+        if store.stamp(&self.key()).as_ref() == Some(then) {
             return Ok(());
         }
-        let now = read_object(store, &self.key())?.map(Value::Object).unwrap_or_default();
+        let Some((now, stamp)) = read_stamped(store, &self.key())? else { return Err(self.changed()) };
+        let now = Value::Object(now);
+        let attributes = match self.format {
+            ZarrFormat::V3 => now["attributes"].as_object().cloned().unwrap_or_default(),
+            ZarrFormat::V2 if stamp.is_same_write(then) => self.attributes.clone(),
+            ZarrFormat::V2 => read_object(store, &join(&self.path, ".zattrs"))?.unwrap_or_default(),
+        };
+        let says_the_same = |name: &&str| match (attributes.get(*name), self.attributes.get(*name)) {
+            (Some(now), Some(then)) => json::says_the_same(now, then),
+            (now, then) => now == then,
+        };
+        let has_its_meaning = PACKING_ATTRIBUTES.iter().chain(&MARKER_ATTRIBUTES).all(says_the_same);
+
+        let [lengths, old_lengths] =
+            [&now, &self.document].map(|it| json::lengths(&it["shape"], "shape").unwrap_or_default());
+        let has_its_cells =
+            lengths.len() == old_lengths.len() && lengths.iter().zip(old_lengths).all(|(now, then)| *now >= then);
         let fields = self.document.as_object().into_iter().flatten().map(|(field, _)| field.as_str());
         let fields: Vec<_> = fields.filter(|field| *field != "shape").collect();
-        if self.agrees_with(&now, &fields) { Ok(()) } else { Err(self.changed()) }
+        if has_its_meaning && has_its_cells && self.agrees_with(&now, &fields) { Ok(()) } else { Err(self.changed()) }
     }
 
     fn changed(&self) -> crate::Error {

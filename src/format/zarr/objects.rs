@@ -10,7 +10,7 @@ use crate::element::DataType;
 use crate::error::Result;
 use crate::geometry::{ChunkGrid, Region};
 use crate::json;
-use crate::store::{Stamp, Store, Walk, is_temporary, join};
+use crate::store::{ChunkKeys, Stamp, Store, Walk, is_own_file, join};
 
 pub(crate) struct Objects {
     pub store: Arc<dyn Store>,
@@ -33,26 +33,34 @@ impl Objects {
         let Self { store, node } = self;
         if store.access().lists {
             let visit = |name: &str, stamp| {
-                let is_object = !METADATA_FILES.contains(&name) && !is_temporary(name);
+                let is_object = !METADATA_FILES.contains(&name) && !is_own_file(name);
                 if is_object { visit(&join(&node.path, name), stamp) } else { Ok(()) }
             };
             return store.walk(&node.path, &Walk { enters: &|_| true, visit: &visit });
         }
-        let (grid, keys) = self.grid_and_keys()?;
+        let (grid, keys) = self.node.grid_and_keys()?;
         every_index(&Region::whole(grid.counts()), &|index| visit(&join(&node.path, &keys.key(&index)), None))
     }
 
     /// An object's key as v3 spells it by default, or `None` for a stray file.
     pub fn standard_key(&self, key: &str) -> Result<Option<String>> {
-        let (grid, keys) = self.grid_and_keys()?;
+        let (grid, keys) = self.node.grid_and_keys()?;
         let name = key[self.node.path.len()..].trim_start_matches('/');
         let index = keys.index(name, &grid)?;
         Ok(index.map(|index| join(&self.node.path, &Keys::STANDARD.key(&index))))
     }
+}
+
+impl Node {
+    /// The keys that an array's objects may have. `None` if it can have none, or they are not understood.
+    pub fn chunk_keys(&self) -> Option<ChunkKeys> {
+        let (grid, keys) = self.grid_and_keys().ok()?;
+        let last: Option<Vec<u64>> = grid.counts().iter().map(|count| count.checked_sub(1)).collect();
+        Some(ChunkKeys { last: keys.key(&last?) })
+    }
 
     fn grid_and_keys(&self) -> Result<(ChunkGrid, Keys)> {
-        let node = &self.node;
-        let document = if node.format == ZarrFormat::V2 { &v3_keys(&node.document) } else { &node.document };
+        let document = if self.format == ZarrFormat::V2 { &v3_keys(&self.document) } else { &self.document };
         let grid = parse_grid(&document["chunk_grid"])?.over(&json::lengths(&document["shape"], "shape")?)?;
         Ok((grid, Keys::parse(&document["chunk_key_encoding"])?))
     }

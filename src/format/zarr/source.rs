@@ -82,7 +82,7 @@ impl Source for ZarrArray {
         self.chain.has_checksum() || self.shardings.iter().any(|sharding| sharding.around.has_checksum())
     }
 
-    fn require_same_encoding(&self) -> Result<()> {
+    fn require_same_encoding(&self, _: &[Region]) -> Result<()> {
         // Each read of a remote file has checked its version already.
         if self.access.is_local {
             self.store.require_unchanged()?;

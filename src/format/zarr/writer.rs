@@ -7,11 +7,12 @@ use super::ZarrArray;
 use crate::codec::Scratch;
 use crate::error::{Error, Result, error};
 use crate::source::Source;
-use crate::store::Draft;
+use crate::store::{Draft, Expected, Writable};
 
 /// One thread's writer. The chunks of a shard must come one after another, and all to the same writer.
 pub(crate) struct ChunkWriter<'a> {
     array: &'a ZarrArray,
+    store: &'a dyn Writable,
     shard: Option<OpenShard>,
 }
 
@@ -24,8 +25,8 @@ struct OpenShard {
 }
 
 impl<'a> ChunkWriter<'a> {
-    pub fn new(array: &'a ZarrArray) -> Self {
-        Self { array, shard: None }
+    pub fn new(array: &'a ZarrArray, store: &'a dyn Writable) -> Self {
+        Self { array, store, shard: None }
     }
 
     /// `cells` is the whole stored chunk, laid out as the array's codecs expect.
@@ -53,10 +54,8 @@ impl<'a> ChunkWriter<'a> {
     }
 
     pub fn write_encoded(&mut self, chunk: u64, encoded: &[u8]) -> Result<()> {
-        let array = self.array;
-
+        let Self { array, store, .. } = *self;
         let index = array.object_of(chunk);
-        let store = array.store.writable()?;
         let key = array.key(&index);
         let Some(sharding) = array.shardings.first() else { return store.put(&key, encoded) };
         if self.shard.as_ref().is_some_and(|shard| shard.index != index) {
@@ -70,7 +69,7 @@ impl<'a> ChunkWriter<'a> {
             Some(shard) => shard,
             none => none.insert(OpenShard {
                 index,
-                draft: store.draft(&key, None).map_err(|error| error.at(&key))?,
+                draft: store.draft(&key, Expected::Anything).map_err(|error| error.at(&key))?,
                 stored: Vec::new(),
                 held: sharding.index_at_start.then(Vec::new),
             }),

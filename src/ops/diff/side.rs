@@ -39,7 +39,7 @@ impl Source for InCopy {
         self.array.stamp(object)
     }
 
-    fn require_same_encoding(&self) -> Result<()> {
-        self.array.require_same_encoding().map_err(|error| self.blame(error))
+    fn require_same_encoding(&self, read: &[Region]) -> Result<()> {
+        self.array.require_same_encoding(read).map_err(|error| self.blame(error))
     }
 }

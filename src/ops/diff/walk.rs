@@ -127,7 +127,7 @@ impl Pair {
         })?;
         let difference = comparison.finish()?;
         for array in &self.arrays {
-            array.require_same_encoding()?;
+            array.require_same_encoding(&[Region::whole(array.shape())])?;
         }
         Ok(Compared { difference, tiles: done })
     }

@@ -16,7 +16,7 @@ use crate::format::zarr::ZarrArray;
 use crate::geometry::Region;
 use crate::ops::kept::{KeptReason, obstacle};
 use crate::source::Source;
-use crate::store::{Span, Writable, coalesce};
+use crate::store::{Expected, Span, Writable, WriteLock, coalesce};
 
 /// What S3 deletes in one request. The metadata is checked again before each batch.
 const REMOVAL_BATCH: usize = 1000;
@@ -26,6 +26,7 @@ pub(super) struct ArrayPrune<'a> {
     pub survey: Survey<'a>,
     options: &'a PruneOptions,
     store: &'a dyn Writable,
+    lock: &'a WriteLock,
     count: Mutex<Count>,
     /// Objects that are to be removed together.
     waiting: Mutex<Vec<Change>>,
@@ -37,13 +38,14 @@ impl<'a> ArrayPrune<'a> {
         array: Arc<ZarrArray>,
         region: Region,
         store: &'a dyn Writable,
+        lock: &'a WriteLock,
         options: &'a PruneOptions,
     ) -> Result<Self> {
         array.node.require_one_meaning(&*array.store)?;
         let question = Question::new(job.judge(&array.masking(), options.empty)?, Measures::FLAGS);
         let survey =
             Survey { subject: Subject::Stored(array.clone()), question: Arc::new(question), region, shortcuts: true };
-        Ok(Self { array, survey, options, store, count: Mutex::default(), waiting: Mutex::default() })
+        Ok(Self { array, survey, options, store, lock, count: Mutex::default(), waiting: Mutex::default() })
     }
 
     pub fn path(&self) -> &str {
@@ -160,7 +162,7 @@ impl<'a> ArrayPrune<'a> {
         // A bucket's reads are held to the stamp, and a file has its own once it is open.
         let held_to = (!access.is_local).then(|| change.stamp.clone());
         let Some(object) = self.array.store.open(&change.key, held_to)? else { return Ok(Some(KeptReason::Changed)) };
-        if *object.stamp() != change.stamp {
+        if !object.stamp().agrees_with(&change.stamp) {
             return Ok(Some(KeptReason::Changed));
         }
         let mut unless_dropped = |chunk, span| (!dropped.contains(&chunk)).then_some(span);
@@ -173,7 +175,7 @@ impl<'a> ArrayPrune<'a> {
         if self.options.dry_run {
             return Ok(None);
         }
-        let mut draft = self.store.draft(&change.key, Some(&change.stamp))?;
+        let mut draft = self.store.draft(&change.key, Expected::Still(change.stamp.clone()))?;
         for group in coalesce(&parts, |part| part, u64::MAX, access.granule) {
             for part in Span::fetch_together(group.iter())? {
                 part.copy_to(&mut draft)?;
@@ -186,7 +188,8 @@ impl<'a> ArrayPrune<'a> {
 
     /// An append turns overhang into cells, and a new fill value changes what absence means.
     fn require_same_metadata(&self) -> Result<()> {
-        self.array.node.require_unchanged(&*self.array.store)
+        self.array.node.require_unchanged(&*self.array.store)?;
+        self.lock.require_held()
     }
 
     /// Removes what still waits, unless the survey failed. What was removed before a failure is still counted.

@@ -19,8 +19,9 @@ use crate::engine::job::{Hooks, Job, side_by_side};
 use crate::engine::report::PerArray;
 use crate::engine::survey::survey;
 use crate::error::{Error, Result, bail};
+use crate::format::zarr::Hierarchy;
 use crate::setters::setters;
-use crate::store::{Location, ReadOnly};
+use crate::store::{Location, ReadOnly, WriteLock};
 
 /// What to prune.
 #[derive(Clone, Debug, Default)]
@@ -91,10 +92,10 @@ pub struct ArrayPruned {
 impl Scanner {
     /// Removes every stored chunk that is empty and holds nothing but the fill value, so every read gives the same bits.
     ///
-    /// Nobody else may write to the store meanwhile. If the prune is killed, the store reads the same, and a second one finishes the job.
+    /// It keeps out other runs of chunkscan, and no other program may write meanwhile. If the prune is killed, the store reads the same, and a second one finishes the job.
     ///
     /// # Errors
-    /// If there is no such store, it is read-only, the device fails or the prune is cancelled.
+    /// If there is no such store, it is read-only, another run is writing to it, the device fails or the prune is cancelled.
     /// An unreadable object is left alone and is in [`PruneReport::errors`].
     pub fn prune(&self, store: impl Into<Location>, options: &PruneOptions) -> Result<PruneReport> {
         let job = Job::new(self, &options.hooks);
@@ -114,9 +115,10 @@ impl Scanner {
             }
             store => store?,
         };
+        let lock = if options.dry_run { WriteLock::default() } else { job.lock(|| lock(&job, &location, hierarchy))? };
         let prunes = PerArray::each(&job, &dataset, |variable| {
             let array = Arc::new(hierarchy.array(&variable.path)?);
-            ArrayPrune::new(&job, array, regions.of(variable)?, store, options)
+            ArrayPrune::new(&job, array, regions.of(variable)?, store, &lock, options)
         })?;
         let mut failures = Vec::new();
         let mut outcome = prunes.then(|prunes| {
@@ -141,6 +143,12 @@ impl Scanner {
             run: job.finish(),
         })
     }
+}
+
+fn lock(job: &Job<'_>, location: &Location, hierarchy: &Hierarchy) -> Result<WriteLock> {
+    let lock = WriteLock::take(location, &location.enclosing(&job.opener)?, &job.opener)?;
+    job.require_no_writer_below(location, hierarchy)?;
+    Ok(lock)
 }
 
 fn prune_share(job: &Job<'_>, prunes: &[ArrayPrune<'_>], share: Share) -> Result<Vec<Result<Count>>> {

@@ -12,7 +12,6 @@ mod options;
 mod passes;
 mod profile;
 mod ranks;
-mod refine;
 mod report;
 mod statistics;
 mod tally;

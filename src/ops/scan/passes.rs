@@ -9,13 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::distribution::Distribution;
 use super::keys::Keys;
 use super::options::ScanOptions;
-use super::refine::refine;
 use super::report::ArrayReport;
 use super::tally::Tally;
 use crate::element::{Bins, Counting, Measures, Question};
 use crate::engine::executor::{Partial, Share};
 use crate::engine::job::{Job, side_by_side};
-use crate::engine::survey::{Survey, survey};
+use crate::engine::survey::{Survey, refine, survey};
 use crate::error::Result;
 
 /// The bins with which all arrays together search for ranks, and those of one array.
@@ -150,9 +149,9 @@ pub(super) fn tallies(job: &Job<'_>, surveys: &[Survey<'_>], share: Share) -> Re
         outcomes[position].clone()?;
         let survey = &surveys[position];
         let mut tally = std::mem::take(&mut *tallies[position].lock());
+        refine(job, survey, std::mem::take(&mut tally.probed), &mut tally.covered, &mut tally.summary.bounds)?;
         if let Some(source) = survey.subject.source() {
-            refine(job, survey, source, &mut tally)?;
-            source.require_same_encoding()?;
+            source.require_same_encoding(std::slice::from_ref(&survey.region))?;
         }
         Ok(tally)
     };

@@ -1,6 +1,5 @@
 //! Where the data is along one dimension.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,7 +10,6 @@ use super::tally::Tally;
 use crate::convention::{Coordinate, Packing};
 use crate::element::{DataType, Digest, Judge, Moments, Scalar, Spread, Step, Steps};
 use crate::engine::survey::Survey;
-use crate::geometry::{Region, Runs};
 
 /// What a scan found along one dimension of an array. Indices are the array's own.
 #[derive(Clone, Debug)]
@@ -88,7 +86,7 @@ impl Profile {
             measured.moments.resize(measured.each.len(), Moments::default());
         }
         if judge.is_valid(judge.background()) {
-            for (range, cells) in absent_cells(survey, axis, tally) {
+            for (range, cells) in survey.absent_cells_by_step(axis, tally.stored.all()) {
                 if let Some(measured) = &mut measured {
                     add_background(measured, judge, &range, cells);
                 }
@@ -204,21 +202,4 @@ fn add_background(measured: &mut Steps, judge: &Judge, steps: &Range<u64>, cells
             own.merge(moments.clone());
         }
     }
-}
-
-/// Runs of steps that have cells in absent chunks, and how many each step has.
-fn absent_cells(survey: &Survey<'_>, axis: usize, tally: &Tally) -> Vec<(Range<u64>, u64)> {
-    let per_step = |region: &Region| region.cells() / region.shape()[axis].max(1);
-    let mut layers: BTreeMap<(u64, u64), u64> = BTreeMap::new();
-    for clip in tally.stored.all().map(|chunk| survey.clip(chunk)) {
-        *layers.entry((clip.ranges()[axis].start, clip.ranges()[axis].end)).or_default() += per_step(&clip);
-    }
-    let all = per_step(&survey.region);
-    let mut stored = Runs::default();
-    for &(start, end) in layers.keys() {
-        stored.insert(start..end);
-    }
-    let untouched = stored.gaps(&survey.region.ranges()[axis]).into_iter().map(|range| (range, all));
-    let partly = layers.into_iter().map(|((start, end), cells)| (start..end, all - cells));
-    untouched.chain(partly).filter(|&(_, cells)| cells > 0).collect()
 }

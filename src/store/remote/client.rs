@@ -24,7 +24,7 @@ use crate::store::location::Reach;
 use crate::work::{Meter, Stop};
 
 /// How often a waiting request looks whether its job was stopped.
-const STOP_INTERVAL: Duration = Duration::from_millis(50);
+pub(super) const STOP_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The threads that drive a job's connections.
 struct Reactor {

@@ -12,6 +12,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use client::Client;
@@ -28,12 +29,14 @@ use upload::Upload;
 use url::Url;
 
 use super::location::Reach;
-use super::{Access, Draft, Folder, Object, OpenedFile, Opener, Stamp, Store, Walk, Writable, join, split};
-use crate::error::{Error, Result, bail, error};
+use super::{Access, Draft, Expected, Folder, Object, OpenedFile, Opener, Stamp, Store, Walk, Writable, join, split};
+use crate::error::{Error, Reason, Result, bail, error};
 use crate::limits::{self, Limit};
 use crate::work::Meter;
 
 const GRANULE: u64 = 64 << 10;
+/// How long a stopped job waits for a request that clears up. It must end soon, even if the server does not answer.
+const CLEARING_GRACE: Duration = Duration::from_secs(1);
 /// Pages of a listing may overlap, so a key counts only if it is not among at least this many before it.
 const REMEMBERED_KEYS: usize = 10_000;
 
@@ -56,7 +59,7 @@ struct Fetched {
 
 fn stamp(meta: &ObjectMeta) -> Stamp {
     let version = meta.e_tag.as_ref().map(|tag| Stamp::version_of(tag.trim_start_matches("W/").trim_matches('"')));
-    Stamp { size: meta.size, modified: Some(meta.last_modified.into()), version }
+    Stamp { modified: Some(meta.last_modified.into()), ..Stamp::new(meta.size, version) }
 }
 
 impl Remote {
@@ -160,14 +163,16 @@ impl Remote {
                 missing -= usize::from(slot.replace(stamp(&meta)).is_none());
             }
         }
-        let is_still = |listed: &Stamp, judged: &Stamp| listed == judged || *judged == Stamp::new(listed.size, None);
+        let is_still = |listed: &Stamp, judged: &Stamp| {
+            if listed.version.is_some() { listed.agrees_with(judged) } else { listed.is_same_write(judged) }
+        };
         let unchanged = |(path, &(_, judged))| wanted[path].as_ref().is_some_and(|listed| is_still(listed, judged));
         Ok(paths.iter().zip(objects).map(unchanged).collect())
     }
 }
 
 fn changed() -> Error {
-    error!(Io, "the object changed or vanished while it was read")
+    error!(Io, "the object changed or vanished while it was read").because(Reason::ObjectChanged)
 }
 
 impl Store for Remote {
@@ -290,8 +295,15 @@ impl Object for RemoteObject {
 }
 
 impl Writable for Remote {
-    fn draft(&self, key: &str, replaces: Option<&Stamp>) -> Result<Box<dyn Draft>> {
-        Ok(Box::new(Upload::new(self, key, replaces)?))
+    fn draft(&self, key: &str, expected: Expected) -> Result<Box<dyn Draft>> {
+        Ok(Box::new(Upload::new(self, key, expected)?))
+    }
+
+    fn discard(&self, key: &str) -> Result<()> {
+        match self.client.outcome(CLEARING_GRACE, self.client.store().delete(&self.path(key)?))? {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(cause) => Err(self.client.failed(cause).during("cannot remove").at(key)),
+        }
     }
 
     fn remove(&self, objects: &[(&str, &Stamp)]) -> Result<Vec<Result<bool>>> {

@@ -1,17 +1,15 @@
 //! Writing an object to a bucket, whole or in parts.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
+use bytes::Bytes;
 use object_store::path::Path;
-use object_store::{MultipartUpload, ObjectStoreExt};
+use object_store::{MultipartUpload, ObjectStoreExt, PutMode, UpdateVersion};
 
-use super::Remote;
+use super::client::STOP_INTERVAL;
+use super::{CLEARING_GRACE, Remote, stamp};
 use crate::error::Result;
-use crate::store::{Draft, Stamp};
-
-/// How long a stopped job waits for an abort. It must end soon, even if the server does not answer.
-const ABORT_GRACE: Duration = Duration::from_secs(1);
+use crate::store::{Draft, Expected};
 
 /// S3 takes 10,000 parts. Some services want them all of one size, so they grow only when half are used.
 fn part_bytes(number: usize) -> usize {
@@ -28,23 +26,64 @@ pub(super) struct Upload {
     /// An upload in parts that has begun. A bucket keeps and bills it until it is completed or aborted.
     parts: Option<Box<dyn MultipartUpload>>,
     parts_sent: usize,
-    replaces: Option<(String, Stamp)>,
+    expected: Expected,
 }
 
 impl Upload {
-    pub fn new(store: &Remote, key: &str, replaces: Option<&Stamp>) -> Result<Self> {
-        let replaces = replaces.map(|stamp| (key.to_owned(), stamp.clone()));
-        Ok(Self {
-            store: store.clone(),
-            path: store.path(key)?,
-            unsent: Vec::new(),
-            parts: None,
-            parts_sent: 0,
-            replaces,
+    pub fn new(store: &Remote, key: &str, expected: Expected) -> Result<Self> {
+        let path = store.path(key)?;
+        Ok(Self { store: store.clone(), path, unsent: Vec::new(), parts: None, parts_sent: 0, expected })
+    }
+
+    /// Looks at what the key holds. Returns the condition that it still does, unless that is not what was expected.
+    fn condition(&self) -> Result<Option<PutMode>> {
+        let client = &self.store.client;
+        let found = || match client.outcome(STOP_INTERVAL, client.store().head(&self.path))? {
+            Ok(meta) => Ok(Some(meta)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(cause) => Err(client.failed(cause)),
+        };
+        Ok(match &self.expected {
+            Expected::Anything => Some(PutMode::Overwrite),
+            Expected::Nothing => found()?.is_none().then_some(PutMode::Create),
+            Expected::Still(judged) => match found()? {
+                Some(meta) if !stamp(&meta).agrees_with(judged) => None,
+                Some(meta) if meta.e_tag.is_none() => Some(PutMode::Overwrite),
+                Some(meta) => Some(PutMode::Update(UpdateVersion { e_tag: meta.e_tag, version: meta.version })),
+                None => None,
+            },
         })
     }
 
-    fn send_part(&mut self) -> Result<&mut Box<dyn MultipartUpload>> {
+    fn send_whole(&self, bytes: Bytes) -> Result<bool> {
+        use object_store::Error::{AlreadyExists, NotImplemented, Precondition};
+
+        let client = &self.store.client;
+        let mode = match self.expected {
+            Expected::Nothing => Some(PutMode::Create),
+            _ => self.condition()?,
+        };
+        let Some(mode) = mode else { return Ok(false) };
+        let store = client.store();
+        match client.outcome(STOP_INTERVAL, store.put_opts(&self.path, bytes.clone().into(), mode.into()))? {
+            Ok(_) => Ok(true),
+            // A write whose answer was lost is tried again, and then meets itself.
+            Err(AlreadyExists { .. } | Precondition { .. }) => {
+                Ok(self.store.fetch(&self.path, None)?.is_some_and(|found| found.bytes == bytes))
+            }
+            // The client has no conditional writes, or was told that the service has none.
+            Err(NotImplemented { .. }) => {
+                if self.condition()?.is_none() {
+                    return Ok(false);
+                }
+                client.wait(store.put(&self.path, bytes.into()))?;
+                Ok(true)
+            }
+            Err(cause) => Err(client.failed(cause)),
+        }
+    }
+
+    fn send_part(&mut self) -> Result<()> {
         let client = &self.store.client;
         let parts = match &mut self.parts {
             Some(parts) => parts,
@@ -53,7 +92,7 @@ impl Upload {
         let bytes = std::mem::take(&mut self.unsent);
         client.wait(async { parts.put_part(bytes.into()).await })?;
         self.parts_sent += 1;
-        Ok(parts)
+        Ok(())
     }
 }
 
@@ -75,18 +114,20 @@ impl Write for Upload {
 
 impl Draft for Upload {
     fn commit(mut self: Box<Self>) -> Result<bool> {
+        if self.parts.is_none() {
+            let bytes = std::mem::take(&mut self.unsent);
+            return self.send_whole(bytes.into());
+        }
         let client = self.store.client.clone();
-        if let Some((key, judged)) = &self.replaces
-            && self.store.unchanged(&[(key, judged)])? != [true]
-        {
+        self.send_part()?;
+        // An upload in parts takes no condition, so the look comes as late as it can.
+        if self.condition()?.is_none() {
             return Ok(false);
         }
-        if self.parts.is_some() {
-            client.wait(self.send_part()?.complete())?;
-            self.parts = None;
-        } else {
-            client.wait(client.store().put(&self.path, std::mem::take(&mut self.unsent).into()))?;
+        if let Some(parts) = &mut self.parts {
+            client.wait(parts.complete())?;
         }
+        self.parts = None;
         Ok(true)
     }
 }
@@ -94,7 +135,7 @@ impl Draft for Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         if let Some(parts) = &mut self.parts {
-            _ = self.store.client.outcome(ABORT_GRACE, parts.abort());
+            _ = self.store.client.outcome(CLEARING_GRACE, parts.abort());
         }
     }
 }

@@ -1,15 +1,17 @@
 //! Joining each array that has the dimension, and checking that the others are the same.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 use serde_json::json;
 
 use super::dimension::Dimension;
+use super::growth::{Growing, Growth};
+use super::layout::Layout;
 use super::numbers::{Numbers, require_agreement, unpacked_if_need_be, unpacked_like_the_first};
-use super::steps::{Layout, Steps};
+use super::steps::Steps;
 use super::times::{self, Restated};
-use super::{Inputs, constants, groups, text, warnings};
+use super::{Inputs, Mode, constants, groups, text, warnings};
 use crate::convention::{DOMAIN_ATTRIBUTE, Group, Variable};
 use crate::engine::coordinates::Coordinates;
 use crate::error::{Result, error};
@@ -21,8 +23,17 @@ use crate::view::{Overlap, attributes};
 
 pub(super) struct Joined {
     pub dataset: Dataset,
-    /// The axis and the steps of each array of a cube that grows, by path.
-    pub layouts: HashMap<String, (usize, Layout)>,
+    /// Where a cube grows, those of its arrays that have the dimension, by path.
+    pub growths: BTreeMap<String, Growth>,
+}
+
+/// What an array with the dimension is to the steps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It tells them apart.
+    Coordinate,
+    Bounds,
+    Data,
 }
 
 impl Inputs<'_> {
@@ -41,7 +52,7 @@ impl Inputs<'_> {
             dimension,
             steps,
             restated: times::restate_all(&inputs, &arrays, dimension)?,
-            layouts: HashMap::new(),
+            growths: BTreeMap::new(),
             uncorrected_groups: groups.uncorrected,
             changes: Changes { groups: groups.joined, arrays: arrays.clone(), cells: HashMap::new() },
         };
@@ -63,7 +74,7 @@ impl Inputs<'_> {
 
         let mut joined = changes.over(self.job, inputs.datasets.clone());
         joined.joined_along = Some(dimension.to_owned());
-        Ok(Joined { dataset: joined, layouts: joiner.layouts })
+        Ok(Joined { dataset: joined, growths: joiner.growths })
     }
 
     /// By the path of each coordinate of the dimension, if steps are placed by it. `None` stands for one with a fault.
@@ -85,8 +96,8 @@ impl Inputs<'_> {
     /// Those without a step come last.
     fn earliest_first(&self, steps: &HashMap<String, Option<Steps>>) -> Self {
         let outermost = steps.iter().min_by_key(|&(path, _)| (path.len(), path));
-        let Some((_, Some(steps))) = outermost.filter(|_| !self.grows) else { return self.clone() };
-        let start = |&position: &usize| steps.start_of(self.ranks[position]).unwrap_or(u64::MAX);
+        let Some((_, Some(steps))) = outermost.filter(|_| !self.grows()) else { return self.clone() };
+        let start = |&position: &usize| steps.runs_of(self.ranks[position]).first().map_or(u64::MAX, |run| run.to);
         self.at((0..self.datasets.len()).sorted_by_cached_key(start))
     }
 
@@ -117,7 +128,7 @@ struct Joiner<'a> {
     /// These two are by path. `None` stands for an array whose fault has been noted.
     steps: HashMap<String, Option<Steps>>,
     restated: HashMap<String, Option<Restated>>,
-    layouts: HashMap<String, (usize, Layout)>,
+    growths: BTreeMap<String, Growth>,
     uncorrected_groups: Vec<Group>,
     changes: Changes,
 }
@@ -149,7 +160,14 @@ impl Joiner<'_> {
             Some(None) => return Ok(()),
             found => found.and_then(Option::as_ref),
         };
-        let layout = self.layout(inputs, &joined, axis, coordinate.as_ref().zip(steps))?;
+        let role = role_of(inputs.first(), &joined, coordinate.as_ref())?;
+        let mut layout = self.layout(inputs, &joined, axis, role, steps)?;
+        if let Mode::Append(cube) = inputs.mode {
+            let growing = Growing { inputs, cube, variable: &joined, axis, role, coordinate: coordinate.as_ref() };
+            let growth;
+            (layout, growth) = growing.take(&layout)?;
+            self.growths.insert(path.clone(), growth);
+        }
         joined.shape[axis] = layout.length;
 
         let cells = match self.restated.remove(&path) {
@@ -163,54 +181,62 @@ impl Joiner<'_> {
         }
         attributes::warn_of_extents(inputs.job, &joined, &self.uncorrected_groups);
         warnings::warn_of_joined_image(inputs, &self.changes.groups, &joined, axis)?;
-        if inputs.grows {
-            self.layouts.insert(path.clone(), (axis, layout));
-        }
         self.changes.cells.insert(path, cells);
         self.changes.arrays[position] = joined;
         Ok(())
     }
 
+    /// That of the inputs' steps, without those of a cube that grows.
     fn layout(
         &self,
         inputs: &Inputs<'_>,
         variable: &Variable,
         axis: usize,
-        placed_by: Option<(&Variable, &Steps)>,
+        role: Role,
+        steps: Option<&Steps>,
     ) -> Result<Layout> {
-        let variables = inputs.variables(&variable.path);
-        if let Some((coordinate, steps)) = placed_by {
-            let mut own = vec![coordinate.clone()];
-            for attribute in ["bounds", "climatology"] {
-                own.extend(inputs.first().named_in(coordinate, attribute)?);
-            }
-            let never_overlaps = own.iter().any(|array| array.path == variable.path);
-            let overlap = match inputs.options.overlap {
-                Some(asked) if !(never_overlaps && inputs.grows && coordinate.path == variable.path) => Some(asked),
-                _ => never_overlaps.then_some(Overlap::First),
+        let lengths = inputs.variables(&variable.path).iter().map(|own| own.shape[axis]).collect_vec();
+        if let Some(steps) = steps {
+            let overlap = match role {
+                Role::Coordinate | Role::Bounds => inputs.options.overlap.or(Some(Overlap::First)),
+                Role::Data => inputs.options.overlap,
             };
-            return steps.layout(inputs, &variables, axis, overlap);
+            return Layout::placed(steps, inputs, &lengths, overlap);
         }
-        if inputs.datasets.len() == self.all.datasets.len() {
-            return Layout::in_turn(variables.iter().map(|variable| variable.shape[axis]));
-        }
-
-        // An input that lacks the array still takes up its steps.
-        let length_in = |dataset: &Dataset| match dataset.array(&variable.path) {
-            Some(own) => own.shape[axis],
-            None => {
-                let lengths =
-                    dataset.arrays.iter().filter_map(|it| Some(it.shape[*it.axes_of(self.dimension).first()?]));
-                lengths.max().unwrap_or(0)
-            }
-        };
-        let mut layout = Layout::in_turn(self.all.datasets.iter().map(|dataset| length_in(dataset)))?;
+        let mut layout =
+            Layout::in_turn(self.all.datasets.iter().map(|input| self.steps_in(input, inputs, variable, axis)))?;
         layout.runs.retain(|run| self.all.datasets[run.origin].array(&variable.path).is_some());
         for (origin, run) in layout.runs.iter_mut().enumerate() {
             run.origin = origin;
         }
+        layout.runs.retain(|run| inputs.positions_but_the_cubes().contains(&run.origin));
         Ok(layout)
     }
+
+    /// An input that lacks an array without a coordinate still takes up the steps of the arrays that go with it.
+    fn steps_in(&self, input: &Dataset, having: &Inputs<'_>, variable: &Variable, axis: usize) -> u64 {
+        if let Some(own) = input.array(&variable.path) {
+            return own.shape[axis];
+        }
+        let length_of = |array: &Variable| Some(array.shape[*array.axes_of(self.dimension).first()?]);
+        let goes_with_it = |array: &&Variable| {
+            having.first().array(&array.path).and_then(length_of).is_none_or(|length| length == variable.shape[axis])
+        };
+        input.arrays.iter().filter(goes_with_it).filter_map(length_of).max().unwrap_or(0)
+    }
+}
+
+fn role_of(dataset: &Dataset, variable: &Variable, coordinate: Option<&Variable>) -> Result<Role> {
+    let Some(coordinate) = coordinate else { return Ok(Role::Data) };
+    if coordinate.path == variable.path {
+        return Ok(Role::Coordinate);
+    }
+    for attribute in ["bounds", "climatology"] {
+        if dataset.named_in(coordinate, attribute)?.iter().any(|bounds| bounds.path == variable.path) {
+            return Ok(Role::Bounds);
+        }
+    }
+    Ok(Role::Data)
 }
 
 /// Gives `joined` the attributes that hold for restated times and unpacked cells.
@@ -229,7 +255,7 @@ fn numbers(
         }
         (None, Some(target)) => {
             let stored = inputs.sources(&joined.path)?;
-            let sources = if inputs.grows {
+            let sources = if inputs.grows() {
                 unpacked_like_the_first(stored, &inputs.job.opener.pool)?
             } else {
                 unpacked_if_need_be(stored, layout, target, &inputs.job.opener.pool)?

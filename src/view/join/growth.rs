@@ -1,34 +1,38 @@
 //! A cube with the steps of some inputs added, and which of its steps that changes.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
-use itertools::Itertools;
-
-use super::arrays::Joined;
-use super::steps::Layout;
-use super::{Inputs, dimension};
+use super::arrays::{Joined, Role};
+use super::cube::{Cube, Unfinished};
+use super::late::Late;
+use super::layout::Layout;
+use super::{Inputs, Mode, dimension};
 use crate::convention::Variable;
 use crate::engine::Selection;
 use crate::engine::coordinates::require_dimension;
 use crate::engine::job::Job;
 use crate::error::{Result, bail, error};
 use crate::format::Dataset;
-use crate::geometry::Region;
-use crate::store::{Location, join, split};
+use crate::geometry::Runs;
+use crate::store::Location;
 use crate::view::changes::Changes;
-use crate::view::cut::{cells_within, describe_cut};
-use crate::view::{Request, cut};
+use crate::view::runs::Run;
+use crate::view::{Overlap, Request, cut};
 
 /// What happens to one array that has the dimension.
 pub(crate) struct Growth {
     pub axis: usize,
+    /// The path of the array that tells its steps apart, which may be itself.
+    pub coordinate: Option<String>,
     pub old_length: u64,
-    /// The steps that are new or replaced, rising.
-    pub changed: Vec<Range<u64>>,
-    /// The old steps that an input has too, rising.
-    pub repeated: Vec<u64>,
+    /// The old steps that an input has too.
+    pub repeated: Runs,
+    /// Those of them that were blank, and get late data.
+    pub filled: Runs,
+    /// The steps that are new, filled or replaced.
+    pub changed: Runs,
 }
 
 pub(crate) struct Grown {
@@ -38,65 +42,94 @@ pub(crate) struct Grown {
     pub growths: BTreeMap<String, Growth>,
 }
 
-/// The inputs are cut to `selection`, merged, and held to the cube as to a first input.
+/// What is to be added to a cube.
+pub(crate) struct Addition<'a> {
+    pub inputs: &'a [Location],
+    pub request: Request<'a>,
+    /// The part of each input to take.
+    pub selection: &'a Selection,
+    pub max_gap: Option<Duration>,
+}
+
+/// The inputs are cut, merged, and held to the cube as to a first input. `unfinished` is what killed runs recorded.
 pub(crate) fn grow(
     job: &Job<'_>,
-    cube: Dataset,
-    locations: &[Location],
-    request: Request<'_>,
-    selection: &Selection,
+    dataset: Dataset,
+    unfinished: &BTreeMap<String, Unfinished>,
+    addition: &Addition<'_>,
 ) -> Result<Grown> {
+    let Addition { request, selection, max_gap, .. } = *addition;
     request.options.check()?;
     let options = request.options.clone().merge(true);
-    let opened = Inputs::open(job, locations, Request { options: &options, ..request })?;
+    let mut cube = Cube { unfinished, unexplained: HashMap::new(), max_gap };
+    let opened = Inputs::open(job, addition.inputs, Request { options: &options, ..request })?;
     let dimension = dimension::find(&opened).map_err(|error| opened.faults.refusal_with(error))?;
-    require_dimension(&dimension.name, &cube.arrays).map_err(|error| error.during(&cube.shown))?;
-    let cube = at_its_length(job, cube, &dimension.name)?;
+    require_dimension(&dimension.name, &dataset.arrays).map_err(|error| error.during(&dataset.shown))?;
+    let dataset = cube.settle(job, dataset, &dimension.name)?;
 
     let prepared = opened.prepared(&dimension)?;
     let faults = prepared.faults.clone();
-    let joined = prepared.after(cube, selection, &dimension.name).and_then(|inputs| inputs.join(&dimension));
-    let Joined { dataset, layouts } = joined.map_err(|error| faults.refusal_with(error))?;
+    let inputs = prepared.after(dataset, selection, &dimension.name);
+    let joined = inputs.and_then(|inputs| Inputs { mode: Mode::Append(&cube), ..inputs }.join(&dimension));
+    let Joined { dataset, growths } = joined.map_err(|error| faults.refusal_with(error))?;
     faults.require_none()?;
-    let growths = layouts.into_iter().map(|(path, (axis, layout))| (path, Growth::of(axis, layout))).collect();
     Ok(Grown { dataset, dimension: dimension.name, growths })
 }
 
-impl Growth {
-    fn of(axis: usize, mut layout: Layout) -> Self {
-        layout.runs.retain(|run| run.origin == 0);
-        // What the cube's own runs leave open is what changes.
-        let changed = layout.holes();
-        let old_length = layout.first_length;
-        Self { axis, old_length, changed, repeated: layout.repeated.into_iter().sorted().dedup().collect() }
-    }
+/// One array of the cube, with the inputs that have it.
+pub(super) struct Growing<'a> {
+    pub inputs: &'a Inputs<'a>,
+    pub cube: &'a Cube<'a>,
+    pub variable: &'a Variable,
+    pub axis: usize,
+    pub role: Role,
+    pub coordinate: Option<&'a Variable>,
 }
 
-/// Without what a killed run left beyond the end of its coordinate, or of its shortest array.
-fn at_its_length(job: &Job<'_>, cube: Dataset, dimension: &str) -> Result<Dataset> {
-    let lengths = cube.arrays.iter().filter_map(|array| Some(array.shape[*array.axes_of(dimension).first()?]));
-    let shortest = lengths.min().unwrap_or(0);
-    let mut changes = Changes::to(&cube)?;
-    for variable in &mut changes.arrays {
-        let Some(&axis) = variable.axes_of(dimension).first() else { continue };
-        let is_coordinate = |array: &&Variable| array.is_coordinate() && array.name == dimension;
-        let beside = join(split(&variable.path).0, dimension);
-        let coordinate = cube.array(&beside).or(cube.array(dimension)).filter(is_coordinate);
-        let length = coordinate.map_or(shortest, |coordinate| coordinate.shape[0]);
-        let own = variable.shape[axis];
-        if own < length {
-            bail!(Refused, "{} has {own} steps in {}, but {dimension} has {length}", variable.path, cube.shown);
+impl Growing<'_> {
+    /// Lays the steps that the inputs offer over the cube's, as far as they are taken.
+    pub fn take(&self, offered: &Layout) -> Result<(Layout, Growth)> {
+        let Self { inputs, cube, variable, axis, .. } = *self;
+        let old_length = variable.shape[axis];
+        let given = offered.given();
+        self.require_explained(&given)?;
+        let repeated: Runs = given.within(&(0..old_length)).collect();
+        let mut filled = Runs::default();
+        let mut changed = Runs::default();
+        match (self.role, inputs.options.overlap) {
+            (Role::Coordinate, _) => {}
+            (_, Some(Overlap::Last)) => changed = repeated.clone(),
+            _ => {
+                let record = cube.unfinished.get(&variable.path).filter(|record| record.axis == axis);
+                let half_filled = record.map(|record| record.filling.clone()).unwrap_or_default();
+                filled = Late { inputs, path: &variable.path, axis }.steps(offered, &repeated, &half_filled)?;
+                changed = filled.clone();
+            }
         }
-        if own > length {
-            job.meter.warn(format!("{} has {own} steps, of which only the cube's {length} count", variable.shown()));
-            let mut ranges = Region::whole(&variable.shape).ranges().to_vec();
-            ranges[axis] = 0..length;
-            let region = Region::new(ranges);
-            changes.cells.insert(variable.path.clone(), cells_within(&cube, variable, &region)?);
-            describe_cut(variable, &region)?;
+        changed.insert(old_length..offered.length);
+
+        let kept =
+            changed.gaps(&(0..old_length)).into_iter().map(|steps| Run { origin: 0, to: steps.start, from: steps });
+        let mut runs: Vec<Run> = kept.chain(offered.within(&changed)).collect();
+        runs.sort_by_key(|run| run.to);
+        let coordinate = self.coordinate.map(|coordinate| coordinate.path.clone());
+        let growth = Growth { axis, coordinate, old_length, repeated, filled, changed };
+        Ok((Layout { length: offered.length, runs }, growth))
+    }
+
+    /// Steps past the coordinate's end are somebody's data, unless the inputs give this array those very steps.
+    fn require_explained(&self, given: &Runs) -> Result<()> {
+        let length = self.variable.shape[self.axis];
+        match (self.cube.unexplained.get(&self.variable.path), self.coordinate) {
+            (Some(&stored), Some(coordinate)) if !given.covers(&(length..stored)) => bail!(
+                Refused,
+                "it has {stored} steps where {} has {length}, and the inputs do not give it the others, which would be \
+                 lost; give it a coordinate or a dimension of its own",
+                coordinate.path
+            ),
+            _ => Ok(()),
         }
     }
-    Ok(changes.over(job, [cube]))
 }
 
 /// The cube was most likely made with a selection, which its inputs need too.
@@ -132,6 +165,6 @@ impl Inputs<'_> {
         let names = self.names.iter().cloned().chain([cube.shown.as_str().into()]).collect();
         let ranks = [self.names.len()].into_iter().chain(self.ranks.iter().copied()).collect();
         datasets.insert(0, Arc::new(cube));
-        Ok(Self { datasets, ranks, names, grows: true, ..self })
+        Ok(Self { datasets, ranks, names, ..self })
     }
 }

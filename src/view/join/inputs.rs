@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::cube::Cube;
 use super::dimension::candidates_in;
 use super::faults::Faults;
 use crate::convention::Variable;
@@ -26,8 +27,14 @@ pub(super) struct Inputs<'a> {
     /// By rank: each location without the folders that all share.
     pub names: Arc<[Arc<str>]>,
     pub faults: Arc<Faults>,
-    /// Whether the first is a cube that grows, so that nothing about it may change.
-    pub grows: bool,
+    pub mode: Mode<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Mode<'a> {
+    Join,
+    /// The first input is a cube that grows, so nothing about it may change.
+    Append(&'a Cube<'a>),
 }
 
 impl<'a> Inputs<'a> {
@@ -65,7 +72,8 @@ impl<'a> Inputs<'a> {
 
         let names = short_names(locations);
         let faults = Arc::default();
-        let mut inputs = Self { job, options, datasets: Vec::new(), ranks: Vec::new(), names, faults, grows: false };
+        let mut inputs =
+            Self { job, options, datasets: Vec::new(), ranks: Vec::new(), names, faults, mode: Mode::Join };
         for (rank, outcome) in outcomes.into_iter().enumerate() {
             inputs.take_in(rank, &locations[rank], outcome);
         }
@@ -100,6 +108,14 @@ impl<'a> Inputs<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn grows(&self) -> bool {
+        matches!(self.mode, Mode::Append(_))
+    }
+
+    pub fn positions_but_the_cubes(&self) -> std::ops::Range<usize> {
+        usize::from(self.grows())..self.datasets.len()
     }
 
     pub fn first(&self) -> &Dataset {

@@ -5,21 +5,27 @@
 
 mod arrays;
 mod constants;
+mod cube;
 mod dimension;
 mod faults;
 mod groups;
 mod growth;
 mod inputs;
+mod keys;
+mod late;
+mod layout;
 mod limits;
 mod numbers;
 mod prepare;
+mod reading;
 mod steps;
 mod text;
 mod times;
 mod warnings;
 
-pub(crate) use self::growth::{Grown, Growth, grow};
-use self::inputs::Inputs;
+pub(crate) use self::cube::Unfinished;
+pub(crate) use self::growth::{Addition, Grown, Growth, grow};
+use self::inputs::{Inputs, Mode};
 use super::Request;
 use crate::engine::job::Job;
 use crate::error::Result;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::Inputs;
-use super::steps::{Layout, Steps};
+use super::layout::Layout;
+use super::steps::Steps;
 use crate::convention::meaning::Disagreement;
 use crate::convention::{PACKING_ATTRIBUTES, TimeCells, Variable};
 use crate::element::{Bits, Class, DataType};
@@ -16,6 +17,9 @@ use crate::shared::Pool;
 use crate::source::{Description, MadeUp, Part, Source, Unpacked, agreement};
 use crate::view::runs::Run;
 use crate::view::unpack::may_be_unpacked;
+
+/// What the time of a step that no input has takes while it is made, and then.
+const MADE_STEP_BYTES: u64 = 32;
 
 /// The refusal of a disagreement, with the option that would settle it.
 pub(super) fn require_agreement(variable: &Variable, found: Option<Disagreement>) -> Result<()> {
@@ -113,7 +117,9 @@ impl Numbers<'_> {
         let model = &self.sources[0];
         let clock = scale(&**model)?.clock().ok_or_else(|| error!(Refused, "it holds no times"))?;
         let times = TimeCells::new(clock, &model.variable, &model.masking(), true)?;
-        let mut cells = Vec::new();
+        let count: u64 = holes.iter().map(|hole| hole.end - hole.start).sum();
+        self.inputs.job.hold(count * MADE_STEP_BYTES)?;
+        let mut cells = Vec::with_capacity(count as usize);
         let mut runs = Vec::new();
         for hole in holes {
             let start = cells.len() as u64;

@@ -88,7 +88,7 @@ impl Inputs<'_> {
         }
         let datasets = self.each(0, |position| {
             let mut dataset = self.datasets[position].clone();
-            if self.grows && position == 0 {
+            if self.grows() && position == 0 {
                 return Ok(dataset);
             }
             for &(first, attribute) in &taken {

@@ -84,7 +84,7 @@ fn restate(inputs: &Inputs<'_>, time: &str, bounds: &BTreeSet<String>) -> Result
     }
     let own_units = members[0].sources[0].variable.text("units").unwrap_or_default().to_owned();
     let mut too_narrow = &members[0];
-    let finer_units = first.clock.finer_units().filter(|_| !inputs.grows);
+    let finer_units = first.clock.finer_units().filter(|_| !inputs.grows());
     for (units, clock) in [(own_units, first.clock)].into_iter().chain(finer_units) {
         let targets = members.iter().map(|member| member.cells[0].with_clock(clock)).collect_vec();
         let mut all_fit = true;
@@ -176,7 +176,7 @@ impl Member {
         let inputs = &inputs.having(&self.path);
         let bytes = self.sources.iter().map(|source| source.working_bytes() + source.open_object_bytes()).max();
         let trials = inputs.each(bytes.unwrap_or(0), |position| self.trial(inputs, position, target))?;
-        if inputs.grows {
+        if inputs.grows() {
             inputs.each(0, |position| match trials[position].fails {
                 true => bail!(Refused, "the cube's units and type cannot hold its times exactly"),
                 false => Ok(()),

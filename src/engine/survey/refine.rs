@@ -1,39 +1,39 @@
 //! Decoding the few probed chunks that can still change the domain or close a gap.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::Survey;
 use crate::buffer::{Buffer, Lender};
 use crate::codec::Scratch;
 use crate::cpu;
 use crate::element::{Measures, Summary};
 use crate::engine::job::{Job, Ticker, side_by_side};
-use crate::engine::survey::Survey;
 use crate::error::Result;
 use crate::geometry::{Region, Runs, hull};
-use crate::source::{ChunkReader, Source};
+use crate::source::ChunkReader;
 
-use super::tally::Tally;
-
-/// Measures those chunks of `tally.probed` that can add to what it knows.
-pub(super) fn refine(job: &Job<'_>, survey: &Survey<'_>, source: &Arc<dyn Source>, tally: &mut Tally) -> Result<()> {
-    let mut probed = std::mem::take(&mut tally.probed);
+/// Measures those of the `probed` chunks that can add to the steps that are `covered`, or to the `bounds`.
+pub(crate) fn refine(
+    job: &Job<'_>,
+    survey: &Survey<'_>,
+    mut probed: Vec<u64>,
+    covered: &mut Runs,
+    bounds: &mut Option<Region>,
+) -> Result<()> {
+    let Some(source) = survey.subject.source().filter(|_| !probed.is_empty()) else { return Ok(()) };
     let measures = survey.question.measures;
-    if probed.is_empty() {
-        return Ok(());
-    }
     probed.sort_unstable();
     let refiner = Refiner { job, survey, reader: ChunkReader::on_demand(source), buffers: Lender::default() };
     let workers = job.workers_for([source.access], source.working_bytes()).min(job.scanner.threads.max(8));
     job.on_workers(workers, || {
         if let Some(axis) = measures.steps {
-            refiner.close_gaps(axis, &probed, &mut tally.covered)?;
+            refiner.close_gaps(axis, &probed, covered)?;
         }
         if measures.bounds {
-            tally.summary.bounds = refiner.widen(tally.summary.bounds.take(), probed)?;
+            *bounds = refiner.widen(bounds.take(), probed)?;
         }
         Ok(())
     })

@@ -2,7 +2,7 @@
 
 #![allow(missing_docs)]
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ndarray::{ArrayView, Dimension};
@@ -10,6 +10,7 @@ use ndarray::{ArrayView, Dimension};
 pub use crate::cli::{Lengths, main};
 pub use crate::engine::executor::{Brief, Dispatch, Share};
 use crate::engine::host_cells::HostCells;
+use crate::engine::job::Job;
 use crate::error::Spelling;
 pub use crate::gpu::Tuning;
 pub use crate::ops::bench::{BenchReport, Measurement, median_seconds, ocean};
@@ -17,7 +18,7 @@ pub use crate::present::{Outcome, printable};
 pub use crate::store::{Hosted, HostedError, HostedObject};
 use crate::{
     ArrayReport, BlockLayout, DataType, Depth, Element, Error, Grid, Hooks, Location, OpenArray, PlanOptions,
-    PlanReport, ReadOptions, RepackOptions, Result, Scalar, ScanOptions, ScanReport, Scanner,
+    PlanReport, ReadOptions, Region, RepackOptions, Result, Scalar, ScanOptions, ScanReport, Scanner,
 };
 
 /// A scanner whose one operation is done by the workers that `dispatch` starts.
@@ -111,6 +112,33 @@ fn numpy_type_of(array: &std::sync::Arc<dyn crate::source::Source>) -> String {
 /// With the unit of a time.
 pub fn numpy_type(array: &OpenArray) -> String {
     numpy_type_of(array.source())
+}
+
+/// The paths or URLs that a pattern stands for now. `None` for anything else.
+pub fn matches(scanner: &Scanner, location: &Location, hooks: &Hooks) -> Result<Option<Vec<PathBuf>>> {
+    let several = location.several(&Job::new(scanner, hooks).opener)?;
+    Ok(several.map(|matches| matches.iter().map(|found| found.text().to_owned()).collect()))
+}
+
+/// [`Scanner::open`], with the cells that the selection came to in another process.
+pub fn open(
+    scanner: &Scanner,
+    store: &Location,
+    options: &ReadOptions,
+    cache_bytes: u64,
+    pinned: Option<Vec<[u64; 2]>>,
+) -> Result<OpenArray> {
+    scanner.open_pinned(store, options, cache_bytes, pinned.map(Region::from))
+}
+
+/// The cells that its selection came to.
+pub fn region(array: &OpenArray) -> Vec<[u64; 2]> {
+    array.region().ranges().iter().map(|range| [range.start, range.end]).collect()
+}
+
+/// Whatever its selection.
+pub fn whole_shape(array: &OpenArray) -> &[u64] {
+    array.source().shape()
 }
 
 /// Whether reading it never waits for a server.

@@ -5,7 +5,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -13,16 +13,28 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from . import _native
 from ._arguments import Number, Picks, number_text, selection, size_text
 from ._calls import Joining, call, spelled_out, warn, with_scanner
-from ._places import Stores, locate_each
+from ._places import Place, Stores, locate_each
 
 # An index with steps is read in parts, where the cells between its own would take more than this.
 _MOST_SPARE_BYTES = 32 << 20
 
 
-class OpenArray:
-    """What `chunkscan.open` gives. Many threads may use it, and it pickles as its arguments.
+class _Outline(NamedTuple):
+    """Of the whole array, whatever the selection."""
 
-    A forked process opens it again by itself, and works on the CPU.
+    dtype: str
+    shape: list[int]
+
+    @staticmethod
+    def of(opened: "_native.OpenArray") -> "_Outline":
+        return _Outline(opened.dtype(), opened.whole_shape())
+
+
+class OpenArray:
+    """What `chunkscan.open` gives. Many threads may use it, and its copies read the same cells.
+
+    It pickles as the inputs and the indices that its arguments came to. A forked process opens it again by itself, and
+    works on the CPU.
     """
 
     shape: tuple[int, ...]
@@ -30,9 +42,10 @@ class OpenArray:
     dims: tuple[str | None, ...]
     chunks: tuple[int, ...]
 
-    def __init__(self, asked: dict[str, Any], shape: tuple[int, ...] | None = None) -> None:
-        self._asked = asked
-        self._opened = _open_native(asked, shape)
+    def __init__(self, asked: dict[str, Any], first: _Outline | None = None) -> None:
+        self._opened = _open_native(asked, first)
+        self._asked = asked | {"region": self._opened.region()}
+        self._first = first or _Outline.of(self._opened)
         self._process = os.getpid()
         if self._opened.dtype() == "bfloat16":
             import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
@@ -42,7 +55,7 @@ class OpenArray:
         self.chunks = tuple(self._opened.chunks())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._asked, self.shape)
+        return type(self), (self._asked, self._first)
 
     def __del__(self) -> None:
         if getattr(self, "_process", os.getpid()) != os.getpid():
@@ -72,7 +85,7 @@ class OpenArray:
         if self._process != os.getpid():
             _never_drop(self._opened)
             # A driver that was in use at the fork can hang in the child. The CPU gives the same bits.
-            self._opened = _open_native(self._asked | {"backend": "cpu", "adapter": None}, self.shape)
+            self._opened = _open_native(self._asked | {"backend": "cpu", "adapter": None}, self._first)
             self._process = os.getpid()
         return self._opened
 
@@ -172,14 +185,27 @@ def _never_drop(inherited: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 
-def _open_native(asked: dict[str, Any], shape: tuple[int, ...] | None) -> "_native.OpenArray":
-    """`shape` is what another process found. With any other, its indices might mean other cells here."""
+def _open_native(asked: dict[str, Any], first: _Outline | None) -> "_native.OpenArray":
+    """`first` is what another process found. One store may have grown since, but in a join that could move cells."""
     opened = _native.OpenArray(with_scanner(asked))
-    if shape is not None and tuple(opened.shape()) != shape:
-        raise OSError(
-            f"the array has changed since it was opened: its shape was {shape}, and is {tuple(opened.shape())}"
-        )
+    now = _Outline.of(opened)
+    is_joined = isinstance(asked["store"], list)
+    if first is not None and (now.dtype != first.dtype or (is_joined and now.shape != first.shape)):
+        raise OSError(f"the array has changed since it was opened: it was {tuple(first)}, and is {tuple(now)}")
     return opened
+
+
+def _with_matches(asked: dict[str, Any]) -> dict[str, Any]:
+    """With the files that its patterns match now, so that a copy is not joined from others."""
+
+    def matches(place: Place) -> list[str] | None:
+        is_pattern = isinstance(place, str) and "*" in place
+        return _native.matches(with_scanner(asked | {"store": place})) if is_pattern else None
+
+    store = asked["store"]
+    if not isinstance(store, list):
+        return asked | {"store": matches(store) or store}
+    return asked | {"store": [found for place in store for found in matches(place) or [place]]}
 
 
 def _edges(lengths: Iterable[int]) -> list[int]:
@@ -226,6 +252,7 @@ def open(
         cache: How many bytes of decoded chunks to keep. The other keywords are as in `read`.
     """
     place = locate_each(store, absolute=True)
-    opened = OpenArray(call("open", shared, store=place, array=array, cache=size_text(cache), **selection(sel, isel)))
+    asked = call("open", shared, store=place, array=array, cache=size_text(cache), **selection(sel, isel))
+    opened = OpenArray(_with_matches(asked))
     warn(opened._opened.warnings())
     return opened

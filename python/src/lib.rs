@@ -206,7 +206,8 @@ fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
-        Indices, Report, arrays::Scanner, command_line, errors::DamageError, open::OpenArray, read, run, run_part,
+        Indices, Report, arrays::Scanner, command_line, errors::DamageError, open::OpenArray, open::matches, read, run,
+        run_part,
     };
 
     #[pymodule_export]

@@ -1,5 +1,8 @@
 //! An array that stays open between calls.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
+
 use chunkscan::{ReadOptions, internal};
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2, PyReadwriteArray1};
 use pyo3::prelude::*;
@@ -8,6 +11,15 @@ use crate::{Call, exception, interruptible, scanner_of};
 
 /// A batch of at most this size is too quick to be worth a thread that waits for Ctrl-C.
 const QUICK_BYTES: usize = 4 << 20;
+
+/// What the call's store stands for now, if it is a pattern.
+#[pyfunction]
+pub fn matches(py: Python<'_>, call: Call<'_>) -> PyResult<Option<Vec<OsString>>> {
+    let scanner = scanner_of(&call)?;
+    let store = call.location("store")?;
+    let found = interruptible(py, None, |hooks, _| internal::matches(&scanner, &store, &hooks))?;
+    Ok(found.map(|paths| paths.into_iter().map(PathBuf::into_os_string).collect()))
+}
 
 #[pyclass(frozen, module = "chunkscan._native")]
 pub struct OpenArray {
@@ -24,12 +36,22 @@ impl OpenArray {
         let mut options = ReadOptions::default().selection(call.selection()?).join(call.join_options()?);
         options.array = call.get("array")?;
         let cache_bytes = call.size("cache")?.unwrap_or(0);
-        let array = interruptible(py, None, |hooks, _| scanner.open(store, &options.hooks(hooks), cache_bytes))?;
+        let pinned = call.get("region")?;
+        let open = |hooks, _| internal::open(&scanner, &store, &options.hooks(hooks), cache_bytes, pinned);
+        let array = interruptible(py, None, open)?;
         Ok(Self { is_local: internal::is_local(&array), array })
     }
 
     fn shape(&self) -> Vec<u64> {
         self.array.shape()
+    }
+
+    fn region(&self) -> Vec<[u64; 2]> {
+        internal::region(&self.array)
+    }
+
+    fn whole_shape(&self) -> Vec<u64> {
+        internal::whole_shape(&self.array).to_vec()
     }
 
     fn chunks(&self) -> Vec<u64> {

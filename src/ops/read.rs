@@ -10,7 +10,7 @@ use crate::element::{Element, require_element};
 use crate::engine::coordinates::Coordinates;
 use crate::engine::job::{Hooks, Job};
 use crate::engine::{Selection, gather};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::geometry::Region;
 use crate::limits;
 use crate::setters::setters;
@@ -41,7 +41,36 @@ pub(crate) struct Wanted<'a> {
     pub region: Region,
 }
 
-impl Wanted<'_> {
+impl<'a> Wanted<'a> {
+    /// A region of any size. `pinned` is what the selection came to when another process opened the array.
+    pub(super) fn find(
+        job: Job<'a>,
+        location: &Location,
+        options: &ReadOptions,
+        pinned: Option<Region>,
+    ) -> Result<Self> {
+        let request = Request { arrays: options.array.as_slice(), options: &options.join };
+        let dataset = view::open_to_ask(&job, location, request)?;
+        let (dataset, selection) = view::across_the_seam(&job, dataset, &options.selection)?;
+        let source = dataset.only_array()?;
+        let region = match pinned {
+            None => selection.regions(&Coordinates::new(&job, &dataset))?.of(&source.variable)?,
+            Some(region)
+                if region.ranges().len() == source.shape().len() && Region::whole(source.shape()).contains(&region) =>
+            {
+                region
+            }
+            Some(region) => {
+                bail!(
+                    Io,
+                    "the array has changed since it was opened: it had {region}, and has the shape {:?}",
+                    source.shape()
+                )
+            }
+        };
+        Ok(Self { job, source, region })
+    }
+
     /// Fills `target`, which is all zeros.
     pub fn read_into(&self, target: &mut [u8]) -> Result<()> {
         crate::buffer::prefer_huge_pages(target);
@@ -88,19 +117,8 @@ impl Scanner {
     }
 
     pub(crate) fn want(&self, location: &Location, options: &ReadOptions) -> Result<Wanted<'_>> {
-        let wanted = self.find(location, options)?;
+        let wanted = Wanted::find(Job::new(self, &options.hooks), location, options, None)?;
         limits::MEMORY_BYTES.check_product([wanted.region.cells(), wanted.source.data_type.size() as u64])?;
         Ok(wanted)
-    }
-
-    /// Like [`Self::want`], for a region of any size.
-    pub(super) fn find(&self, location: &Location, options: &ReadOptions) -> Result<Wanted<'_>> {
-        let job = Job::new(self, &options.hooks);
-        let request = Request { arrays: options.array.as_slice(), options: &options.join };
-        let dataset = view::open_to_ask(&job, location, request)?;
-        let (dataset, selection) = view::across_the_seam(&job, dataset, &options.selection)?;
-        let source = dataset.only_array()?;
-        let region = selection.regions(&Coordinates::new(&job, &dataset))?.of(&source.variable)?;
-        Ok(Wanted { job, source, region })
     }
 }

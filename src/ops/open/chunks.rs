@@ -1,14 +1,17 @@
 //! The decoded chunks of an open array, of which the most recent are kept.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::buffer::{Buffer, Lender};
 use crate::codec::Scratch;
-use crate::error::Result;
+use crate::error::{ErrorKind, Reason, Result, error};
+use crate::geometry::Region;
 use crate::source::{ChunkReader, OpenShards, Source, StoredChunk};
+use crate::store::OpenFiles;
 use crate::work::Meter;
 
 /// What an entry takes besides its cells, so that absent chunks count too.
@@ -22,6 +25,7 @@ type Cells = Option<Arc<[u8]>>;
 pub(super) struct Chunks {
     reader: ChunkReader,
     pub shards: OpenShards,
+    files: OpenFiles,
     buffers: Lender<(Buffer, Scratch)>,
     most_bytes: u64,
     kept: Mutex<Kept>,
@@ -35,8 +39,21 @@ struct Blank {
 }
 
 struct Kept {
-    by_number: LruCache<u64, Cells>,
+    by_number: LruCache<u64, Entry>,
     bytes: u64,
+}
+
+#[derive(Clone)]
+struct Entry {
+    cells: Cells,
+    /// Whether the array was still the same after this was fetched. Until then it may be another store's, or absent with its store.
+    is_confirmed: Arc<AtomicBool>,
+}
+
+/// One read of the array, with the chunks that it has yet to confirm.
+pub(super) struct Reading<'a> {
+    chunks: &'a Chunks,
+    unconfirmed: Mutex<Vec<(u64, Arc<AtomicBool>)>>,
 }
 
 fn bytes_of(cells: &Cells) -> u64 {
@@ -44,11 +61,13 @@ fn bytes_of(cells: &Cells) -> u64 {
 }
 
 impl Chunks {
-    pub fn new(source: &Arc<dyn Source>, most_bytes: u64) -> Self {
+    pub fn new(source: &Arc<dyn Source>, most_bytes: u64, files: OpenFiles) -> Self {
+        files.close_all();
         let shards = OpenShards::for_many_reads(source);
         Self {
             reader: ChunkReader::sharing(source, &shards),
             shards,
+            files,
             buffers: Lender::default(),
             most_bytes,
             kept: Mutex::new(Kept { by_number: LruCache::unbounded(), bytes: 0 }),
@@ -56,28 +75,43 @@ impl Chunks {
         }
     }
 
-    /// Shows `look` a chunk's cells, or `None` if it is absent.
-    pub fn with<R>(&self, number: u64, meter: &Meter, look: impl FnOnce(Option<&[u8]>) -> Result<R>) -> Result<R> {
-        let kept = self.kept.lock().by_number.get(&number).cloned();
-        if let Some(cells) = kept {
-            return look(cells.as_deref());
+    /// Runs a read, and fails unless what it has fetched is still of the array that was opened.
+    ///
+    /// `listed` is the region whose absent chunks the read has taken from a listing.
+    pub fn read<T>(&self, listed: Option<&Region>, mut work: impl FnMut(&Reading<'_>) -> Result<T>) -> Result<T> {
+        let reading = Reading { chunks: self, unconfirmed: Mutex::default() };
+        let mut outcome = work(&reading);
+        // An append or a prune has replaced a shard whose index was kept.
+        if outcome.as_ref().is_err_and(|error| error.reason == Some(Reason::ObjectChanged)) {
+            self.reader.forget_shards();
+            outcome = work(&reading);
         }
-        let Some(stored) = self.reader.find_to_read(number)? else {
-            self.keep(number, None);
-            return look(None);
+        let confirmed = match &outcome {
+            Err(error) if error.ends_job() || error.is_callers => Ok(()),
+            _ => self.confirm(reading.unconfirmed.into_inner(), listed),
         };
-        self.buffers.lend(|(encoded, scratch)| {
-            self.reader.fetch(&stored, encoded)?;
-            if let Some(cells) = self.blank_cells(&stored, encoded, scratch, meter)? {
-                self.keep(number, Some(cells.clone()));
-                return look(Some(&cells));
-            }
-            let bytes = self.reader.decode(&stored, encoded, scratch, meter)?.bytes;
-            if ENTRY_BYTES + bytes.len() as u64 <= self.most_bytes {
-                self.keep(number, Some(bytes.into()));
-            }
-            look(Some(bytes))
-        })
+        self.files.close_all();
+        confirmed.and(outcome)
+    }
+
+    fn confirm(&self, unconfirmed: Vec<(u64, Arc<AtomicBool>)>, listed: Option<&Region>) -> Result<()> {
+        let array = &self.reader.array;
+        let fetched = unconfirmed.iter().map(|(number, _)| array.chunks.region_of(*number));
+        let regions: Vec<_> = listed.cloned().into_iter().chain(fetched).collect();
+        if regions.is_empty() {
+            return Ok(());
+        }
+        if let Err(failure) = array.require_same_encoding(&regions) {
+            *self.kept.lock() = Kept { by_number: LruCache::unbounded(), bytes: 0 };
+            self.reader.forget_shards();
+            let is_changed = failure.kind() == ErrorKind::Refused;
+            let changed = error!(Io, "the array has gone or has changed since it was opened, so open it again");
+            return Err(if is_changed { changed.in_array(&array.variable.path) } else { failure });
+        }
+        for (_, is_confirmed) in unconfirmed {
+            is_confirmed.store(true, Relaxed);
+        }
+        Ok(())
     }
 
     /// A chunk that shrank to almost nothing is likely land or cloud, and one of many with the same bytes.
@@ -98,19 +132,51 @@ impl Chunks {
         Ok(Some(cells))
     }
 
-    fn keep(&self, number: u64, cells: Cells) {
-        let bytes = bytes_of(&cells);
+    fn keep(&self, number: u64, entry: Entry) {
+        let bytes = bytes_of(&entry.cells);
         if bytes > self.most_bytes {
             return;
         }
         let kept = &mut *self.kept.lock();
-        if kept.by_number.put(number, cells).is_none() {
+        if kept.by_number.put(number, entry).is_none() {
             kept.bytes += bytes;
         }
         while kept.bytes > self.most_bytes
             && let Some((_, oldest)) = kept.by_number.pop_lru()
         {
-            kept.bytes = kept.bytes.saturating_sub(bytes_of(&oldest));
+            kept.bytes = kept.bytes.saturating_sub(bytes_of(&oldest.cells));
         }
+    }
+}
+
+impl Reading<'_> {
+    /// Shows `look` a chunk's cells, or `None` if it is absent.
+    pub fn with<R>(&self, number: u64, meter: &Meter, look: impl FnOnce(Option<&[u8]>) -> Result<R>) -> Result<R> {
+        let chunks = self.chunks;
+        let kept = chunks.kept.lock().by_number.get(&number).cloned();
+        let is_confirmed = kept.as_ref().map(|entry| entry.is_confirmed.clone()).unwrap_or_default();
+        if !is_confirmed.load(Relaxed) {
+            self.unconfirmed.lock().push((number, is_confirmed.clone()));
+        }
+        if let Some(entry) = kept {
+            return look(entry.cells.as_deref());
+        }
+        let keep = |cells: Cells| chunks.keep(number, Entry { cells, is_confirmed });
+        let Some(stored) = chunks.reader.find_to_read(number)? else {
+            keep(None);
+            return look(None);
+        };
+        chunks.buffers.lend(|(encoded, scratch)| {
+            chunks.reader.fetch(&stored, encoded)?;
+            if let Some(cells) = chunks.blank_cells(&stored, encoded, scratch, meter)? {
+                keep(Some(cells.clone()));
+                return look(Some(&cells));
+            }
+            let bytes = chunks.reader.decode(&stored, encoded, scratch, meter)?.bytes;
+            if ENTRY_BYTES + bytes.len() as u64 <= chunks.most_bytes {
+                keep(Some(bytes.into()));
+            }
+            look(Some(bytes))
+        })
     }
 }

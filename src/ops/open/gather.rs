@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::OpenArray;
+use super::chunks::Reading;
 use crate::cpu;
 use crate::element::{Bits, Element, Scalar, exact_bits, require_element};
 use crate::engine::job::{Hooks, Job};
@@ -167,10 +168,10 @@ impl OpenArray {
     fn each_piece(&self, job: &Job<'_>, batch: &Batch, take: impl Fn(Piece<'_>) -> Result<()> + Sync) -> Result<()> {
         let source = &self.source;
         let background = source.data_type.bytes_of(source.background());
-        let take_all = |(number, patches): &(u64, Vec<usize>)| {
+        let take_all = |reading: &Reading<'_>, (number, patches): &(u64, Vec<usize>)| {
             job.proceed()?;
             let (_, region, layout) = source.chunk_layout(*number);
-            self.chunks.with(*number, &job.meter, |decoded| {
+            reading.with(*number, &job.meter, |decoded| {
                 for &patch in patches {
                     let inside = &batch.insides[patch];
                     let Some(cells) = region.intersection(&inside.cells) else { continue };
@@ -186,7 +187,9 @@ impl OpenArray {
         };
         let workers = job.workers_for([source.access], source.working_bytes());
         // One at a time, since a batch is short and the caller waits for its last chunk.
-        let outcome = job.on_workers(workers, || batch.chunks.par_iter().with_max_len(1).try_for_each(take_all));
+        let outcome = self.chunks.read(None, |reading| {
+            job.on_workers(workers, || batch.chunks.par_iter().with_max_len(1).try_for_each(|it| take_all(reading, it)))
+        });
         outcome.map_err(|error| error.in_array(&source.variable.path))
     }
 

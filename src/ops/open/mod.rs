@@ -7,6 +7,7 @@ mod patches;
 use std::sync::Arc;
 
 use self::chunks::Chunks;
+use super::read::Wanted;
 use super::{ReadOptions, Scanner};
 use crate::element::DataType;
 use crate::engine::job::{Hooks, Job};
@@ -18,7 +19,8 @@ use crate::store::Location;
 
 /// An array whose metadata has been read, with some of its decoded chunks. Many threads may use it at once.
 ///
-/// Indices count from the start of its selection. Nobody may write to the array while it is open.
+/// Indices count from the start of its selection. The array may grow or be pruned while it is open, and keeps its shape
+/// here. If its store has gone or has other chunks, a read fails. It holds no file open between reads.
 pub struct OpenArray {
     scanner: Scanner,
     source: Arc<dyn Source>,
@@ -44,10 +46,23 @@ impl Scanner {
     /// # Errors
     /// If there is no such array, or the selection does not fit.
     pub fn open(&self, store: impl Into<Location>, options: &ReadOptions, cache_bytes: u64) -> Result<OpenArray> {
-        let wanted = self.find(&store.into(), options)?;
+        self.open_pinned(&store.into(), options, cache_bytes, None)
+    }
+
+    /// Like [`Self::open`]. `pinned` is what the selection came to when another process opened the array.
+    pub(crate) fn open_pinned(
+        &self,
+        store: &Location,
+        options: &ReadOptions,
+        cache_bytes: u64,
+        pinned: Option<Region>,
+    ) -> Result<OpenArray> {
+        let mut job = Job::new(self, &options.hooks);
+        job.opener.outlives_its_job = true;
+        let wanted = Wanted::find(job, store, options, pinned)?;
         Ok(OpenArray {
             scanner: self.clone(),
-            chunks: Chunks::new(&wanted.source, cache_bytes),
+            chunks: Chunks::new(&wanted.source, cache_bytes, wanted.job.opener.files.clone()),
             source: wanted.source,
             region: wanted.region,
             hooks: options.hooks.clone(),
@@ -84,6 +99,10 @@ impl OpenArray {
 
     pub(crate) fn source(&self) -> &Arc<dyn Source> {
         &self.source
+    }
+
+    pub(crate) fn region(&self) -> &Region {
+        &self.region
     }
 
     fn job(&self, hooks: &Hooks) -> Job<'_> {

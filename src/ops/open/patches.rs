@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::OpenArray;
+use super::chunks::Reading;
 use crate::backend::{Balancer, Reducer};
+use crate::buffer::require_available;
 use crate::cpu;
 use crate::element::{EmptyRule, Measures, Question};
 use crate::engine::job::{Hooks, Job};
@@ -20,6 +22,8 @@ use crate::source::ChunkReader;
 
 /// The device's answers are awaited after this many chunks, which bounds the memory for them.
 const ROUND_CHUNKS: usize = 1024;
+/// What a patch takes while it is counted, besides its origin.
+const TALLY_BYTES: u64 = 48;
 
 /// Patches of one shape, a stride apart, whose origins lie in a selection.
 struct PatchGrid<'a> {
@@ -98,7 +102,8 @@ impl OpenArray {
         let job = self.job(hooks);
         let question = Arc::new(Question::new(judge, Measures { count: true, ..Measures::FLAGS }));
         let workers = job.workers_for([self.source.access], self.source.working_bytes());
-        let tallies = job.on_workers(workers, || self.tally(&job, &grid, &question));
+        let tally = |reading: &Reading<'_>| job.on_workers(workers, || self.tally(&job, reading, &grid, &question));
+        let tallies = self.chunks.read(Some(&self.region), tally);
         let tallies = tallies.map_err(|error| error.in_array(&self.source.variable.path))?;
 
         let patch_cells = Region::whole(shape).cells() as f64;
@@ -119,28 +124,40 @@ impl OpenArray {
     }
 
     /// By the number of each patch that has a cell of a stored chunk.
-    fn tally(&self, job: &Job<'_>, grid: &PatchGrid<'_>, question: &Arc<Question>) -> Result<BTreeMap<u64, Tally>> {
+    fn tally(
+        &self,
+        job: &Job<'_>,
+        reading: &Reading<'_>,
+        grid: &PatchGrid<'_>,
+        question: &Arc<Question>,
+    ) -> Result<BTreeMap<u64, Tally>> {
         if self.region.is_empty() {
             return Ok(BTreeMap::new());
         }
         let source = &self.source;
         let stored = ChunkReader::listed(source, &self.region, &self.chunks.shards, &job.opener.stop)?
             .stored_within(&self.region)?;
+        let own_cells = stored.iter().filter_map(|&chunk| source.chunks.region_of(chunk).intersection(&self.region));
+        let touched = own_cells.map(|cells| grid.touching(&cells).cells()).fold(0, u64::saturating_add);
+        let in_the_grid = grid.counts.iter().copied().fold(1, u64::saturating_mul);
+        let most_patches = limits::PATCHES.check(touched.min(in_the_grid))?;
+        require_available(most_patches * (TALLY_BYTES + 8 * grid.counts.len() as u64))?;
+
         let tallies = Mutex::new(BTreeMap::<u64, Tally>::new());
         let add = |piece: &Piece, valid: u64| {
             let mut tallies = tallies.lock();
             let tally = tallies.entry(piece.patch).or_default();
             tally.stored += piece.cells.cells();
             tally.valid += valid;
-            limits::PATCHES.check(tallies.len() as u64).map(drop)
         };
         let count_on_host = |piece: &Piece, bytes: &[u8]| {
             let view = source.view_in(piece.chunk, &piece.cells);
-            add(piece, cpu::reduce(bytes, &view, &question.judge, question.measures).valid)
+            add(piece, cpu::reduce(bytes, &view, &question.judge, question.measures).valid);
+            Ok(())
         };
         let with_bytes = |chunk: u64, look: &dyn Fn(&[u8]) -> Result<()>| {
             let vanished = || source.blame(chunk, error!(Io, "the chunk vanished while the array was read"));
-            self.chunks.with(chunk, &job.meter, |cells| look(cells.ok_or_else(vanished)?))
+            reading.with(chunk, &job.meter, |cells| look(cells.ok_or_else(vanished)?))
         };
 
         let balancer = Balancer::new(job.backends(), &job.meter, 0, self.scanner.threads);
@@ -164,7 +181,6 @@ impl OpenArray {
                 if patches.ranges().iter().any(|range| range.is_empty()) {
                     return Ok(());
                 }
-                limits::PATCHES.check(patches.cells())?;
                 with_bytes(chunk, &|bytes| {
                     for index in patches.indices() {
                         if let Some(cells) = grid.cells_of(&index).intersection(&own) {
@@ -176,7 +192,7 @@ impl OpenArray {
             })?;
             for reduced in reducer.finish()? {
                 match reduced.summary {
-                    Some(summary) => add(&reduced.tag, summary.valid)?,
+                    Some(summary) => add(&reduced.tag, summary.valid),
                     None => with_bytes(reduced.tag.chunk, &|bytes| count_on_host(&reduced.tag, bytes))?,
                 }
             }

@@ -14,6 +14,7 @@ mod worked_out;
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 pub(crate) use made_up::MadeUp;
 pub(crate) use mapped::Mapped;
@@ -101,6 +102,11 @@ pub(crate) trait Source: Send + Sync {
     /// Whether a flipped bit in a chunk would show.
     fn has_checksum(&self) -> bool {
         self.description().chain.has_checksum()
+    }
+
+    /// When its metadata was written, if it has one file of that and a server tells.
+    fn described_at(&self) -> Option<SystemTime> {
+        None
     }
 
     /// Drops the indices of shards that it keeps, since a shard has been written again.

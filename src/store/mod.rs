@@ -27,6 +27,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::SystemTime;
 
 pub(crate) use disk::read_at;
 pub(crate) use enclosing::Enclosing;
@@ -62,7 +63,7 @@ const TEMPORARY: &str = ".chunkscan-tmp-";
 pub(crate) struct Stamp {
     pub size: u64,
     /// As a server tells it.
-    modified: Option<std::time::SystemTime>,
+    modified: Option<SystemTime>,
     /// A file's ctime. No copy can keep it, but it also moves with a new owner or a new hard link.
     touched: Option<[i64; 2]>,
     /// A digest of what changes with the content: the ETag, or a file's inode and time.
@@ -81,6 +82,18 @@ impl Stamp {
     /// Like [`Self::agrees_with`], for two responses, of which a later one shows a write of the same content too.
     pub fn is_same_write(&self, other: &Self) -> bool {
         self.agrees_with(other) && self.modified == other.modified
+    }
+
+    /// Like [`Self::agrees_with`], but where one has no version, the time must do. Responses tell it to the second.
+    fn is_still(&self, judged: &Self) -> bool {
+        let second = |stamp: &Self| Some(stamp.modified?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs());
+        let has_versions = self.version.is_some() && judged.version.is_some();
+        self.agrees_with(judged) && (has_versions || second(self) == second(judged))
+    }
+
+    /// When a server says that it was written. The clients give 1970 where it says nothing.
+    pub fn written(&self) -> Option<SystemTime> {
+        self.modified.filter(|&time| time != SystemTime::UNIX_EPOCH)
     }
 
     /// Whether they can be of the same content. A listing and a response give the time differently, so it has no say.
@@ -154,10 +167,7 @@ pub(crate) struct OpenedFile {
 impl OpenedFile {
     /// Fails if the file has been written or replaced since it was opened.
     pub fn require_unchanged(&self, shown: &str) -> Result<()> {
-        let then = self.object.stamp();
-        let now = (self.reopen)()?;
-        let is_same = if then.version.is_some() { now.agrees_with(then) } else { now.is_same_write(then) };
-        if !is_same {
+        if !(self.reopen)()?.is_still(self.object.stamp()) {
             bail!(Refused, "{shown} changed while it was read; nobody may write meanwhile");
         }
         Ok(())

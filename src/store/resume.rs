@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::SystemTime;
 
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -111,9 +110,7 @@ fn state_of(input: &Location, opener: &Opener) -> Result<u64> {
 }
 
 fn digest(key: &str, stamp: &Stamp) -> Result<u64> {
-    // The clients give 1970 where a server tells no time.
-    let modified = stamp.modified.filter(|&time| time != SystemTime::UNIX_EPOCH);
-    match (stamp.version, modified) {
+    match (stamp.version, stamp.written()) {
         (Some(version), _) => Ok(Stamp::version_of((key, stamp.size, version, stamp.touched)).get()),
         (None, Some(time)) => Ok(Stamp::version_of((key, stamp.size, time)).get()),
         (None, None) => {

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::{Access, Object, Stamp};
 use crate::buffer::{Buffer, zeroed};
@@ -57,6 +58,11 @@ impl Span {
     /// Where it starts in its object.
     pub fn offset(&self) -> u64 {
         self.range.start
+    }
+
+    /// When its object was written, if a server tells.
+    pub fn written(&self) -> Option<SystemTime> {
+        self.object.stamp().written()
     }
 
     pub fn is_cold(&self) -> bool {

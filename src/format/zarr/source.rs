@@ -1,6 +1,7 @@
 //! Zarr's side of the two traits that operations read through.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rayon::prelude::*;
 
@@ -80,6 +81,10 @@ impl Source for ZarrArray {
 
     fn has_checksum(&self) -> bool {
         self.chain.has_checksum() || self.shardings.iter().any(|sharding| sharding.around.has_checksum())
+    }
+
+    fn described_at(&self) -> Option<SystemTime> {
+        self.node.stamp.as_ref()?.written()
     }
 
     fn require_same_encoding(&self, _: &[Region]) -> Result<()> {

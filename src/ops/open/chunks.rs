@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ pub(super) struct Chunks {
     most_bytes: u64,
     kept: Mutex<Kept>,
     last_blank: Mutex<Option<Blank>>,
+    /// By its server's clock, the array was still the same at this time. A chunk that is no newer is its own.
+    same_at: Mutex<Option<SystemTime>>,
 }
 
 struct Blank {
@@ -54,6 +57,8 @@ struct Entry {
 pub(super) struct Reading<'a> {
     chunks: &'a Chunks,
     unconfirmed: Mutex<Vec<(u64, Arc<AtomicBool>)>>,
+    /// When the newest of those was written.
+    newest: Mutex<Option<SystemTime>>,
 }
 
 fn bytes_of(cells: &Cells) -> u64 {
@@ -72,6 +77,7 @@ impl Chunks {
             most_bytes,
             kept: Mutex::new(Kept { by_number: LruCache::unbounded(), bytes: 0 }),
             last_blank: Mutex::new(None),
+            same_at: source.described_at().into(),
         }
     }
 
@@ -79,7 +85,7 @@ impl Chunks {
     ///
     /// `listed` is the region whose absent chunks the read has taken from a listing.
     pub fn read<T>(&self, listed: Option<&Region>, mut work: impl FnMut(&Reading<'_>) -> Result<T>) -> Result<T> {
-        let reading = Reading { chunks: self, unconfirmed: Mutex::default() };
+        let reading = Reading { chunks: self, unconfirmed: Mutex::default(), newest: Mutex::default() };
         let mut outcome = work(&reading);
         // An append or a prune has replaced a shard whose index was kept.
         if outcome.as_ref().is_err_and(|error| error.reason == Some(Reason::ObjectChanged)) {
@@ -88,13 +94,15 @@ impl Chunks {
         }
         let confirmed = match &outcome {
             Err(error) if error.ends_job() || error.is_callers => Ok(()),
-            _ => self.confirm(reading.unconfirmed.into_inner(), listed),
+            _ => self.confirm(reading, listed),
         };
         self.files.close_all();
         confirmed.and(outcome)
     }
 
-    fn confirm(&self, unconfirmed: Vec<(u64, Arc<AtomicBool>)>, listed: Option<&Region>) -> Result<()> {
+    fn confirm(&self, reading: Reading<'_>, listed: Option<&Region>) -> Result<()> {
+        let mut unconfirmed = reading.unconfirmed.into_inner();
+        unconfirmed.retain(|(_, is_confirmed)| !is_confirmed.load(Relaxed));
         let array = &self.reader.array;
         let fetched = unconfirmed.iter().map(|(number, _)| array.chunks.region_of(*number));
         let regions: Vec<_> = listed.cloned().into_iter().chain(fetched).collect();
@@ -110,6 +118,9 @@ impl Chunks {
         }
         for (_, is_confirmed) in unconfirmed {
             is_confirmed.store(true, Relaxed);
+        }
+        if let (Some(same_at), Some(newest)) = (&mut *self.same_at.lock(), reading.newest.into_inner()) {
+            *same_at = newest.max(*same_at);
         }
         Ok(())
     }
@@ -161,11 +172,18 @@ impl Reading<'_> {
         if let Some(entry) = kept {
             return look(entry.cells.as_deref());
         }
-        let keep = |cells: Cells| chunks.keep(number, Entry { cells, is_confirmed });
+        let keep = |cells: Cells| chunks.keep(number, Entry { cells, is_confirmed: is_confirmed.clone() });
         let Some(stored) = chunks.reader.find_to_read(number)? else {
             keep(None);
             return look(None);
         };
+        match (stored.span.written(), *chunks.same_at.lock()) {
+            (Some(written), Some(same_at)) if written <= same_at => is_confirmed.store(true, Relaxed),
+            (written, _) => {
+                let mut newest = self.newest.lock();
+                *newest = written.max(*newest);
+            }
+        }
         chunks.buffers.lend(|(encoded, scratch)| {
             chunks.reader.fetch(&stored, encoded)?;
             if let Some(cells) = chunks.blank_cells(&stored, encoded, scratch, meter)? {

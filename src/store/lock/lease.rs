@@ -90,9 +90,13 @@ impl Drop for Lease {
             drop(is_wanted);
             _ = thread.join();
         }
-        // One that stays lapses by itself.
-        if self.holding.is_trusted() {
-            _ = self.holding.store.writable().and_then(|store| store.discard(NAME));
+        if !self.holding.is_trusted() {
+            return;
+        }
+        let store = &*self.holding.store;
+        // A login that may not delete lets it lapse at once. After any other failure it does so by itself.
+        if store.writable().and_then(|store| store.discard(NAME)).is_err_and(|error| error.is_denied()) {
+            _ = Claim { lapses_after_seconds: 0, ..*self.holding.claim.lock() }.put(store, Expected::Anything);
         }
     }
 }

@@ -21,7 +21,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 pub(super) use login::endpoint_of_profile;
 use object_store::path::Path;
-use object_store::{Attribute, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{Attribute, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, UpdateVersion};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use transport::{Refusal, WholeObject, causes};
@@ -51,6 +51,8 @@ pub(super) struct Remote {
 /// Bytes of an object from `start` on.
 struct Fetched {
     stamp: Stamp,
+    /// What a write names, to replace only this.
+    version: UpdateVersion,
     start: u64,
     bytes: Bytes,
     /// Whether the server calls them `Content-Encoding: gzip`.
@@ -105,12 +107,13 @@ impl Remote {
         let encoding = response.attributes.get(&Attribute::ContentEncoding);
         let is_gzipped = encoding.is_some_and(|encoding| encoding.to_ascii_lowercase().contains("gzip"));
         let stamp = stamp(&response.meta);
+        let version = UpdateVersion { e_tag: response.meta.e_tag.clone(), version: response.meta.version.clone() };
         let (start, bytes) = match response.extensions.get() {
             Some(WholeObject(bytes)) => (0, bytes.clone()),
             None => (response.range.start, self.client.wait(response.bytes())?),
         };
         self.meter.bytes_read.add(bytes.len() as u64);
-        Ok(Some(Fetched { stamp, start, bytes, is_gzipped }))
+        Ok(Some(Fetched { stamp, version, start, bytes, is_gzipped }))
     }
 
     /// Opens an object with its first bytes, which come with its size, so that no HEAD is needed.
@@ -163,10 +166,7 @@ impl Remote {
                 missing -= usize::from(slot.replace(stamp(&meta)).is_none());
             }
         }
-        let is_still = |listed: &Stamp, judged: &Stamp| {
-            if listed.version.is_some() { listed.agrees_with(judged) } else { listed.is_same_write(judged) }
-        };
-        let unchanged = |(path, &(_, judged))| wanted[path].as_ref().is_some_and(|listed| is_still(listed, judged));
+        let unchanged = |(path, &(_, judged))| wanted[path].as_ref().is_some_and(|listed| listed.is_still(judged));
         Ok(paths.iter().zip(objects).map(unchanged).collect())
     }
 }

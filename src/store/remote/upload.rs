@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 use object_store::path::Path;
-use object_store::{MultipartUpload, ObjectStoreExt, PutMode, UpdateVersion};
+use object_store::{MultipartUpload, ObjectStoreExt, PutMode};
 
 use super::client::STOP_INTERVAL;
-use super::{CLEARING_GRACE, Remote, stamp};
+use super::{CLEARING_GRACE, Remote};
 use crate::error::Result;
 use crate::store::{Draft, Expected};
 
@@ -37,19 +37,14 @@ impl Upload {
 
     /// Looks at what the key holds. Returns the condition that it still does, unless that is not what was expected.
     fn condition(&self) -> Result<Option<PutMode>> {
-        let client = &self.store.client;
-        let found = || match client.outcome(STOP_INTERVAL, client.store().head(&self.path))? {
-            Ok(meta) => Ok(Some(meta)),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(cause) => Err(client.failed(cause)),
-        };
+        let found = || self.store.fetch(&self.path, Some(0..1));
         Ok(match &self.expected {
             Expected::Anything => Some(PutMode::Overwrite),
             Expected::Nothing => found()?.is_none().then_some(PutMode::Create),
             Expected::Still(judged) => match found()? {
-                Some(meta) if !stamp(&meta).agrees_with(judged) => None,
-                Some(meta) if meta.e_tag.is_none() => Some(PutMode::Overwrite),
-                Some(meta) => Some(PutMode::Update(UpdateVersion { e_tag: meta.e_tag, version: meta.version })),
+                Some(now) if !now.stamp.is_still(judged) => None,
+                Some(now) if now.version.e_tag.is_none() => Some(PutMode::Overwrite),
+                Some(now) => Some(PutMode::Update(now.version)),
                 None => None,
             },
         })

@@ -152,8 +152,8 @@ impl<'a> Merger<'a> {
         if self.cubes_end.is_some_and(|end| key < end) {
             return Some(error!(
                 Refused,
-                "its step {} lies before the cube's end, and the cube lacks it: only a cube that is made and grown \
-                 with a step keeps a place for late ones",
+                "its step {} lies before the cube's end, and the cube lacks it; a cube that is made and grown with \
+                 --step keeps a place for such steps",
                 step()
             ));
         }

@@ -82,10 +82,13 @@ impl Record {
         let mut entries = self.others.clone();
         entries.extend(of_the_cube.iter().map(|(path, entry)| (join(&self.group.path, path), entry.clone())));
         let store = self.group.store.writable()?;
-        if entries.is_empty() {
-            store.discard(KEY)
-        } else {
-            store.put(KEY, serde_json::json!(entries).to_string().as_bytes())
+        let put = || store.put(KEY, serde_json::json!(entries).to_string().as_bytes());
+        if !entries.is_empty() {
+            return put();
+        }
+        match store.discard(KEY) {
+            Err(error) if error.is_denied() => put(),
+            outcome => outcome,
         }
     }
 }

@@ -189,6 +189,7 @@ class ArrayReport(Record):
     chunk_shape: Shape
     shard_shape: Shape | None
     missing: tuple[Real | complex | Literal["NaT"], ...]
+    background: Real | complex | None
     chunks: int
     stored: int
     empty: int

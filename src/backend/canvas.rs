@@ -44,12 +44,12 @@ impl<'a> Canvas<'a> {
         Ok(Self { cell_bytes, written: Some(zeroed(host.len() / cell_bytes)?), host, device: None })
     }
 
-    /// Like [`Self::copy`], for the cells of a source and not of the background.
+    /// Like [`Self::copy`], for the cells of a source and not of its absent chunks.
     pub fn layer(&mut self, source: &[u8], transfers: Vec<Transfer>, only_valid: Option<&'a Judge>) -> Result<()> {
         let Some(written) = &mut self.written else { return self.copy(source, transfers, only_valid) };
         match only_valid.zip(cpu::merge(only_valid, self.cell_bytes, source, &transfers, self.host, written)) {
             Some((judge, old)) => {
-                let fill = judge.value(judge.background());
+                let fill = judge.value(judge.absent_value());
                 let old = judge.value(old);
                 let error = error!(
                     Refused,

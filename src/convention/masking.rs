@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
 use super::{MARKER_ATTRIBUTES, Variable};
-use crate::element::{Bits, Class, DataType, Masking, Scalar};
+use crate::element::{BACKGROUND, Bits, Class, DataType, Masking, Scalar};
 use crate::json;
 
 /// They mask nothing, as in xarray.
@@ -19,8 +19,10 @@ pub(crate) enum FillRole {
     /// It is taken as a marker unless something speaks against that, as in Zarr v3.
     #[default]
     Usual,
-    /// It is xarray's mask, as in Zarr v2.
+    /// It is xarray's mask, as in Zarr v2 with `_ARRAY_DIMENSIONS`.
     Mask,
+    /// Any other of Zarr v2. xarray would mask by it, but nothing says that a zero is meant so.
+    UndeclaredMask,
     /// It is a value like any other, as for netCDF's bytes.
     NoMarker,
     /// Nobody set it, so what absent chunks read as says nothing. In netCDF another value stands in.
@@ -107,21 +109,27 @@ impl Variable {
             _ => fill,
         };
         let mut masked = self.cf_markers(stored);
-        if self.fill_role == FillRole::Mask {
+        if matches!(self.fill_role, FillRole::Mask | FillRole::UndeclaredMask) {
             masked.extend(fill);
         }
 
         // The fill value of a coordinate or of CF times is mostly a zero that nobody chose, and a real value.
         let zero_is_real = self.is_coordinate() || unmasked.has_nat && !is_numpy_time;
-        let fill_is_marker = self.fill_role != FillRole::NoMarker
-            && !MARKER_ATTRIBUTES.iter().any(names_one)
-            && (!zero_is_real || named_fill == stored.netcdf_marker());
+        let is_declared = MARKER_ATTRIBUTES.iter().any(names_one);
+        let is_unwritten = named_fill == stored.netcdf_marker() && !names_one(&"_FillValue");
         let mut automatic = masked.clone();
-        if fill_is_marker {
+        if self.fill_role != FillRole::NoMarker && (is_unwritten || !is_declared && !zero_is_real) {
             automatic.extend(named_fill);
         }
+        let has_background = automatic.contains(&BACKGROUND) && !is_declared && self.fill_role != FillRole::Mask;
+        if has_background {
+            automatic.clear();
+        }
         // xarray masks nothing in an array of NumPy's times.
-        Masking { masked: if is_numpy_time { Vec::new() } else { masked }, automatic, named_fill, ..unmasked }
+        if is_numpy_time {
+            masked.clear();
+        }
+        Masking { masked, automatic, has_background, named_fill, ..unmasked }
     }
 
     /// The attribute and the value that give the least valid cell, and those that give the greatest.

@@ -194,7 +194,7 @@ impl Variable {
 
     /// Whether xarray, which opens only arrays with names, takes its fill value as the mask.
     pub fn masks_by_fill(&self) -> bool {
-        self.fill_role == FillRole::Mask && self.dimension_names.is_some()
+        self.fill_role == FillRole::Mask
     }
 
     /// The names that its axes have.

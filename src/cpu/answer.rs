@@ -11,6 +11,13 @@ use crate::geometry::Strided;
 pub(crate) fn answer(bytes: &[u8], view: &Strided, origin: &[u64], question: &Question) -> Summary {
     let Question { judge, measures, .. } = question;
     let mut summary = reduce(bytes, view, judge, *measures);
+    if let Some(judge) = &question.judge_of_missing
+        && !summary.all_fill
+        && summary.valid < view.cells() as u64
+    {
+        let present = reduce(bytes, view, judge, question.measures_of_missing());
+        summary.set_missing(present, &view.shape, measures.steps);
+    }
     if !question.has_own_passes() || !summary.has_data && !question.digests_missing_cells() {
         return summary;
     }

@@ -40,7 +40,7 @@ pub(crate) fn merge(
                 if !judge.is_valid(new) {
                     return;
                 }
-                if new == judge.background() && old != new && judge.is_valid(old) {
+                if new == judge.absent_value() && old != new && judge.is_valid(old) {
                     endangered.get_or_insert(old);
                 }
             }

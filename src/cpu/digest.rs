@@ -44,7 +44,7 @@ fn digest_cells<const BYTES: usize>(bytes: &[u8], view: &Strided, places: &Strid
         let is_nan = bits & nan_mask > nan_above || (bits >> part_bits) & nan_mask > nan_above;
         (!is_nan && !judge.markers.contains(&bits)).then_some(bits)
     };
-    let background = if_valid(judge.background());
+    let absent = if_valid(judge.absent_value());
 
     // Rows along the axis that lies closest in memory.
     let long_axes = (0..view.shape.len()).filter(|&axis| view.shape[axis] > 1);
@@ -57,12 +57,10 @@ fn digest_cells<const BYTES: usize>(bytes: &[u8], view: &Strided, places: &Strid
     for (start, first_place) in row_starts(view).zip(row_starts(places)) {
         for along in 0..view.shape[inner] as isize {
             let cell = if_valid(DataType::bits_in(&cells[start.wrapping_add_signed(along * view.strides[inner])]));
-            if cell != background {
+            if cell != absent {
                 let place = first_place.wrapping_add_signed(along * places.strides[inner]) as u32;
                 let seeded = SEEDS.map(|seed| mix(place.wrapping_add(seed)));
-                digest.merge(Digest(
-                    seeded.map(|it| hash::<BYTES>(it, cell).wrapping_sub(hash::<BYTES>(it, background))),
-                ));
+                digest.merge(Digest(seeded.map(|it| hash::<BYTES>(it, cell).wrapping_sub(hash::<BYTES>(it, absent)))));
             }
         }
     }

@@ -236,7 +236,7 @@ impl<W: Word, M: AsRef<[W]>, const COMPLEX: bool> Kernel<'_, W, M, COMPLEX> {
     #[inline(always)]
     fn survey(&self, mut cells: &[u8], summary: &mut Summary) -> bool {
         if summary.all_fill {
-            let fill = W::of(self.input.judge.background());
+            let fill = W::of(self.input.judge.absent_value());
             let other = first(
                 cells,
                 #[inline(always)]

@@ -15,7 +15,7 @@ pub use data_type::{DataType, Element};
 pub(crate) use moments::{Moments, Spread};
 pub(crate) use question::Question;
 pub use rule::EmptyRule;
-pub(crate) use rule::{Judge, Masking, exact_bits};
+pub(crate) use rule::{BACKGROUND, Judge, Masking, exact_bits};
 pub use scalar::Scalar;
 pub(crate) use steps::{Digest, Step, Steps};
 pub use summary::Depth;

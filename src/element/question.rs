@@ -15,11 +15,20 @@ pub(crate) struct Question {
     /// If each step gets a digest of its cells, what an index on each axis adds to a cell's place in its step.
     pub digest_strides: Option<Vec<u32>>,
     pub countings: Vec<Arc<Counting>>,
+    /// Where cells are counted beside a background, the judge of a pass that tells the missing ones from that.
+    pub judge_of_missing: Option<Judge>,
 }
 
 impl Question {
     pub fn new(judge: Judge, measures: Measures) -> Self {
-        Self { judge, measures, wants_moments: false, digest_strides: None, countings: Vec::new() }
+        let has_both = measures.count && judge.has_background && !judge.missing().is_empty();
+        let judge_of_missing = has_both.then(|| judge.without_background());
+        Self { judge, measures, wants_moments: false, digest_strides: None, countings: Vec::new(), judge_of_missing }
+    }
+
+    /// What the pass with [`Self::judge_of_missing`] finds.
+    pub fn measures_of_missing(&self) -> Measures {
+        Measures { count: true, steps: self.measures.steps, ..Measures::FLAGS }
     }
 
     /// With a digest for each step of an array of this shape. Its measures have steps.
@@ -56,6 +65,6 @@ impl Question {
 
     /// Absent chunks add nothing to a digest. So where they read as valid cells, missing ones must add something.
     pub fn digests_missing_cells(&self) -> bool {
-        self.digest_strides.is_some() && self.judge.is_valid(self.judge.background())
+        self.digest_strides.is_some() && self.judge.is_valid(self.judge.absent_value())
     }
 }

@@ -8,12 +8,16 @@ use super::{Bits, Class, DataType, Scalar};
 use crate::error::{Error, Result, bail, error};
 use crate::limits;
 
+/// Zero or false, which writers take as the fill value when nobody chooses one.
+pub(crate) const BACKGROUND: Bits = 0;
+
 /// What counts as missing besides NaN and NaT, which always do.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum EmptyRule {
-    /// The CF attributes `_FillValue` and `missing_value`. Also the fill value, if somebody set it or it is netCDF's default.
-    /// Outside Zarr v2 that does not hold beside those attributes, and for coordinates and CF times only the default counts.
+    /// The CF attributes `_FillValue` and `missing_value`, netCDF's default for unwritten cells, and else the fill value.
+    ///
+    /// A fill value of zero that nothing declares missing is *background*: such cells are valid, but they are no data.
     #[default]
     Auto,
     /// Nothing else.
@@ -60,6 +64,8 @@ pub(crate) struct Masking {
     pub masked: Vec<Bits>,
     /// What [`EmptyRule::Auto`] takes as missing.
     pub automatic: Vec<Bits>,
+    /// Whether it takes zeros as valid cells that are no data.
+    pub has_background: bool,
 }
 
 impl Masking {
@@ -72,7 +78,8 @@ impl Masking {
             fill,
             named_fill: fill,
             masked: Vec::new(),
-            automatic: Vec::from_iter(fill),
+            automatic: Vec::from_iter(fill.filter(|&fill| fill != BACKGROUND)),
+            has_background: fill == Some(BACKGROUND),
         }
     }
 
@@ -95,19 +102,23 @@ impl Masking {
             EmptyRule::Value(value) => Vec::from_iter(self.bits(value)),
         };
         let not_a_time = self.bits(Scalar::NaT);
-        let judge = Judge::new(self.data_type, not_a_time.into_iter().chain(markers), self.fill)?;
-        Ok(Judge { has_nat: self.has_nat, ..judge })
+        let has_background = self.has_background && rule == EmptyRule::Auto;
+        let markers = not_a_time.into_iter().chain(markers).chain(has_background.then_some(BACKGROUND));
+        Ok(Judge { has_nat: self.has_nat, has_background, ..Judge::new(self.data_type, markers, self.fill)? })
     }
 }
 
 /// A rule worked out for one array: all that a kernel needs to judge its cells.
+///
+/// A kernel passes over background as over a marker. Whoever counts cells adds it afterwards, by arithmetic.
 #[derive(Clone, Debug)]
 pub(crate) struct Judge {
     pub data_type: DataType,
-    /// Distinct, and none of them NaN. NaT is one of them.
+    /// Distinct, and none of them NaN. NaT and the background are among them.
     pub markers: Vec<Bits>,
     pub fill: Option<Bits>,
     pub has_nat: bool,
+    pub has_background: bool,
 }
 
 impl Judge {
@@ -117,7 +128,16 @@ impl Judge {
         let markers: Vec<_> =
             not_a_time.into_iter().chain(markers).filter(|&bits| !data_type.is_nan(bits)).unique().collect();
         limits::MARKERS.check(markers.len() as u64)?;
-        Ok(Self { data_type, markers, fill, has_nat })
+        Ok(Self { data_type, markers, fill, has_nat, has_background: false })
+    }
+
+    /// The judge to which the background is a value like any other.
+    pub fn without_background(&self) -> Self {
+        let mut markers = self.markers.clone();
+        if self.has_background {
+            markers.retain(|&bits| bits != BACKGROUND);
+        }
+        Self { markers, has_background: false, ..*self }
     }
 
     /// A cell as a number.
@@ -139,14 +159,20 @@ impl Judge {
     }
 
     /// What an absent chunk reads as.
-    pub fn background(&self) -> Bits {
+    pub fn absent_value(&self) -> Bits {
         self.fill.unwrap_or(self.data_type.unset())
     }
 
     /// What is missing, for a report.
     pub fn missing(&self) -> Vec<Scalar> {
         let nan = matches!(self.data_type.class(), Class::Float | Class::Complex).then_some(Scalar::Float(f64::NAN));
-        nan.into_iter().chain(self.markers.iter().map(|&bits| self.value(bits))).collect()
+        let markers = self.without_background().markers;
+        nan.into_iter().chain(markers.into_iter().map(|bits| self.value(bits))).collect()
+    }
+
+    /// Likewise the background.
+    pub fn background(&self) -> Option<Scalar> {
+        self.has_background.then(|| self.value(BACKGROUND))
     }
 }
 

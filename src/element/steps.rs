@@ -48,9 +48,10 @@ pub(crate) struct Steps {
     pub axis: usize,
     pub first: u64,
     pub each: Vec<Step>,
-    /// These two are as long as `each`, or empty if they are not measured.
+    /// These three are as long as `each`, or empty if they are not measured.
     pub moments: Vec<Moments>,
     pub digests: Vec<Digest>,
+    pub missing: Vec<u64>,
 }
 
 /// How one list of steps is laid over another.
@@ -80,7 +81,7 @@ impl Overlay {
 
 impl Steps {
     pub fn new(axis: usize, first: u64, each: Vec<Step>) -> Self {
-        Self { axis, first, each, moments: Vec::new(), digests: Vec::new() }
+        Self { axis, first, each, moments: Vec::new(), digests: Vec::new(), missing: Vec::new() }
     }
 
     /// Adds those with a valid cell to a set.
@@ -102,5 +103,6 @@ impl Steps {
         overlay.merge(&mut self.each, other.each, Step::NOTHING, Step::merge);
         overlay.merge(&mut self.moments, other.moments, Moments::default(), Moments::merge);
         overlay.merge(&mut self.digests, other.digests, Digest::default(), Digest::merge);
+        overlay.merge(&mut self.missing, other.missing, 0, |ours, theirs| *ours += theirs);
     }
 }

@@ -75,7 +75,10 @@ pub(crate) struct Summary {
     pub all_fill: bool,
     pub all_nan: bool,
     pub bounds: Option<Region>,
+    /// Without the background.
     pub valid: u64,
+    /// Only counted beside a background, whose cells are then all that are in neither count.
+    pub missing: u64,
     /// The least and the greatest [`super::DataType::sort_key`].
     pub extremes: Option<(u64, u64)>,
     /// `None` also where no cell is valid.
@@ -92,6 +95,7 @@ impl Summary {
         all_nan: true,
         bounds: None,
         valid: 0,
+        missing: 0,
         extremes: None,
         steps: None,
         moments: None,
@@ -106,6 +110,7 @@ impl Summary {
             all_nan: judge.data_type.is_nan(bits),
             bounds: if has_data { bounds } else { None },
             valid: if has_data { cells } else { 0 },
+            missing: 0,
             extremes: if has_data { judge.data_type.sort_key(bits).map(|key| (key, key)) } else { None },
             steps: None,
             moments: None,
@@ -129,10 +134,23 @@ impl Summary {
 
     pub fn set_digests(&mut self, axis: usize, digests: Vec<Digest>) {
         if self.has_data || digests.iter().any(|&digest| digest != Digest::default()) {
-            let without_data = || Box::new(Steps::new(axis, 0, vec![Step::NOTHING; digests.len()]));
-            let steps = self.steps.get_or_insert_with(without_data);
+            let steps = self.steps_along(axis, digests.len());
             steps.digests = digests;
         }
+    }
+
+    /// `present` is the count of the same box, in which the background was valid.
+    pub fn set_missing(&mut self, present: Self, shape: &[u64], axis: Option<usize>) {
+        let cells: u64 = shape.iter().product();
+        self.missing = cells - present.valid;
+        let Some(axis) = axis.filter(|_| self.missing > 0) else { return };
+        let length = shape[axis] as usize;
+        let present = present.steps.map_or_else(|| vec![Step::NOTHING; length], |steps| steps.each);
+        self.steps_along(axis, length).missing = present.iter().map(|step| cells / shape[axis] - step.valid).collect();
+    }
+
+    fn steps_along(&mut self, axis: usize, length: usize) -> &mut Steps {
+        self.steps.get_or_insert_with(|| Box::new(Steps::new(axis, 0, vec![Step::NOTHING; length])))
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -141,6 +159,7 @@ impl Summary {
         self.all_nan &= other.all_nan;
         self.bounds = hull(self.bounds.take(), other.bounds);
         self.valid += other.valid;
+        self.missing += other.missing;
         match (&mut self.steps, other.steps) {
             (Some(ours), Some(theirs)) => ours.merge(*theirs),
             (ours, theirs) => *ours = ours.take().or(theirs),

@@ -91,8 +91,8 @@ impl HostGather<'_> {
             let Some(decoded) =
                 self.reader.read(array.chunks.number(&chunks.start()), encoded, scratch, &self.job.meter)?
             else {
-                if array.background() != 0 {
-                    target.fill(std::array::from_fn(|byte| array.background().to_le_bytes()[byte]));
+                if array.absent_value() != 0 {
+                    target.fill(std::array::from_fn(|byte| array.absent_value().to_le_bytes()[byte]));
                 }
                 return Ok(());
             };

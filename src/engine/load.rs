@@ -29,9 +29,11 @@ pub(crate) fn to_device(
         let stored = reader.stored_within(region)?;
         let dense = Strided::dense(&region.shape());
         let has_absent_chunks = (stored.len() as u64) < source.chunks.touching(region).cells();
-        if has_absent_chunks && source.background() != 0 {
+        if has_absent_chunks && source.absent_value() != 0 {
             let everywhere = [Transfer::between(&Strided::repeated(&dense.shape), &dense)];
-            gpu.run(|commands| commands.repeat(&source.data_type.bytes_of(source.background()), &everywhere, target))?;
+            gpu.run(|commands| {
+                commands.repeat(&source.data_type.bytes_of(source.absent_value()), &everywhere, target)
+            })?;
         }
         let loader = Loader {
             job,

@@ -71,8 +71,9 @@ pub(crate) fn only_array_in(store: Arc<dyn Store>, location: &Location) -> Resul
 const FILE_SUFFIXES: [&str; 7] = ["nc", "nc4", "cdf", "h5", "hdf5", "he5", "zip"];
 
 fn read_zarr(store: Arc<dyn Store>, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
-    let dataset = zarr::Hierarchy::read(store, location, paths, &opener.meter)?.into_dataset(Container::Folder);
-    Ok(dataset.asked_for(location.to_string(), paths))
+    let mut hierarchy = zarr::Hierarchy::read(store, location, paths, &opener.meter)?;
+    hierarchy.look_around(location, opener)?;
+    Ok(hierarchy.into_dataset(Container::Folder).asked_for(location.to_string(), paths))
 }
 
 type Reader = fn(File, &[String]) -> Result<Dataset>;

@@ -1,5 +1,7 @@
 //! All that a question asks of some cells on the device: the reduction, and then its other passes.
 
+use itertools::izip;
+
 use super::cell_pass::{CellPass, Cells};
 use super::commands::{Commands, Results};
 use super::count::{self, Counts};
@@ -17,8 +19,8 @@ use crate::geometry::Strided;
 /// A recorded question, waiting for its records.
 pub(crate) struct Asked {
     reduction: Reduction,
-    /// For each view, how many steps it has, or 1 if they are not told apart.
-    step_counts: Vec<usize>,
+    shapes: Vec<Vec<u64>>,
+    present: Option<Reduction>,
     moments: Option<CellPass>,
     digests: Option<CellPass>,
     counts: Vec<Counts>,
@@ -28,7 +30,8 @@ pub(crate) struct Asked {
 pub(crate) fn bytes_per_step(question: &Question) -> usize {
     let moment_words = if question.wants_moments { moments::record_words(question.judge.data_type) } else { 0 };
     let digest_words = if question.digest_strides.is_some() { digest::RECORD_WORDS } else { 0 };
-    STEP_RECORD_BYTES + 4 * (moment_words + digest_words)
+    let reductions = 1 + usize::from(question.judge_of_missing.is_some());
+    reductions * STEP_RECORD_BYTES + 4 * (moment_words + digest_words)
 }
 
 /// Summarising the one input of each order.
@@ -44,6 +47,7 @@ impl Task for Question {
 
     fn kernels(&self) -> Vec<Kernel> {
         let mut kernels = vec![reduce::kernel(&self.judge, self.measures)];
+        kernels.extend(self.judge_of_missing.as_ref().map(|judge| reduce::kernel(judge, self.measures_of_missing())));
         kernels.extend(self.wants_moments.then(|| moments::kernel(&self.judge)));
         kernels.extend(self.digest_strides.as_ref().map(|_| digest::kernel(&self.judge)));
         kernels.extend(self.countings.first().map(|_| count::kernel(&self.judge)));
@@ -64,9 +68,11 @@ impl Task for Question {
             let boxes: Vec<_> = views.iter().map(|view| Cells { view: view.clone(), places: None }).collect();
             counts.push(Counts::record(commands, memory, &boxes, judge, &counting.bins));
         }
+        let count_present = |judge| commands.reduce(memory, &views, judge, self.measures_of_missing());
         Asked {
+            present: self.judge_of_missing.as_ref().map(count_present),
             reduction: commands.reduce(memory, &views, judge, *measures),
-            step_counts: views.iter().map(|view| measures.steps.map_or(1, |axis| view.shape[axis] as usize)).collect(),
+            shapes: views.iter().map(|view| view.shape.clone()).collect(),
             moments: self.wants_moments.then(|| moments::record(commands, memory, &steps, judge)),
             digests: self.digest_strides.as_ref().map(|_| digest::record(commands, memory, &steps, judge)),
             counts,
@@ -75,16 +81,24 @@ impl Task for Question {
 
     fn answers(&self, asked: Asked, results: &Results) -> Result<Vec<Summary>> {
         let mut summaries = asked.reduction.summaries(results, &self.judge)?;
-        let all_steps = asked.step_counts.iter().sum();
+        if let (Some(reduction), Some(judge)) = (asked.present, &self.judge_of_missing) {
+            for (summary, present, shape) in izip!(&mut summaries, reduction.summaries(results, judge)?, &asked.shapes)
+            {
+                summary.set_missing(present, shape, self.measures.steps);
+            }
+        }
+        let steps_in = |shape: &Vec<u64>| self.measures.steps.map_or(1, |axis| shape[axis] as usize);
+        let step_counts: Vec<_> = asked.shapes.iter().map(steps_in).collect();
+        let all_steps = step_counts.iter().sum();
         if let Some(pass) = &asked.moments {
             let mut each = moments::read(pass, results, all_steps, self.judge.data_type)?.into_iter();
-            for (summary, &steps) in summaries.iter_mut().zip(&asked.step_counts) {
+            for (summary, &steps) in summaries.iter_mut().zip(&step_counts) {
                 summary.set_moments(each.by_ref().take(steps).collect());
             }
         }
         if let (Some(pass), Some(axis)) = (&asked.digests, self.measures.steps) {
             let mut each = digest::read(pass, results, all_steps)?.into_iter();
-            for (summary, &steps) in summaries.iter_mut().zip(&asked.step_counts) {
+            for (summary, &steps) in summaries.iter_mut().zip(&step_counts) {
                 summary.set_digests(axis, each.by_ref().take(steps).collect());
             }
         }

@@ -53,7 +53,7 @@ impl Parameters {
             key_flip: if data_type.class() == Class::Unsigned { 0 } else { 1 << 31 },
             key_flip_negative: if data_type.class() == Class::Float { u32::MAX } else { 0 },
             marker_count: judge.markers.len() as u32,
-            fill: words(judge.background(), data_type.size()),
+            fill: words(judge.absent_value(), data_type.size()),
             ..Self::zeroed()
         };
         // Repeated, so that a kernel for two markers also serves one.

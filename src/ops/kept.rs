@@ -91,7 +91,7 @@ impl KeptCounts {
     pub fn explained(&self, job: &Job<'_>, array: &Arc<dyn Source>) -> Vec<Kept> {
         const COPY: &str = "`chunkscan rechunk` writes a copy without them";
         let remedy = self.example.map(|chunk| remedy(job, array, chunk)).unwrap_or_default();
-        let fill = Scalar::from_bits(array.background(), array.masking().data_type).text_as(array.data_type);
+        let fill = Scalar::from_bits(array.absent_value(), array.masking().data_type).text_as(array.data_type);
         let advice = |reason| match reason {
             KeptReason::OtherFill => format!("they would read as the fill value {fill}; {remedy}"),
             KeptReason::NullFill => format!("the fill value is null, so an absent chunk is undefined; {remedy}"),
@@ -120,7 +120,8 @@ fn remedy(job: &Job<'_>, array: &Arc<dyn Source>, example: u64) -> String {
     });
     let variable = &array.variable;
     let masking = array.masking();
-    let convert = if variable.fill_role == FillRole::Mask { "--zarr-format 3 " } else { "" };
+    let convert =
+        if matches!(variable.fill_role, FillRole::Mask | FillRole::UndeclaredMask) { "--zarr-format 3 " } else { "" };
     let has_marker = !variable.cf_markers(data_type).is_empty() && !variable.is_coordinate();
     match uniform.map(|bits| (bits, Scalar::from_bits(bits, masking.data_type))) {
         Some((bits, _)) if has_marker && array.own_marker() == Some(bits) => {

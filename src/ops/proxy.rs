@@ -75,7 +75,7 @@ impl<'a, T: Element> BlockProxy<'a, T> {
                 {
                     Some(decoded) => (decoded.bytes.to_vec(), decoded.cells),
                     None => (
-                        array.data_type.bytes_of(array.background()),
+                        array.data_type.bytes_of(array.absent_value()),
                         Strided::repeated(&array.chunks.region_of(chunk).shape()),
                     ),
                 },

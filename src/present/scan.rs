@@ -19,7 +19,6 @@ pub(super) fn write(f: &mut Formatter<'_>, report: &ScanReport) -> fmt::Result {
         write!(f, "\n{}", Table::new(headings, arrays.iter().copied().map(findings)))?;
     }
     super::statistics::write(f, arrays.iter().copied())?;
-    zeros_left_out(f, &arrays)?;
     profiles(f, &arrays)?;
     if !arrays.is_empty() {
         what_a_prune_frees(f, &arrays)?;
@@ -51,7 +50,13 @@ fn in_reading_order(report: &ScanReport) -> Vec<&ArrayReport> {
 }
 
 fn chunk_counts(array: &ArrayReport) -> [String; 8] {
-    let markers = array.missing.iter().map(|&marker| marker.text_as(array.data_type)).join(", ");
+    let mut markers = array.missing.iter().map(|&marker| marker.text_as(array.data_type)).join(", ");
+    if markers.is_empty() {
+        markers.push('-');
+    }
+    if let Some(background) = array.background {
+        markers += &format!(" (background {})", background.text_as(array.data_type));
+    }
     [
         name(&array.path).into(),
         shape(&array.shape),
@@ -60,7 +65,7 @@ fn chunk_counts(array: &ArrayReport) -> [String; 8] {
         count(array.stored),
         count(array.empty),
         count(array.prunable),
-        if markers.is_empty() { "-".into() } else { markers },
+        markers,
     ]
 }
 
@@ -75,15 +80,6 @@ fn findings(array: &ArrayReport) -> [String; 6] {
     let domain = array.domain.as_ref().map_or("none".into(), ToString::to_string);
     let place = array.domain_coordinates.iter().map(|range| &range.in_words).join(", ");
     [name(&array.path).into(), valid, min, max, domain, place]
-}
-
-fn zeros_left_out(f: &mut Formatter<'_>, arrays: &[&ArrayReport]) -> fmt::Result {
-    let without_zeros = arrays.iter().filter(|array| array.depth == Depth::Stats && array.leaves_out_zeros);
-    let names = printable(&without_zeros.map(|array| name(&array.path)).join(", "));
-    if names.is_empty() {
-        return Ok(());
-    }
-    writeln!(f, "\nZeros are left out of {names} only because 0 is the fill value; --empty cf counts them.")
 }
 
 fn profiles(f: &mut Formatter<'_>, arrays: &[&ArrayReport]) -> fmt::Result {

@@ -49,11 +49,11 @@ impl Mapping {
         let input = &self.input.array;
         let mut encoded = Buffer::default();
         let mut scratch = Scratch::default();
-        let background = input.data_type.bytes_of(input.background());
+        let absent = input.data_type.bytes_of(input.absent_value());
         let (_, region, places) = self.description.chunk_layout(chunk);
         let (bytes, cells) = match self.input.read(chunk, &mut encoded, &mut scratch, &self.meter)? {
             Some(decoded) => (decoded.bytes, decoded.cells),
-            None => (&background[..], Strided::repeated(&region.shape())),
+            None => (&absent[..], Strided::repeated(&region.shape())),
         };
 
         let [input_size, size] = [input.data_type, self.description.data_type].map(DataType::size);

@@ -253,7 +253,7 @@ impl Description {
     }
 
     /// What an absent chunk reads as.
-    pub fn background(&self) -> Bits {
+    pub fn absent_value(&self) -> Bits {
         self.fill.unwrap_or(self.data_type.unset())
     }
 

@@ -108,7 +108,7 @@ impl Stitching {
         let touched = piece.chunks();
         let found = touched.iter().filter_map(|&chunk| reader.find(chunk).transpose()).next().transpose()?;
         let Some(stored) = found else {
-            let is_absent = array.background() == whole.background();
+            let is_absent = array.absent_value() == whole.absent_value();
             return Ok((!is_absent).then(|| self.put_together(number)));
         };
         let is_the_same_chunk = array.chunks.region_of(stored.number) == piece.region
@@ -134,7 +134,7 @@ impl Stitching {
         let reader = ChunkReader::sharing(array, &self.shards);
         let (_, _, places) = self.description.chunk_layout(number);
         let size = array.data_type.size();
-        let background = array.data_type.bytes_of(array.background());
+        let absent = array.data_type.bytes_of(array.absent_value());
         let mut encoded = Buffer::default();
         let mut scratch = Scratch::default();
         target.fill(0);
@@ -142,7 +142,7 @@ impl Stitching {
             let Some(shared) = array.chunks.region_of(chunk).intersection(&piece.region) else { continue };
             let (bytes, cells) = match reader.read(chunk, &mut encoded, &mut scratch, &self.meter)? {
                 Some(decoded) => (decoded.bytes, decoded.window(&shared)),
-                None => (&background[..], Strided::repeated(&shared.shape())),
+                None => (&absent[..], Strided::repeated(&shared.shape())),
             };
             let own_places = places.window(&shared.relative_to(&piece.region.start()));
             for (from, to) in cells.offsets().zip(own_places.offsets()) {

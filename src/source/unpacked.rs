@@ -47,7 +47,7 @@ impl Unpacked {
         let rule = Rule { stored: masking.data_type, markers, packing: input.variable.packing(), target };
 
         let mut background = vec![0; target.size()];
-        rule.apply(&input.data_type.bytes_of(input.background()), &mut background);
+        rule.apply(&input.data_type.bytes_of(input.absent_value()), &mut background);
         let fill = DataType::bits_in(&background);
         let mut variable = physical(&input.variable, masking.data_type);
         variable.fill_role = if target.is_nan(fill) { FillRole::Usual } else { FillRole::NoMarker };

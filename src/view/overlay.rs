@@ -82,7 +82,7 @@ fn sparse(job: &Job<'_>, array: &Arc<dyn Source>, rule: EmptyRule) -> Result<Par
     let mut masking = array.masking();
     // What the attributes mask was never written, so under `fill` too it must not overwrite.
     let judge = if rule == EmptyRule::Fill {
-        masking.masked.push(array.background());
+        masking.masked.push(array.absent_value());
         masking.judge(EmptyRule::Cf)?
     } else {
         job.judge(&masking, rule)?
@@ -133,8 +133,8 @@ fn require_within(window: &Region, shape: &[u64], fragment: &str) -> Result<()> 
 fn warn_of_a_gap(job: &Job<'_>, parts: &[Part], shape: &[u64]) -> Result<()> {
     let first = &parts[0].array;
     let automatic: Judge = first.masking().judge(EmptyRule::Auto)?;
-    if automatic.is_valid(first.background()) && leave_a_gap(parts, shape) {
-        let fill = first.show(first.background());
+    if automatic.is_valid(first.absent_value()) && leave_a_gap(parts, shape) {
+        let fill = first.show(first.absent_value());
         job.meter
             .warn(format!("the writes leave a gap, where the fill value {fill} reads as data, since it is no marker"));
     }

@@ -77,7 +77,7 @@ impl<'a> Metadata<'a> {
     /// For an array that keeps its chunks and codecs.
     fn in_format(&self, node: Node, variable: &Variable) -> Result<Node> {
         let stays = self.format_for(&node)? == node.format;
-        let node = if stays { node } else { with_axis_names(to_v3(&node)?, variable) };
+        let node = if stays { node } else { as_image_level(to_v3(&node)?, variable) };
         Ok(self.with_keys_of_output(node))
     }
 
@@ -142,7 +142,7 @@ impl<'a> Metadata<'a> {
             checksum: self.options.checksum,
         };
         let node = self.with_keys_of_output(target.node(template)?);
-        ArrayMetadata::of(if self.format.is_some() { with_axis_names(node, variable) } else { node })
+        ArrayMetadata::of(if self.format.is_some() { as_image_level(node, variable) } else { node })
     }
 
     /// Fails if a new fill value was asked for and cannot be given.
@@ -217,10 +217,13 @@ fn in_v3_terms(variable: &Variable, cells: Option<&Description>) -> Variable {
     variable
 }
 
-/// OME-Zarr 0.5 wants each level to name its axes itself.
-fn with_axis_names(mut node: Node, variable: &Variable) -> Node {
+/// OME-Zarr 0.5 wants each level to name its axes itself, and the step to v3 must not declare its zeros missing.
+fn as_image_level(mut node: Node, variable: &Variable) -> Node {
     if let (ZarrFormat::V3, None, Some(names)) = (node.format, node.dimension_names(), &variable.dimension_names) {
         node.document["dimension_names"] = names.clone().into();
+    }
+    if variable.fill_role == FillRole::UndeclaredMask && !variable.attributes.contains_key("_FillValue") {
+        node.attributes.shift_remove("_FillValue");
     }
     node
 }

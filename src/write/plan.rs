@@ -116,7 +116,7 @@ pub(super) fn retile_into(parts: Vec<Part>, target: &Description, output: &Locat
     let object_bytes = target.chunk_bytes().saturating_mul(target.slots().max(1));
     let mut retile = Retile::new(parts, &target.chunks, Placement::plain(target.chain.layout(&chunk_shape)))?;
     retile.objects = target.objects.clone();
-    retile.pad = target.background();
+    retile.pad = target.absent_value();
     retile.fill = target.fill;
     retile.sink_bytes = target.chain.working_bytes(&chunk_shape) + 72 * target.slots();
     retile.sink_overhead = target.chain.encoder_bytes(&chunk_shape) + output.unsent_bytes(object_bytes);

@@ -138,6 +138,7 @@ fn byte_rule(judge: &Judge, byte: usize) -> Option<Judge> {
     let markers: Vec<Bits> = (0..256).filter(could_be_missing).collect();
     (markers.len() < 256).then(|| Judge {
         data_type: DataType::UInt8,
+        has_background: false,
         markers: markers.into_iter().collect(),
         fill: None,
         has_nat: false,

@@ -63,7 +63,7 @@ impl<'a> Assembly<'a> {
         };
         canvas.copy(&self.data_type.bytes_of(self.pad), self.atlas.padding(), None)?;
         for (depth, layer) in layers.enumerate() {
-            self.lay_background(&layer, depth == 0, &mut canvas)?;
+            self.lay_absent_cells(&layer, depth == 0, &mut canvas)?;
             canvas.next_pass()?;
             for input in layer.inputs {
                 self.job.proceed()?;
@@ -87,15 +87,15 @@ impl<'a> Assembly<'a> {
         entry.start * self.data_type.size()..(entry.start + entry.placement.cells()) * self.data_type.size()
     }
 
-    fn lay_background(&self, layer: &Laid<'_>, is_first: bool, canvas: &mut Canvas<'_>) -> Result<()> {
+    fn lay_absent_cells(&self, layer: &Laid<'_>, is_first: bool, canvas: &mut Canvas<'_>) -> Result<()> {
         let is_dense = layer.only_valid.is_none();
-        let background = self.data_type.bytes_of(layer.feed.layer.background());
+        let absent = self.data_type.bytes_of(layer.feed.layer.absent_value());
         if is_first || is_dense {
             let covering = if is_dense { layer.inputs } else { &[] };
-            canvas.copy(&background, self.uncovered(layer.feed, covering, is_first), None)?;
+            canvas.copy(&absent, self.uncovered(layer.feed, covering, is_first), None)?;
         }
         if self.keeps_missing && is_dense {
-            canvas.layer(&background, self.atlas.filling(&layer.feed.window), None)?;
+            canvas.layer(&absent, self.atlas.filling(&layer.feed.window), None)?;
         }
         Ok(())
     }
@@ -108,7 +108,7 @@ impl<'a> Assembly<'a> {
         encoded: &mut Buffer,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        // A staged piece also holds background where its source stores nothing.
+        // A staged piece also holds the fill value where its source stores nothing.
         let stored = match self.keeps_missing && layer.only_valid.is_some() {
             true => layer.feed.stored(&input.wanted)?.into_iter().map(|chunk| chunk.wanted).collect(),
             false => vec![input.wanted.clone()],
@@ -118,7 +118,7 @@ impl<'a> Assembly<'a> {
         canvas.layer(source.bytes, transfers.collect(), layer.only_valid)
     }
 
-    /// Where background is due: what a layer writes but does not store, and for the first also all that it leaves out.
+    /// Where the fill value is due: what a layer writes but does not store, and for the first also all that it leaves out.
     fn uncovered(&self, feed: &Feed<'_>, inputs: &[Input<'_>], is_first: bool) -> Vec<Transfer> {
         let mut covered: HashMap<u64, u64> = HashMap::new();
         for (entry, shared) in inputs.iter().flat_map(|input| self.atlas.overlaps(&input.wanted)) {

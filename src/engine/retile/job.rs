@@ -57,7 +57,7 @@ pub(crate) struct Retile {
 impl Retile {
     /// Into chunks that are each an object, and are padded with zeros.
     pub fn new(parts: Vec<Part>, chunks: &ChunkGrid, placement: Placement) -> Result<Self> {
-        let calls_fill_valid = |judge: &Judge| judge.is_valid(judge.background());
+        let calls_fill_valid = |judge: &Judge| judge.is_valid(judge.absent_value());
         let mut keeps_missing = false;
         for part in &parts {
             if let Some(judge) = &part.only_valid {
@@ -98,8 +98,8 @@ impl Retile {
 
     /// Whether even chunks that no part touches are written. It looks at every part, so a run asks once.
     pub(super) fn writes_everywhere(&self) -> bool {
-        let unwritten = self.fill.unwrap_or(self.first().background());
-        self.keep_empty || self.parts.iter().any(|part| part.array.background() != unwritten)
+        let unwritten = self.fill.unwrap_or(self.first().absent_value());
+        self.keep_empty || self.parts.iter().any(|part| part.array.absent_value() != unwritten)
     }
 
     /// The whole objects that a share writes. Only the geometry decides, so workers with other budgets or threads agree.

@@ -34,8 +34,9 @@ impl<'a> Layer<'a> {
         let window = part.window();
         let Some(both) = hull(Some(self.window.clone()), Some(window.clone())) else { return false };
         let abuts = self.window.intersection(&window).is_none() && both.cells() - window.cells() == self.window.cells();
-        let is_alike =
-            self.only_valid().is_none() && part.only_valid.is_none() && part.array.background() == self.background();
+        let is_alike = self.only_valid().is_none()
+            && part.only_valid.is_none()
+            && part.array.absent_value() == self.absent_value();
         // Staging reads boxes of the longest edges, and for maps beside series such a box would be the whole cube.
         let edges = part.array.chunks.longest_edges();
         let longest: Vec<u64> = edges.iter().zip(&self.longest_edges).map(|(&own, &others)| own.max(others)).collect();
@@ -49,8 +50,8 @@ impl<'a> Layer<'a> {
         true
     }
 
-    pub fn background(&self) -> Bits {
-        self.parts[0].array.background()
+    pub fn absent_value(&self) -> Bits {
+        self.parts[0].array.absent_value()
     }
 
     /// A sparse layer has this, and only one part.

@@ -103,7 +103,8 @@ impl<'a> Staging<'a> {
         let assembly =
             Assembly { job: self.job, atlas: pieces_of(&inputs, next), pad: 0, data_type, keeps_missing: false };
         let layer = Laid { feed, inputs: &inputs, only_valid: None };
-        let kept = assembly.assemble([layer].into_iter(), self.drops.then_some(feed.layer.background()), workspace)?;
+        let kept =
+            assembly.assemble([layer].into_iter(), self.drops.then_some(feed.layer.absent_value()), workspace)?;
 
         let bytes = kept.iter().map(|entry| IoSlice::new(&workspace.atlas[assembly.bytes_of(entry)]));
         let (file, start) = spill.append(bytes.collect()).map_err(|cause| self.failed(cause))?;

@@ -34,7 +34,7 @@ pub(crate) fn steps_with_valid_cells(job: &Job<'_>, asked: &[AskedSteps], axis: 
     let mut surveys = Vec::new();
     for AskedSteps { source, steps } in asked {
         job.require_room(source.working_bytes())?;
-        let judge = source.masking().judge(EmptyRule::Auto)?;
+        let judge = source.masking().judge(EmptyRule::Auto)?.without_background();
         let question = Arc::new(Question::new(judge, Measures { steps: Some(axis), ..Measures::FLAGS }));
         let region = Region::whole(source.shape()).with_range(axis, steps.clone());
         surveys.push(Survey { subject: Subject::Stored(source.clone()), question, region, shortcuts: true });
@@ -70,7 +70,7 @@ impl Seen {
 
     fn conclude(mut self, job: &Job<'_>, survey: &Survey<'_>, axis: usize) -> Result<Runs> {
         let judge = &survey.question.judge;
-        if judge.is_valid(judge.background()) {
+        if judge.is_valid(judge.absent_value()) {
             let absent = survey.absent_cells_by_step(axis, self.stored.into_iter());
             self.covered.extend(absent.into_iter().map(|(steps, _)| steps));
         }

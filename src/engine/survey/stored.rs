@@ -196,7 +196,7 @@ impl StoredSurvey<'_> {
             match repeats(&mut chunk.reader, fill)? {
                 0 => {}
                 bytes if bytes < chunk.reader.len() => return Ok(Likeness::Start(bytes)),
-                _ => return Ok(Likeness::Whole(Summary::uniform(judge, judge.background(), 0, None))),
+                _ => return Ok(Likeness::Whole(Summary::uniform(judge, judge.absent_value(), 0, None))),
             }
         }
         self.running.known_empty.recognise(&mut chunk.reader, &chunk.stored_shape, &chunk.judged)

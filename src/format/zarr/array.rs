@@ -15,7 +15,7 @@ use super::settings::understood;
 use super::shard::Sharding;
 use super::{DIMENSIONS_ATTRIBUTE, Node, ZarrFormat};
 use crate::convention::{Declaration, FillRole, Variable};
-use crate::element::{Bits, DataType};
+use crate::element::{BACKGROUND, Bits, DataType};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::geometry::{Grid, Region};
 use crate::source::Description;
@@ -121,7 +121,8 @@ impl Node {
             dimension_names: self.dimension_names(),
             attributes: self.attributes.clone(),
             fill_role: match self.format {
-                ZarrFormat::V2 => FillRole::Mask,
+                ZarrFormat::V2 if self.dimension_names().is_some() => FillRole::Mask,
+                ZarrFormat::V2 => FillRole::UndeclaredMask,
                 ZarrFormat::V3 if self.document[OWN_FIELD][FILL_IS_MARKER] == false => FillRole::NoMarker,
                 ZarrFormat::V3 => FillRole::Usual,
             },
@@ -137,6 +138,12 @@ impl Node {
             let other = self.variable().signedness(data_type).and(data_type.with_other_sign());
             parse_fill(value, other.ok_or(error)?)
         })
+    }
+
+    /// Whether only its `_ARRAY_DIMENSIONS` make zeros missing. In an image they just name the axes.
+    pub fn masks_zeros_by_its_names(&self) -> bool {
+        let has_names = self.format == ZarrFormat::V2 && self.dimension_names().is_some();
+        has_names && self.data_type().is_some_and(|kind| self.fill(kind).is_ok_and(|fill| fill == Some(BACKGROUND)))
     }
 
     /// Why the array is left out, if its type is a real one that chunkscan does not read.

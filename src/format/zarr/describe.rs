@@ -32,7 +32,7 @@ impl Node {
             bail!(Unsupported, "cells of the type {} cannot be stacked or added", cells.type_name());
         }
         let marker = variable.cf_markers(data_type).first().copied();
-        let fill = marker.or(cells.masking().named_fill).unwrap_or(cells.background());
+        let fill = marker.or(cells.masking().named_fill).unwrap_or(cells.absent_value());
         let serializer = json!({"name": "bytes", "configuration": {"endian": "little"}});
         let edges = cells.chunks.longest_edges();
         let mut node =

@@ -40,6 +40,8 @@ pub(crate) struct Contents {
     pub errors: Vec<Error>,
     /// The paths of the groups that have consolidated metadata.
     pub consolidated: Vec<String>,
+    /// Whether the store is one array, and known to be a level of an image around it.
+    pub is_image_level: bool,
 }
 
 impl Hierarchy {

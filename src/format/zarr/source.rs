@@ -8,13 +8,13 @@ use rayon::prelude::*;
 use super::array::every_index;
 use super::text::ZarrText;
 use super::{Hierarchy, Node, Objects, ZarrArray};
-use crate::convention::{Group, Variable, ome};
+use crate::convention::{FillRole, Group, Variable, ome};
 use crate::error::{Error, Result, error};
 use crate::format::{Container, Dataset, Format};
 use crate::geometry::Region;
 use crate::source::text::TextSource;
 use crate::source::{Description, Listed, OpenObject, Source, StoredChunk};
-use crate::store::{Span, Stamp, Walk, groups_above, join};
+use crate::store::{Location, Opener, Span, Stamp, Walk, groups_above, join};
 
 const FEW_OBJECTS: u64 = 16;
 
@@ -106,7 +106,23 @@ impl Hierarchy {
         dataset
     }
 
-    /// With the names that an OME image above it gives its axes, if it has none of its own.
+    /// For a store that is one array, finds out whether an image around it lists it, if that changes what is missing.
+    pub(in crate::format) fn look_around(&mut self, location: &Location, opener: &Opener) -> Result<()> {
+        let [array] = &self.contents.arrays[..] else { return Ok(()) };
+        if !array.path.is_empty() || !array.masks_zeros_by_its_names() {
+            return Ok(());
+        }
+        let rank = array.variable().shape.len();
+        for folder in location.enclosing(opener)?.iter().filter(|folder| !folder.path.is_empty()) {
+            let group = Node::read(&*folder.store, "")?;
+            if group.is_some_and(|group| ome::axes_of(&group.attributes, &folder.path, rank).is_some()) {
+                self.contents.is_image_level = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// As an OME image above it has it: with the names of its axes, and with zeros that are not missing.
     pub fn variable(&self, node: &Node) -> Variable {
         let mut variable = node.variable();
         let axes = |group: &str| {
@@ -114,9 +130,11 @@ impl Hierarchy {
             let relative = node.path[group.len()..].trim_start_matches('/');
             ome::axes_of(&self.groups[position].attributes, relative, variable.shape.len())
         };
+        let image_axes = || groups_above(&node.path).find_map(axes);
         if variable.dimension_names.is_none() {
-            let names = groups_above(&node.path).find_map(axes);
-            variable.dimension_names = names.map(|names| names.into_iter().map(Some).collect());
+            variable.dimension_names = image_axes().map(|names| names.into_iter().map(Some).collect());
+        } else if node.masks_zeros_by_its_names() && (self.is_image_level || image_axes().is_some()) {
+            variable.fill_role = FillRole::UndeclaredMask;
         }
         variable
     }

@@ -140,7 +140,7 @@ impl<'a> Comparison<'a> {
             task: Arc::new(Compare::new(first.data_type, any_nan)?),
             inbox: Inbox::default(),
             any_nan,
-            fills: [first, second].map(|array| array.data_type.bytes_of(array.background())),
+            fills: [first, second].map(|array| array.data_type.bytes_of(array.absent_value())),
             decodes_alike: first.chunks.lines_up_with(&second.chunks) && first.chain.decodes_like(&second.chain),
             readers,
             buffers: Lender::default(),

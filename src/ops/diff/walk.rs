@@ -175,7 +175,7 @@ impl Pair {
 
     /// Adds the tiles that neither side stores, where the two fill values decide.
     pub fn with_the_rest(&self, Compared { mut difference, tiles }: Compared) -> Difference {
-        let fills = self.arrays.each_ref().map(|array| array.background());
+        let fills = self.arrays.each_ref().map(|array| array.absent_value());
         let are_both_nan = fills.iter().all(|&fill| self.arrays[0].data_type.is_nan(fill));
         if fills.iter().all_equal() || self.any_nan && are_both_nan {
             return difference;

@@ -104,7 +104,7 @@ impl Scanner {
         let sizes = FrameChunk::new(&layout, array.data_type)?;
         warn_of_lost_meaning(&job, &array);
 
-        let fill = array.background();
+        let fill = array.absent_value();
         let mut retile = Retile::new(vec![Part::whole(&array)], layout.grid(), layout.placement())?;
         retile.fill = Some(fill);
         retile.sink_bytes =

@@ -167,7 +167,7 @@ impl OpenArray {
     /// Hands on each piece from the thread that has just decoded its chunk.
     fn each_piece(&self, job: &Job<'_>, batch: &Batch, take: impl Fn(Piece<'_>) -> Result<()> + Sync) -> Result<()> {
         let source = &self.source;
-        let background = source.data_type.bytes_of(source.background());
+        let absent = source.data_type.bytes_of(source.absent_value());
         let take_all = |reading: &Reading<'_>, (number, patches): &(u64, Vec<usize>)| {
             job.proceed()?;
             let (_, region, layout) = source.chunk_layout(*number);
@@ -180,7 +180,7 @@ impl OpenArray {
                         None => Strided::repeated(&cells.shape()),
                     };
                     let place = batch.dense.window(&cells.relative_to(&inside.cells.start()).shifted(&inside.lead));
-                    take(Piece { patch, bytes: decoded.unwrap_or(&background), view, place })?;
+                    take(Piece { patch, bytes: decoded.unwrap_or(&absent), view, place })?;
                 }
                 Ok(())
             })

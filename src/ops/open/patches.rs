@@ -13,7 +13,7 @@ use super::chunks::Reading;
 use crate::backend::{Balancer, Reducer};
 use crate::buffer::require_available;
 use crate::cpu;
-use crate::element::{EmptyRule, Measures, Question};
+use crate::element::{EmptyRule, Measures, Question, Summary};
 use crate::engine::job::{Hooks, Job};
 use crate::error::{Result, bail, error};
 use crate::geometry::{Region, ravel, unravel};
@@ -23,7 +23,7 @@ use crate::source::ChunkReader;
 /// The device's answers are awaited after this many chunks, which bounds the memory for them.
 const ROUND_CHUNKS: usize = 1024;
 /// What a patch takes while it is counted, besides its origin.
-const TALLY_BYTES: u64 = 48;
+const TALLY_BYTES: u64 = 64;
 
 /// Patches of one shape, a stride apart, whose origins lie in a selection.
 struct PatchGrid<'a> {
@@ -57,7 +57,9 @@ impl PatchGrid<'_> {
 #[derive(Clone, Copy, Default)]
 struct Tally {
     stored: u64,
-    valid: u64,
+    data: u64,
+    /// Only counted beside a background.
+    missing: u64,
 }
 
 /// Some cells of a patch, on their way to be counted.
@@ -69,7 +71,7 @@ struct Piece {
 }
 
 impl OpenArray {
-    /// The origins of the patches that have a valid cell, and at least the share `min_valid` of valid cells.
+    /// The origins of the patches that have data, and at least the share `min_valid` of valid cells.
     ///
     /// It tries every origin in the array on the grid of `stride`, which defaults to the shape. Cells outside the array
     /// count as missing, and absent chunks are not read. The result has a row for each patch, in C order.
@@ -96,7 +98,7 @@ impl OpenArray {
         let counts = self.shape().into_iter().zip(stride).map(|(length, &stride)| length.div_ceil(stride)).collect();
         let grid = PatchGrid { selection: &self.region, shape, stride, counts };
         let judge = self.source.masking().judge(EmptyRule::Auto)?;
-        let absent_is_valid = judge.is_valid(self.source.background());
+        let absent_is_valid = judge.is_valid(self.source.absent_value());
         let everywhere = if absent_is_valid { limits::PATCHES.check_product(grid.counts.iter().copied())? } else { 0 };
 
         let job = self.job(hooks);
@@ -111,11 +113,13 @@ impl OpenArray {
         let mut count = 0;
         for number in (0..everywhere).chain(tallies.keys().copied().filter(|_| !absent_is_valid)) {
             let index = unravel(number, &grid.counts);
-            let Tally { stored, mut valid } = tallies.get(&number).copied().unwrap_or_default();
+            let Tally { stored, mut data, missing } = tallies.get(&number).copied().unwrap_or_default();
+            let inside = grid.cells_of(&index).cells();
             if absent_is_valid {
-                valid += grid.cells_of(&index).cells() - stored;
+                data += inside - stored;
             }
-            if valid > 0 && valid as f64 / patch_cells >= min_valid {
+            let valid = if question.judge.has_background { inside - missing } else { data };
+            if data > 0 && valid as f64 / patch_cells >= min_valid {
                 origins.extend(index.iter().zip(stride).map(|(index, stride)| (index * stride) as i64));
                 count += 1;
             }
@@ -144,15 +148,16 @@ impl OpenArray {
         require_available(most_patches * (TALLY_BYTES + 8 * grid.counts.len() as u64))?;
 
         let tallies = Mutex::new(BTreeMap::<u64, Tally>::new());
-        let add = |piece: &Piece, valid: u64| {
+        let add = |piece: &Piece, summary: Summary| {
             let mut tallies = tallies.lock();
             let tally = tallies.entry(piece.patch).or_default();
             tally.stored += piece.cells.cells();
-            tally.valid += valid;
+            tally.data += summary.valid;
+            tally.missing += summary.missing;
         };
         let count_on_host = |piece: &Piece, bytes: &[u8]| {
             let view = source.view_in(piece.chunk, &piece.cells);
-            add(piece, cpu::reduce(bytes, &view, &question.judge, question.measures).valid);
+            add(piece, cpu::answer(bytes, &view, &piece.cells.start(), question));
             Ok(())
         };
         let with_bytes = |chunk: u64, look: &dyn Fn(&[u8]) -> Result<()>| {
@@ -192,7 +197,7 @@ impl OpenArray {
             })?;
             for reduced in reducer.finish()? {
                 match reduced.summary {
-                    Some(summary) => add(&reduced.tag, summary.valid),
+                    Some(summary) => add(&reduced.tag, summary),
                     None => with_bytes(reduced.tag.chunk, &|bytes| count_on_host(&reduced.tag, bytes))?,
                 }
             }

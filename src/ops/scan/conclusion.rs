@@ -4,8 +4,7 @@ use super::options::ScanOptions;
 use super::profile::{Profile, spread};
 use super::report::ArrayReport;
 use super::tally::Tally;
-use crate::convention::FillRole;
-use crate::element::{Depth, EmptyRule, Scalar};
+use crate::element::{Depth, Scalar};
 use crate::engine::job::Job;
 use crate::engine::survey::Survey;
 use crate::source::Description;
@@ -22,7 +21,7 @@ impl ArrayReport {
         let touching = grid.touching(region);
         let chunks = touching.cells();
         let stored = tally.stored.all().count() as u64;
-        let absent_is_data = judge.is_valid(judge.background());
+        let absent_is_data = judge.is_valid(judge.absent_value());
         if absent_is_data && stored < chunks {
             warn_of_valid_absence(job, survey, chunks - stored, chunks);
         }
@@ -50,6 +49,7 @@ impl ArrayReport {
             dimension_names: source.and_then(|source| source.variable.dimension_names.clone()),
             is_coordinate: source.is_some_and(|source| source.variable.is_coordinate()),
             missing: judge.missing(),
+            background: judge.background(),
             chunks,
             stored,
             empty: chunks - with_data,
@@ -75,7 +75,6 @@ impl ArrayReport {
             lists_histogram: options.histogram.is_some(),
             lists_quantiles: !options.quantiles.is_empty(),
             is_packed: packing.is_some(),
-            leaves_out_zeros: options.empty == EmptyRule::Auto && source.is_some_and(|it| takes_zero_for_missing(it)),
             can_be_pruned: true,
             kept: source.map(|source| tally.kept.explained(job, source)).unwrap_or_default(),
             counts: grid.counts().to_vec(),
@@ -101,13 +100,8 @@ fn warn_of_valid_absence(job: &Job<'_>, survey: &Survey<'_>, absent: u64, chunks
     job.meter.warn(format!(
         "{absent} of the {chunks} chunks of {} are absent and read as {}, which counts as valid; they may never have been written",
         if path.is_empty() { "the array" } else { path },
-        judge.value(judge.background()),
+        judge.value(judge.absent_value()),
     ));
-}
-
-fn takes_zero_for_missing(array: &Description) -> bool {
-    let masking = array.masking();
-    array.variable.fill_role == FillRole::Usual && masking.automatic.contains(&0) && !masking.masked.contains(&0)
 }
 
 fn warn_outside_valid_range(job: &Job<'_>, array: &Description, extremes: (Scalar, Scalar)) {

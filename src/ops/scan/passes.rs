@@ -82,15 +82,15 @@ impl<'a> Scanned<'a> {
         let mut found = found?;
         let mut counts = std::mem::take(&mut found.counts);
         if pass.is_first {
-            found.add_absent_cells(self.survey);
+            found.add_implied_cells(self.survey);
             self.tally = Ok(found);
         }
         let (Some(distribution), Ok(tally)) = (&mut self.distribution, &self.tally) else { return Ok(()) };
         let judge = &self.survey.question.judge;
-        let absent_key = judge.data_type.sort_key(judge.background()).filter(|_| judge.is_valid(judge.background()));
+        let implied_key = judge.data_type.sort_key(judge.absent_value());
         for (bins, counts) in bins.into_iter().flatten().zip(&mut counts) {
-            if let Some(bin) = absent_key.and_then(|key| bins.bin_of(key)) {
-                counts[bin] += tally.absent_cells(self.survey);
+            if let Some(bin) = implied_key.and_then(|key| bins.bin_of(key)) {
+                counts[bin] += tally.implied_cells;
             }
         }
         distribution.take_in(counts, tally.summary.extremes)

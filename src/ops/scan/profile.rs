@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use super::tally::Tally;
 use crate::convention::{Coordinate, Packing};
-use crate::element::{DataType, Digest, Judge, Moments, Scalar, Spread, Step, Steps};
+use crate::element::{BACKGROUND, DataType, Digest, Judge, Moments, Scalar, Spread, Step, Steps};
 use crate::engine::survey::Survey;
 
 /// What a scan found along one dimension of an array. Indices are the array's own.
@@ -21,9 +21,9 @@ pub struct Profile {
     pub axis: usize,
     /// The steps that were selected.
     pub steps: Range<u64>,
-    /// The runs of steps with no valid cell.
+    /// The runs of steps with no data.
     pub gaps: Vec<Range<u64>>,
-    /// The steps whose coordinate lies over 1.5 median steps after the one before.
+    /// The steps whose coordinate lies over 1.5 times the usual distance after the one before.
     pub jumps: Vec<u64>,
     /// The steps whose coordinate repeats the one before, or goes against the axis's usual direction.
     pub disorder: Vec<u64>,
@@ -85,13 +85,16 @@ impl Profile {
         if let Some(measured) = measured.as_mut().filter(|_| survey.question.wants_moments) {
             measured.moments.resize(measured.each.len(), Moments::default());
         }
-        if judge.is_valid(judge.background()) {
+        if judge.is_valid(judge.absent_value()) {
             for (range, cells) in survey.absent_cells_by_step(axis, tally.stored.all()) {
                 if let Some(measured) = &mut measured {
-                    add_background(measured, judge, &range, cells);
+                    add_implied_cells(measured, judge, &range, cells);
                 }
                 covered.insert(range);
             }
+        }
+        if let Some(measured) = measured.as_mut().filter(|_| judge.has_background) {
+            add_background(measured, judge, survey.region.cells());
         }
         let name = survey.subject.source().and_then(|source| source.variable.name_of(axis));
         Self {
@@ -168,7 +171,7 @@ impl Profile {
         self.steps.contains(&step).then(|| values.say(step))
     }
 
-    /// Whether a selected step has a valid cell.
+    /// Whether a selected step has data.
     pub(crate) fn has_data(&self, step: u64) -> bool {
         self.gaps.get(self.gaps.partition_point(|gap| gap.end <= step)).is_none_or(|gap| gap.start > step)
     }
@@ -191,10 +194,22 @@ pub(super) fn spread(moments: &Moments, valid: u64, packing: Option<Packing>) ->
     moments.spread(valid, scale, offset)
 }
 
+/// Adds to each step those of its cells that are neither data nor missing. `all_cells` are those of all steps.
+fn add_background(measured: &mut Steps, judge: &Judge, all_cells: u64) {
+    let length = measured.each.len();
+    let zero = judge.data_type.sort_key(BACKGROUND).map(|key| (key, key));
+    measured.missing.resize(length, 0);
+    for (step, missing) in measured.each.iter_mut().zip(&measured.missing) {
+        let zeros = all_cells / length as u64 - step.valid - missing;
+        // They add nothing to a sum, so the moments stay.
+        step.merge(Step::new(zeros, zero.filter(|_| zeros > 0)));
+    }
+}
+
 /// Adds so many cells of absent chunks to each of some steps.
-fn add_background(measured: &mut Steps, judge: &Judge, steps: &Range<u64>, cells: u64) {
-    let keys = judge.data_type.sort_key(judge.background()).map(|key| (key, key));
-    let moments = Moments::of_repeated(judge.data_type, judge.background(), cells);
+fn add_implied_cells(measured: &mut Steps, judge: &Judge, steps: &Range<u64>, cells: u64) {
+    let keys = judge.data_type.sort_key(judge.absent_value()).map(|key| (key, key));
+    let moments = Moments::of_repeated(judge.data_type, judge.absent_value(), cells);
     for step in steps.clone() {
         let position = (step - measured.first) as usize;
         measured.each[position].merge(Step::new(cells, keys));

@@ -125,11 +125,13 @@ pub struct ArrayReport {
     pub is_coordinate: bool,
     /// The values that the rule took as missing.
     pub missing: Vec<Scalar>,
+    /// The fill value, if it is a zero that nothing declares missing. Such cells are valid, but they are no data.
+    pub background: Option<Scalar>,
     /// The chunks in its grid.
     pub chunks: u64,
     /// The chunks that the store holds. In memory, all are.
     pub stored: u64,
-    /// The chunks with no valid cell, stored or absent.
+    /// The chunks with no data, stored or absent.
     pub empty: u64,
     /// The chunks that a prune would remove.
     pub prunable: u64,
@@ -143,7 +145,7 @@ pub struct ArrayReport {
     pub stored_bytes: u64,
     /// How much was asked for, and so which of the fields below mean anything.
     pub depth: Depth,
-    /// The smallest region that holds every valid cell, or `None` if no cell is valid.
+    /// The smallest region that holds all its data, or `None` if it has none.
     pub domain: Option<Region>,
     /// The domain in coordinate values, for the axes that have a coordinate array in the same group.
     pub domain_coordinates: Vec<CoordinateRange>,
@@ -172,8 +174,6 @@ pub struct ArrayReport {
     /// What lies along the dimension of [`super::ScanOptions::by`](super::ScanOptions#structfield.by), if the array has it.
     pub profile: Option<Profile>,
     pub(crate) is_packed: bool,
-    /// Whether zeros count as missing only because they are the fill value of a Zarr v3 array.
-    pub(crate) leaves_out_zeros: bool,
     pub(crate) can_be_pruned: bool,
     /// Why its other stored, empty chunks are not prunable.
     pub(crate) kept: Vec<Kept>,
@@ -223,7 +223,7 @@ impl Serialize for ArrayReport {
         macro_rules! fields {
             ($($field:ident),*) => {{ $(map.serialize_entry(stringify!($field), &self.$field)?;)* }};
         }
-        fields!(path, shape, chunk_shape, shard_shape, data_type, dimension_names, missing);
+        fields!(path, shape, chunk_shape, shard_shape, data_type, dimension_names, missing, background);
         fields!(chunks, stored, empty, prunable, prunable_bytes, objects, prunable_objects, stored_bytes);
         if self.region.is_some() {
             fields!(region);

@@ -1,8 +1,8 @@
-//! Folding verdicts into what is known of an array. Absent chunks enter by arithmetic, never one by one.
+//! Folding verdicts into what is known of an array. Absent chunks and background enter by arithmetic, never one by one.
 
 use serde::{Deserialize, Serialize};
 
-use crate::element::{Moments, Step, Steps, Summary};
+use crate::element::{Moments, Question, Step, Steps, Summary};
 use crate::engine::executor::Partial;
 use crate::engine::survey::{Finding, Judged, Survey, Verdict};
 use crate::geometry::Runs;
@@ -35,6 +35,8 @@ pub(in crate::ops) struct Tally {
     pub(super) stored: Stored,
     /// Those of unreadable chunks and shards too.
     pub stored_cells: u64,
+    /// Once every stored chunk is in, the valid cells that no kernel has counted. They all hold the fill value.
+    pub implied_cells: u64,
     pub objects: u64,
     pub stored_bytes: u64,
     pub prunable_objects: u64,
@@ -123,6 +125,9 @@ impl Tally {
         self.stored_cells += clip.cells();
         let Finding::Measured(summary) = finding else {
             self.stored.data.push(chunk);
+            if let Finding::Unreadable(_) = finding {
+                self.summary.missing += clip.cells();
+            }
             // A chunk of one step has nothing more to say of it.
             match measures.steps.map(|axis| clip.ranges()[axis].clone()) {
                 Some(steps) if steps.end - steps.start == 1 => self.covered.insert(steps),
@@ -157,24 +162,31 @@ impl Tally {
         }
     }
 
-    /// The selected cells that lie in absent chunks, once every stored chunk is in.
-    pub fn absent_cells(&self, survey: &Survey<'_>) -> u64 {
-        survey.region.cells() - self.stored_cells
+    /// Stored cells that cannot be read, and so are neither absent nor background.
+    pub fn add_lost_cells(&mut self, cells: u64) {
+        self.stored_cells += cells;
+        self.summary.missing += cells;
     }
 
-    /// Takes those into the summary, if they read as valid.
-    pub fn add_absent_cells(&mut self, survey: &Survey<'_>) {
-        let question = &survey.question;
-        let background = question.judge.background();
-        let cells = self.absent_cells(survey);
-        if cells == 0 || !question.judge.is_valid(background) {
+    /// Takes the background into the summary, or else the absent chunks if they read as valid. Every stored chunk is in.
+    pub fn add_implied_cells(&mut self, survey: &Survey<'_>) {
+        let Question { judge, measures, wants_moments, .. } = &*survey.question;
+        let value = judge.absent_value();
+        let mut hull = None;
+        if judge.has_background && measures.count {
+            self.implied_cells = survey.region.cells() - self.summary.valid - self.summary.missing;
+        } else if judge.is_valid(value) {
+            self.implied_cells = survey.region.cells() - self.stored_cells;
+            if measures.bounds && self.implied_cells > 0 {
+                hull = survey.subject.grid().hull_without(&survey.region, self.stored.all());
+            }
+        }
+        if self.implied_cells == 0 {
             return;
         }
-        let grid = survey.subject.grid();
-        let hull = if question.measures.bounds { grid.hull_without(&survey.region, self.stored.all()) } else { None };
-        let mut summary = Summary::uniform(&question.judge, background, cells, hull);
-        if question.wants_moments {
-            summary.set_moments(vec![Moments::of_repeated(question.judge.data_type, background, cells)]);
+        let mut summary = Summary::uniform(&judge.without_background(), value, self.implied_cells, hull);
+        if *wants_moments {
+            summary.set_moments(vec![Moments::of_repeated(judge.data_type, value, self.implied_cells)]);
         }
         self.summary.merge(summary);
     }

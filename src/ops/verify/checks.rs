@@ -65,7 +65,7 @@ impl Checks {
         }
         if survey.question.measures.extremes {
             checks.tally = Tally::of(survey, judged);
-            checks.tally.stored_cells += lost_cells;
+            checks.tally.add_lost_cells(lost_cells);
         }
         checks
     }

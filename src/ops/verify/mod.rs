@@ -128,6 +128,9 @@ impl<'a> Verifier<'a> {
         // A count needs every cell, which rules out probes.
         let measures = Measures { count: true, extremes: has_rules, steps, bounds: false };
         let mut question = Question::new(self.job.judge(&source.masking(), self.options.empty)?, measures);
+        if !has_rules {
+            question.judge_of_missing = None;
+        }
         if self.options.varying && steps.is_some() && !self.supporting.contains(&variable.path) {
             question = question.with_digests(source.shape());
         }
@@ -161,7 +164,7 @@ impl<'a> Verifier<'a> {
         let values = Values { data_type: judge.data_type, packing: survey.packing() };
         let ranges = self.ranges_of(variable);
         let Some(along) = self.along(variable)? else {
-            checks.tally.add_absent_cells(survey);
+            checks.tally.add_implied_cells(survey);
             let Some((least, greatest)) = checks.tally.summary.extremes.map(|keys| judge.values(keys)) else {
                 return Ok(());
             };

@@ -84,7 +84,7 @@ fn as_pair<S: Serializer>(steps: &Option<Range<u64>>, serializer: S) -> Result<S
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Rule {
-    /// They have no valid cell.
+    /// They have no data.
     Gap,
     /// Their coordinate lies well over the usual distance after the one before.
     Jump,

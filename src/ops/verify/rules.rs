@@ -68,8 +68,12 @@ impl Judging<'_> {
         !self.damaged.covers(&(step..step + 1))
     }
 
+    fn whole_steps(&self) -> impl Iterator<Item = u64> {
+        self.profile.steps.clone().filter(|&step| self.is_whole(step))
+    }
+
     fn with_data(&self) -> impl Iterator<Item = u64> {
-        self.profile.steps.clone().filter(|&step| self.valid(step) > 0 && self.is_whole(step))
+        self.whole_steps().filter(|&step| self.profile.has_data(step))
     }
 
     /// One for each run of `steps`, which rise. `say` tells what is wrong with a run.
@@ -106,7 +110,7 @@ impl Judging<'_> {
 
     pub fn out_of(&self, range: &ValueRange) -> Vec<Breach> {
         let outside = |step: u64| self.values.outside(range, self.profile.extremes(step)?);
-        let steps = self.with_data().filter(|&step| outside(step).is_some());
+        let steps = self.whole_steps().filter(|&step| outside(step).is_some());
         self.breaches(Rule::Range, steps, |run| {
             let widest = run.clone().filter_map(|step| self.profile.extremes(step)).reduce(|first, next| {
                 let is_less = |a: Scalar, b: Scalar| a.compare(b).is_some_and(|order| order.is_lt());
@@ -122,7 +126,10 @@ impl Judging<'_> {
     /// All but the ranges, for an array that is no coordinate.
     pub fn of_data(&self, options: &VerifyOptions) -> Result<Vec<Breach>> {
         let gaps = self.profile.gaps.iter().cloned().flatten().filter(|&step| self.is_whole(step));
-        let mut breaches = self.breaches(Rule::Gap, gaps, |_| "no valid cell".to_owned());
+        let mut breaches = self.breaches(Rule::Gap, gaps, |run| match self.valid(run.start) {
+            0 => "no valid cell".to_owned(),
+            _ => "nothing but background".to_owned(),
+        });
         if let Some(share) = options.min_valid {
             breaches.extend(self.sparse_steps(share));
         }
@@ -177,7 +184,7 @@ impl Judging<'_> {
             ));
         };
         // A damaged step may have data.
-        let candidates = self.profile.steps.clone().filter(|&step| self.valid(step) > 0 || !self.is_whole(step));
+        let candidates = self.profile.steps.clone().filter(|&step| self.profile.has_data(step) || !self.is_whole(step));
         let latest =
             candidates.filter_map(|step| Some((coordinate.scale.instant(coordinate.value(step))?, step))).max();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Instant;

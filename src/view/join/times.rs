@@ -245,7 +245,7 @@ fn restating(own: TimeCells, target: TimeCells) -> impl Fn(Bits) -> Result<Bits>
 fn each_cell(inputs: &Inputs<'_>, source: &Arc<dyn Source>, take: &mut dyn FnMut(Bits) -> Result<bool>) -> Result<()> {
     let reader = ChunkReader::on_demand(source);
     let size = source.data_type.size();
-    let background = source.data_type.bytes_of(source.background());
+    let absent = source.data_type.bytes_of(source.absent_value());
     let mut encoded = Buffer::default();
     let mut scratch = Scratch::default();
     for chunk in 0..source.chunks.len() {
@@ -253,7 +253,7 @@ fn each_cell(inputs: &Inputs<'_>, source: &Arc<dyn Source>, take: &mut dyn FnMut
         let (bytes, cells) = match reader.read(chunk, &mut encoded, &mut scratch, &inputs.job.meter)? {
             Some(decoded) => (decoded.bytes, decoded.cells),
             // One cell speaks for an absent chunk.
-            None => (&background[..], Strided::dense(&[])),
+            None => (&absent[..], Strided::dense(&[])),
         };
         for offset in cells.offsets() {
             if !take(DataType::bits_in(&bytes[offset * size..][..size]))? {

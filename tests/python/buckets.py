@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import uuid
@@ -24,6 +25,7 @@ LAYOUTS = {
 }
 # In the unsharded v3 layouts, a chunk of nothing but NaN and one with data. Both are also keys of shards.
 EMPTY_KEY, DATA_KEY = "v/c/0/0/0", "v/c/0/1/1"
+LEASE = ".chunkscan-lock"
 
 
 def field():
@@ -49,6 +51,13 @@ def contents(folder):
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
+def set_times(folder, seconds):
+    """The servers give a file's time as its `Last-Modified`."""
+    for file in folder.rglob("*"):
+        os.utime(file, (seconds, seconds))
+    return folder
+
+
 def findings(report):
     return {key: report[key] for key in ("arrays", "skipped", "errors")}
 
@@ -61,8 +70,17 @@ def reads(key):
     return lambda request: request.is_read and request.path.endswith("/" + key)
 
 
+def is_lease(request):
+    """How many of these a job makes depends on how long it takes."""
+    return request.path.endswith("/" + LEASE) or ("delete" in request.query and LEASE.encode() in request.body)
+
+
+def is_put(request):
+    return request.method == "PUT" and not is_lease(request)
+
+
 def is_delete(request):
-    return request.method == "DELETE" or "delete" in request.query
+    return (request.method == "DELETE" or "delete" in request.query) and not is_lease(request)
 
 
 def is_recheck(request):
@@ -93,7 +111,7 @@ class Bucket:
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
     def requests(self, matches):
-        return [request for request in self.proxy.log if matches(request)]
+        return [request for request in self.proxy.log if matches(request) and not is_lease(request)]
 
     def list_with_etags(self, request, serve):
         """A fault that lists as S3 does. s3s-fs leaves ETags out."""
@@ -126,6 +144,17 @@ def new_bucket(cli, tmp_path_factory):
 def bucket(new_bucket):
     with new_bucket(public=False) as bucket:
         yield bucket
+
+
+@pytest.fixture
+def remote(bucket, monkeypatch):
+    """A bucket, and a process that knows of no other."""
+    environment = servers.client_environment(bucket.proxy.url)
+    for name in os.environ.keys() - environment.keys():
+        monkeypatch.delenv(name)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    return bucket
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["buckets", "clusters", "sites"]
+pytest_plugins = ["buckets", "clusters", "sites", "stops"]
 
 
 class Command:

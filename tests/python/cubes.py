@@ -56,7 +56,7 @@ def save(folder, *datasets):
 
 
 def steps(report):
-    return tuple(report[name] for name in ["appended", "kept", "replaced", "length"])
+    return tuple(report[name] for name in ["appended", "filled", "kept", "replaced", "length"])
 
 
 def assert_holds(cube, stored, views=(True, False)):

@@ -43,7 +43,7 @@ def test_a_cube_grows_and_keeps_its_layout(cli, path, inputs, layout, backend):
     cube, expected = first_days(path, 4, layout), days(*range(1, 9))
     before = metadata(cube / "sst")
     report = cli.json("append", cube, inputs(days(8), days(4, 5), days(6, 7)), "--backend", backend)
-    assert (steps(report), report["dimension"], report["warnings"]) == ((4, 1, 0, 8), "time", [])
+    assert (steps(report), report["dimension"], report["warnings"]) == ((4, 0, 1, 0, 8), "time", [])
     assert_holds(cube, expected)
     assert_same_bits(read_with_tensorstore(cube / "sst"), expected.sst)
     assert metadata(cube / "sst") == before | {"shape": [8, 4, 6]}
@@ -52,10 +52,10 @@ def test_a_cube_grows_and_keeps_its_layout(cli, path, inputs, layout, backend):
 @pytest.mark.parametrize("layout", ["v2", "v3"])
 def test_the_same_command_again_writes_nothing(cli, path, inputs, layout):
     cube, pattern = first_days(path, 4, layout), inputs(days(5), days(6))
-    assert "2 appended, 0 kept, 0 replaced, 6 in all" in cli("append", cube, pattern).stdout
+    assert "2 appended, 0 filled, 0 kept, 0 replaced, 6 in all" in cli("append", cube, pattern).stdout
     before = snapshot(cube)
     report = cli.json("append", cube, pattern)
-    assert (steps(report), report["work"]["bytes_written"]) == ((0, 2, 0, 6), 0)
+    assert (steps(report), report["work"]["bytes_written"]) == ((0, 0, 2, 0, 6), 0)
     assert snapshot(cube) == before
 
 
@@ -64,16 +64,16 @@ def test_a_dry_run_gives_the_same_numbers(cli, cube, inputs):
     dry = cli.json("append", cube, pattern, "--dry-run")
     assert snapshot(cube) == before
     real = cli.json("append", cube, pattern)
-    assert steps(dry) == steps(real) == (1, 2, 0, 5)
+    assert steps(dry) == steps(real) == (1, 0, 2, 0, 5)
     assert (dry["dry_run"], real["dry_run"]) == (True, False)
 
 
 @pytest.mark.parametrize("layout", ["v2", "shards"])
 def test_old_steps_are_kept_unless_the_last_has_the_say(cli, path, inputs, layout):
     cube, pattern = first_days(path, 4, layout), inputs(days(2, plus=50), days(5))
-    assert steps(cli.json("append", cube, pattern)) == (1, 1, 0, 5)
+    assert steps(cli.json("append", cube, pattern)) == (1, 0, 1, 0, 5)
     assert_holds(cube, days(1, 2, 3, 4, 5))
-    assert steps(cli.json("append", cube, pattern, "--overlap", "last")) == (0, 0, 2, 5)
+    assert steps(cli.json("append", cube, pattern, "--overlap", "last")) == (0, 0, 0, 2, 5)
     assert_holds(cube, xr.concat([days(1), days(2, plus=50), days(3, 4, 5)], "time"))
 
 
@@ -85,12 +85,10 @@ def test_a_chunk_whose_steps_are_replaced_by_nothing_is_removed(cli, cube, input
 
 def test_a_grid_keeps_places_for_late_days(cli, cube, inputs):
     expected = days(*range(1, 11))
-    assert steps(cli.json("append", cube, inputs(days(10)), "--step", "1d")) == (6, 0, 0, 10)
+    assert steps(cli.json("append", cube, inputs(days(10)), "--step", "1d")) == (6, 0, 0, 0, 10)
     assert_holds(cube, blank(expected, 5, 6, 7, 8, 9))
-    passed_over = cli.json("append", cube, inputs(days(8)))
-    assert steps(passed_over) == (0, 1, 0, 10)
-    assert any("2020-01-08" in text and "--overlap last" in text for text in passed_over["warnings"])
-    assert cli.json("append", cube, inputs(days(8)), "--overlap", "last")["warnings"] == []
+    late = cli.json("append", cube, inputs(days(8)))
+    assert (steps(late), late["warnings"]) == ((0, 1, 0, 0, 10), [])
     assert_holds(cube, blank(expected, 5, 6, 7, 9))
 
 
@@ -239,7 +237,7 @@ def test_text_in_shards_is_refused(cli, path, tmp_path):
 def test_without_a_coordinate_every_step_is_new(cli, path, inputs):
     cube, pattern = write_cube(path, days(1, 2).drop_vars("time")), inputs(days(3).drop_vars("time"))
     for length in [3, 4]:
-        assert steps(cli.json("append", cube, pattern, "--dim", "time")) == (1, 0, 0, length)
+        assert steps(cli.json("append", cube, pattern, "--dim", "time")) == (1, 0, 0, 0, length)
     assert_holds(cube, days(1, 2, 3, 3).drop_vars("time"))
 
 
@@ -247,7 +245,7 @@ def test_a_python_store_grows(inputs, backend):
     cube = write_cube(MemoryStore(), days(1, 2, 3, 4), "shards")
     report = chunkscan.append(cube, [write_cube(MemoryStore(), days(7)), inputs(days(5, 6))], backend=backend)
     assert isinstance(report, chunkscan.AppendReport)
-    assert steps(report.to_dict()) == (3, 0, 0, 7)
+    assert steps(report.to_dict()) == (3, 0, 0, 0, 7)
     assert_holds(cube, days(*range(1, 8)))
     with pytest.raises(ValueError, match="read-only"):
         chunkscan.append(cube.with_read_only(True), inputs(days(8)))
@@ -293,5 +291,5 @@ def test_the_cells_of_kept_steps_are_not_read(cli, cube, tmp_path):
     old = first_days(tmp_path / "old.zarr", 4)
     for chunk in old.glob("sst/c/*/*/*"):
         chunk.write_bytes(b"damaged")
-    assert steps(cli.json("append", cube, old, write_cube(tmp_path / "new.zarr", days(5)))) == (1, 4, 0, 5)
+    assert steps(cli.json("append", cube, old, write_cube(tmp_path / "new.zarr", days(5)))) == (1, 0, 4, 0, 5)
     assert_holds(cube, days(1, 2, 3, 4, 5))

@@ -3,9 +3,6 @@
 import os
 import random
 import shutil
-import signal
-import subprocess
-import time
 
 import numpy as np
 import pytest
@@ -68,20 +65,28 @@ def test_a_sequence_of_appends_is_one_concat(tmp_path, seed):
     options = {"step": "1d", "overlap": chance.choice(["first", "last"])}
     backend = "gpu" if seed % 4 == 3 else "cpu"
 
-    # A step that the cube has is kept even where it is blank, so the concat is given the blank too.
-    inputs = [first]
+    # A blank step is filled by the first data that comes, so under "first" the concat is given only days with data.
+    inputs, with_data = [first], set(range(1, last_day + 1))
     for night in range(1, chance.randint(3, 6)):
         datasets = random_delivery(chance, last_day, night)
         delivered = {int(day) for dataset in datasets for day in dataset.time}
-        skipped = [day for day in range(last_day + 1, max(delivered)) if day not in delivered]
+        valid = {int(day) for dataset in datasets for day in dataset.dropna("time", how="all").time}
+        if options["overlap"] == "first":
+            taken = [dataset.dropna("time", how="all") for dataset in datasets]
+            late = {day for day in valid - with_data if day <= last_day}
+        else:
+            taken, late = datasets, set()
+        taken = [dataset.transpose(*order) for dataset in taken if dataset.sizes["time"]]
+        inputs += [save(tmp_path / f"taken-{night}", *taken)] if taken else []
+
         datasets = [in_hours(dataset) if chance.random() < 0.3 else dataset for dataset in datasets]
-        inputs.append(save(tmp_path / f"night-{night}", *(dataset.transpose(*order) for dataset in datasets)))
-        report = chunkscan.append(cube, inputs[-1], backend=backend, **options)
-        assert report.appended == max(0, max(delivered) - last_day)
-        assert report.kept + report.replaced == sum(day <= last_day for day in delivered)
-        last_day = max(last_day, *delivered)
-        if skipped:
-            inputs.append(save(tmp_path / f"gaps-{night}", blank(days(*skipped), *skipped).transpose(*order)))
+        pattern = save(tmp_path / f"night-{night}", *(dataset.transpose(*order) for dataset in datasets))
+        report = chunkscan.append(cube, pattern, backend=backend, **options)
+        assert (report.appended, report.filled) == (max(0, max(delivered) - last_day), len(late))
+        assert report.filled + report.kept + report.replaced == sum(day <= last_day for day in delivered)
+        last_day, with_data = max(last_day, *delivered), with_data | valid
+    if options["overlap"] == "first":
+        inputs.append(save(tmp_path / "end", blank(days(last_day), last_day).transpose(*order)))
 
     whole = tmp_path / "whole.zarr"
     chunkscan.concat(inputs, whole, merge=True, **options)
@@ -89,14 +94,6 @@ def test_a_sequence_of_appends_is_one_concat(tmp_path, seed):
     for name in ARRAYS:
         assert_same_bits(read(cube / name), read(whole / name))
     xr.testing.assert_equal(read_dataset(cube, consolidated=True), read_dataset(whole))
-
-
-def is_killed(command, seconds):
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        time.sleep(seconds)
-        process.kill()
-    assert process.returncode in (0, -signal.SIGKILL)
-    return process.returncode != 0
 
 
 def assert_shows_the_start_of(cube, whole, old_length):
@@ -111,7 +108,7 @@ def assert_shows_the_start_of(cube, whole, old_length):
 
 
 @pytest.mark.parametrize("seed", range(2 * CASES))
-def test_kills_at_any_moment_lose_nothing(cli, tmp_path, seed):
+def test_kills_at_any_moment_lose_nothing(cli, stops, tmp_path, seed):
     """Each run goes on from what the last one left, until one is finished. Then the cube is made afresh."""
     chance = random.Random(seed)
     first, finished, cube = tmp_path / "first.zarr", tmp_path / "finished.zarr", tmp_path / "cube.zarr"
@@ -120,15 +117,14 @@ def test_kills_at_any_moment_lose_nothing(cli, tmp_path, seed):
     whole = days(*range(1, old_length + 13)).transpose(*order)
     pattern = save(tmp_path / "days", whole.isel(time=slice(old_length, None)))
     shutil.copytree(first, finished)
-    start = time.perf_counter()
     cli("append", finished, pattern)
-    # Only to spread the kills over the whole run.
-    span = time.perf_counter() - start
+    # Beside the files that differ, a run changes its record and its lock.
+    changes = len(contents(finished).items() - contents(first).items()) + 3
 
     shutil.copytree(first, cube)
     kills = 0
     while kills < KILLS_FOR_EACH_SEED:
-        if is_killed([cli.path, "append", cube, pattern], chance.uniform(0, span)):
+        if stops.kill(chance.randint(1, changes), "append", cube, pattern):
             kills += 1
             assert_shows_the_start_of(cube, whole, old_length)
         else:

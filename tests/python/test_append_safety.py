@@ -1,8 +1,8 @@
 """Whatever stops an `append`, the old cells read as before, and the same command finishes the job."""
 
-import fcntl
+import itertools
+import json
 import os
-import random
 import shutil
 import signal
 
@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import xarray as xr
 
-import chunkscan
 import servers
 from buckets import contents
 from cubes import DIMS, assert_holds, blank, days, first_days, save, steps, write_cube
@@ -20,6 +19,7 @@ from stores import TEMPORARY, assert_same_bits, edit_metadata, metadata, read, r
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 OLD = 4
+RECORD = ".chunkscan-append"
 
 
 @pytest.fixture
@@ -55,10 +55,13 @@ def test_each_write_to_a_bucket_fails_in_turn(bucket, tmp_path, inputs, layout):
     whole, finished = days(*range(1, 8)), bucket.add(original, "whole.zarr")
     bucket.run("append", bucket.url("whole.zarr"), pattern)
     assert_holds(finished, whole)
-    keys = [request.path.split("whole.zarr/")[1] for request in bucket.changes()]
+    *puts, removal = bucket.changes()
+    assert RECORD.encode() in removal.body
+    keys = [request.path.split("whole.zarr/")[1] for request in puts]
     array, summary = (".zarray", ".zmetadata") if layout == "v2" else ("zarr.json", "zarr.json")
     lengths = [key for key in keys if key.endswith("/" + array)]
     assert (len(lengths), lengths[-1], keys[-1]) == (3, f"time/{array}", summary)
+    assert keys[keys.index(lengths[0]) - 1] == RECORD
     assert all(key.endswith((array, summary, ".zattrs")) for key in keys[keys.index(lengths[0]) :])
 
     for number, key in enumerate(keys):
@@ -76,26 +79,20 @@ def test_each_write_to_a_bucket_fails_in_turn(bucket, tmp_path, inputs, layout):
 
 
 @pytest.mark.parametrize("layout", ["v2", "shards"])
-def test_kills_at_random_moments(cli, tmp_path, inputs, layout):
-    whole = days(*range(1, 41))
-    pattern, finished = inputs(whole.isel(time=slice(OLD, None))), first_days(tmp_path / "whole.zarr", OLD, layout)
-    old_count = len(contents(finished))
+def test_a_kill_at_each_write_in_turn(cli, stops, tmp_path, inputs, layout):
+    whole, pattern = days(*range(1, 8)), inputs(days(5, 6, 7))
+    finished = first_days(tmp_path / "whole.zarr", OLD, layout)
     cli("append", finished, pattern)
-    # The last files are left out, so that the job cannot end between two looks.
-    counts = random.Random(layout).sample(range(old_count + 1, len(contents(finished)) - 15), 4)
-    for count in counts:
-        cube = first_days(tmp_path / f"{count}.zarr", OLD, layout)
-        status = interrupt(cli, ["append", cube, pattern], has_files(cube, count), signal.SIGKILL)
-        assert status == -signal.SIGKILL
+    for change in itertools.count(1):
+        cube = first_days(tmp_path / f"{change}.zarr", OLD, layout)
+        if not stops.kill(change, "append", cube, pattern):
+            break
         assert_is_old_or_new(cube, whole)
         cli("append", cube, pattern)
-        assert visible(cube) == contents(finished)
+        assert visible(cube) == contents(finished), change
         cli("prune", cube)
         assert not any(cube.rglob(TEMPORARY))
-
-
-def has_files(folder, count):
-    return lambda: sum(len(files) for _, _, files in os.walk(folder)) >= count
+    assert change > 10
 
 
 def test_a_reader_never_sees_a_wrong_cell(cli, cube, inputs):
@@ -127,12 +124,14 @@ def test_a_full_disk(cli, tmp_path, inputs):
 @pytest.mark.parametrize("layout", ["v2", "shards"])
 @pytest.mark.parametrize("longer", [[], ["sst"], ["sst", "wind"]])
 def test_what_a_killed_run_left_beyond_the_end_never_shows(cli, tmp_path, inputs, layout, longer):
-    """It had written twelve days, and the lengths of some arrays. The next runs bring other days."""
+    """It had written twelve days, its record, and the lengths of some arrays. The next runs bring other days."""
     cube, old = first_days(tmp_path / "cube.zarr", 12, layout), first_days(tmp_path / "old.zarr", OLD, layout)
     shutil.copy(old / (".zmetadata" if layout == "v2" else "zarr.json"), cube)
     for name in {"sst", "wind", "time"} - set(longer):
         edit_metadata(cube / name, shape=metadata(old / name)["shape"])
-    assert steps(cli.json("append", cube, inputs(days(6)), "--step", "1d")) == (2, 0, 0, 6)
+    begun = {"axis": 0, "old_length": OLD, "new_length": 12, "filling": {}}
+    (cube / RECORD).write_text(json.dumps(dict.fromkeys(["sst", "wind", "time"], begun)))
+    assert steps(cli.json("append", cube, inputs(days(6)), "--step", "1d")) == (2, 0, 0, 0, 6)
     assert_holds(cube, blank(days(*range(1, 7)), 5))
     cli("append", cube, inputs(blank(days(11), 11)), "--step", "1d")
     assert_holds(cube, blank(days(*range(1, 12)), 5, 7, 8, 9, 10, 11))
@@ -158,7 +157,7 @@ def test_stale_consolidated_metadata_alone_is_mended(cli, tmp_path, inputs, layo
     summary = ".zmetadata" if layout == "v2" else "zarr.json"
     shutil.copy(old / summary, cube)
     before = contents(cube)
-    assert steps(cli.json("append", cube, inputs(days(5)))) == (0, 1, 0, 5)
+    assert steps(cli.json("append", cube, inputs(days(5)))) == (0, 0, 1, 0, 5)
     assert [key for key, data in contents(cube).items() if data != before.get(key)] == [summary]
     assert_holds(cube, days(1, 2, 3, 4, 5))
 
@@ -194,21 +193,3 @@ def test_a_link_to_the_cube_and_a_hard_linked_copy_are_fine(cli, cube, tmp_path,
     cli("append", tmp_path / "latest.zarr", inputs(days(5)))
     assert_same_bits(read(cube / "sst"), days(1, 2, 3, 4, 5).sst)
     assert snapshot(copy) == before
-
-
-def test_a_locked_folder_is_refused(cli, cube, inputs):
-    pattern, before, folder = inputs(days(5)), snapshot(cube), os.open(cube, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        assert "another run" in cli("append", cube, pattern, status=1).stderr
-    finally:
-        os.close(folder)
-    assert snapshot(cube) == before
-    assert chunkscan.append(cube, pattern).appended == 1
-    assert chunkscan.append(cube, pattern).kept == 1
-
-
-def test_a_running_append_holds_the_lock(cli, cube, inputs):
-    request, is_writing = ["append", cube, inputs(days(*range(5, 41)))], has_files(cube, len(contents(cube)) + 1)
-    assert interrupt(cli, request, lambda: is_writing() and cli(*request, status=1), signal.SIGCONT) == 0
-    assert_holds(cube, days(*range(1, 41)))

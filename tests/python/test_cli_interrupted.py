@@ -81,7 +81,8 @@ def test_an_output_appears_whole_or_not_at_all(cli, long_store, tmp_path, comman
         return any(file.is_file() and file.stat().st_size > 4096 for file in tmp_path.glob(f"{TEMPORARY}/**/*"))
 
     def visible():
-        return {name: data for name, data in snapshot(tmp_path).items() if not name.startswith(".")}
+        left_by_a_kill = (".", "out.zarr/.chunkscan-lock") if with_signal == "SIGKILL" else "."
+        return {name: data for name, data in snapshot(tmp_path).items() if not name.startswith(left_by_a_kill)}
 
     # First with nothing at the output, then with the finished one there.
     for _ in range(2):

@@ -186,4 +186,4 @@ def test_removes_no_chunk_that_a_link_in_the_store_points_at(cli, tmp_path):
 
 
 def test_help_warns_against_other_writers(cli):
-    assert "Nobody else may write" in cli("prune", "--help").stdout
+    assert "No other program may write" in " ".join(cli("prune", "--help").stdout.split())

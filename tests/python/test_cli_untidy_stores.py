@@ -221,6 +221,9 @@ def test_a_read_only_store_can_be_read_but_not_pruned(unprivileged, shards):
     for command in COMMANDS[:-1]:
         assert all("--shards keep" in line for line in run(*request(command, store, folder)).stderr.splitlines())
     run("prune", store, "--dry-run")
+    error = run("prune", store, status=1).stderr
+    assert "cannot lock" in error and "denied" in error
+    store.chmod(0o777)
     done = run("prune", store, "--json", status=1)
     assert "denied" in done.stderr
     assert json.loads(done.stdout)["arrays"][0]["removed"] == 0

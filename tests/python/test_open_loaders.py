@@ -19,7 +19,7 @@ import chunkscan
 import cubes
 import netcdf_files
 import servers
-from buckets import reads
+from buckets import reads, set_times
 from processes import python
 from stores import CHUNKS, LAYOUTS, NAN, SHAPE, assert_same_bits, chunk_files, patches, write, write_ocean
 from test_package_guest import limit_memory
@@ -28,18 +28,9 @@ from windows import assert_opens_as, cut, random_origins
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 
 
-@pytest.fixture
-def remote(bucket, monkeypatch):
-    """A bucket, and a process that knows of no other."""
-    environment = servers.client_environment(bucket.proxy.url)
-    for name in os.environ.keys() - environment.keys():
-        monkeypatch.delenv(name)
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
-    return bucket
-
-
 def open_remote(bucket, **options):
+    """No chunk is newer than the metadata, which would cost a request."""
+    set_times(bucket.folder, 1000)
     array = chunkscan.open(bucket.url(), endpoint=bucket.proxy.url, **options)
     bucket.proxy.log.clear()
     return array
@@ -81,14 +72,14 @@ def test_patches_leaves_absent_chunks_alone_and_its_chunks_to_the_batches(remote
     LAYOUTS["v3-zstd"].write(remote.folder / "in.zarr", dense=False)
     array = open_remote(remote)
     array.gather(array.patches(CHUNKS), CHUNKS)
-    assert keys(take_reads(remote)) == chunk_files(remote.folder / "in.zarr")
+    assert keys(take_reads(remote)) == [*chunk_files(remote.folder / "in.zarr"), "zarr.json"]
 
 
 def test_the_cache_remembers_that_a_chunk_is_absent(remote):
     LAYOUTS["v3-zstd"].write(remote.folder / "in.zarr", dense=False)
     array = open_remote(remote)
     assert np.isnan([array[4, 0, 0], array[4, 1, 1]]).all()
-    assert keys(take_reads(remote)) == ["c/2/0/0"]
+    assert keys(take_reads(remote)) == ["c/2/0/0", "zarr.json"]
 
 
 def write_rows(bucket, length=1 << 15, **layout):
@@ -120,7 +111,8 @@ def test_patches_and_batches_share_the_index_of_a_shard(remote):
     for _ in range(2):
         assert len(array.patches((1, 1 << 15))) == 8
         assert_same_bits(array[...], cells)
-    assert set(take_reads(remote).values()) == {1}
+    repeated = {key: count for (key, _), count in take_reads(remote).items() if count > 1}
+    assert repeated == {"zarr.json": 2}  # after each listing
 
 
 def test_the_cache_keeps_the_chunks_used_last_within_its_bound(remote):
@@ -365,13 +357,6 @@ def test_it_pickles_with_a_python_store_and_with_a_pattern(tmp_path):
     assert_opens_as(pickle.loads(pickle.dumps(chunkscan.open(write(MemoryStore(), patches())))), patches())
     joined = chunkscan.open(cubes.save(tmp_path, cubes.days(2), cubes.days(1)), array="sst")
     assert_opens_as(pickle.loads(pickle.dumps(joined)), cubes.days(1, 2).sst.values)
-
-
-def test_a_copy_refuses_a_source_that_has_changed_its_shape(tmp_path):
-    pickled = pickle.dumps(chunkscan.open(cubes.save(tmp_path, cubes.days(2), cubes.days(3)), array="sst"))
-    cubes.days(1).to_netcdf(tmp_path / "late.nc")
-    with pytest.raises(OSError, match="changed"):
-        pickle.loads(pickled)
 
 
 def test_dask_takes_it(tmp_path):

@@ -197,8 +197,11 @@ def test_a_bad_night_fails_until_its_file_is_corrected(night, tmp_path, rule):
     write_days(tmp_path / "incoming", spoiled)
     assert night(status=1) == (NEW_DAYS, {rule})
     write_days(tmp_path / "incoming", sea.isel(time=[-1]))
-    assert night(status=1) == (0, {rule})
-    assert night("--overlap", "last") == (0, set())
+    if rule == "gap":
+        assert night() == (0, set())
+    else:
+        assert night(status=1) == (0, {rule})
+        assert night("--overlap", "last") == (0, set())
 
 
 def test_the_nightly_job_fails_when_files_stop_or_come_late(night, tmp_path):
@@ -207,4 +210,4 @@ def test_the_nightly_job_fails_when_files_stop_or_come_late(night, tmp_path):
     write_days(tmp_path / "incoming", sea.drop_isel(time=-2))
     assert night(status=1) == (NEW_DAYS, {"gap"})
     write_days(tmp_path / "incoming", sea.isel(time=[-2]))
-    assert night("--overlap", "last") == (0, set())
+    assert night() == (0, set())

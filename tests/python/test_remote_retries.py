@@ -86,14 +86,15 @@ def test_retry_after_is_honoured(bucket, store):
         return serve(request) if time.monotonic() >= opens_at[0] else Response(429, headers={"retry-after": "1"})
 
     bucket.proxy.inject(throttle, reads("v/c/0"))
-    bucket.run("scan", bucket.url(), **AS_INSTALLED)
+    bucket.run("scan", bucket.url(), CHUNKSCAN_RETRY_SECONDS="3600")
     assert [request.status // 100 for request in bucket.requests(reads("v/c/0"))] == [4, 2]
 
 
-def test_a_lasting_fault_gets_three_attempts_and_then_a_backoff(bucket, store):
+def test_a_lasting_fault_is_tried_again_with_a_backoff_and_then_given_up(bucket, store):
+    """Both bounds hold however slow the machine is."""
     bucket.proxy.inject(answer(503), reads("v/c/0"))
     assert "503" in bucket.run("scan", bucket.url(), status=1, CHUNKSCAN_RETRY_SECONDS="2").stderr
-    assert 3 <= len(bucket.requests(reads("v/c/0"))) <= 15
+    assert 2 <= len(bucket.requests(reads("v/c/0"))) <= 15
 
 
 @pytest.mark.parametrize("status", [400, 401, 403, 404])

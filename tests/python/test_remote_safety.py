@@ -18,6 +18,7 @@ from buckets import (
     field,
     findings,
     is_delete,
+    is_put,
     is_recheck,
     reads,
     write_array,
@@ -75,7 +76,7 @@ class TestFaults:
 
     def test_passing_failures_are_retried(self, cli, bucket, stores, tmp_path):
         remote, local = bucket.add(stores["sharded"]), shutil.copytree(stores["sharded"], tmp_path / "copy.zarr")
-        kinds = [reads("v/zarr.json"), reads(DATA_KEY), is_delete, lambda r: r.is_listing, lambda r: r.method == "PUT"]
+        kinds = [reads("v/zarr.json"), reads(DATA_KEY), is_delete, lambda r: r.is_listing, is_put]
         for kind, status in zip(kinds, [500, 502, 503, 429, 503], strict=True):
             bucket.proxy.inject(answer(status), kind, times=1)
         bucket.proxy.inject(cut_body, reads(EMPTY_KEY), times=1)
@@ -98,9 +99,15 @@ class TestFaults:
         bucket.proxy.inject(lambda *_: Response(200, f"<DeleteResult>{refusal}</DeleteResult>".encode()), is_delete)
         assert "AccessDenied" in str(bucket.json("prune", bucket.url(), status=1)["errors"])
 
+    def test_refusal_of_a_key_that_was_not_in_the_batch_is_an_error(self, bucket, stores):
+        bucket.add(stores["zstd"])
+        refusal = "<Error><Key>other</Key><Code>AccessDenied</Code><Message>Locked</Message></Error>"
+        bucket.proxy.inject(lambda *_: Response(200, f"<DeleteResult>{refusal}</DeleteResult>".encode()), is_delete)
+        bucket.run("prune", bucket.url(), status=1)
+
     def test_refused_rewrite_keeps_the_shard(self, bucket, stores):
         remote = bucket.add(stores["sharded"])
-        bucket.proxy.inject(answer(403), lambda request: request.method == "PUT")
+        bucket.proxy.inject(answer(403), is_put)
         assert bucket.json("prune", bucket.url(), status=1)["arrays"][0]["rewritten_shards"] == 0
         assert_holds(remote / "v", field())
 
@@ -136,11 +143,14 @@ class TestOtherWriters:
         assert array["kept_empty"] == 1 < array["removed"]
         assert chunk.read_bytes() == data
 
-    def test_shard_that_changes_is_not_rewritten(self, bucket, tmp_path):
+    @pytest.mark.parametrize("moment", ["look", "put"])
+    def test_shard_that_changes_is_not_rewritten(self, bucket, tmp_path, moment):
         layout = {"name": None, "chunks": (2,), "shards": (4,), "compressors": None}
         remote = write_array(bucket.folder / "in.zarr", np.array([1, 2, np.nan, np.nan], "f4"), **layout)
         newer = write_array(tmp_path / "newer.zarr", np.array([1, 2, 3, 4], "f4"), **layout)
-        self.before_removal(bucket, lambda: shutil.copyfile(newer / "c/0", remote / "c/0"))
+        when = is_put if moment == "put" else lambda request: request.headers.get("range") == "bytes=0-0"
+        change = beforehand(lambda: shutil.copyfile(newer / "c/0", remote / "c/0"))
+        bucket.proxy.inject(change, lambda request: request.path.endswith("c/0") and when(request), times=1)
         assert bucket.json("prune", bucket.url())["arrays"][0]["kept"][0]["reason"] == "changed"
         assert contents(remote) == contents(newer)
 
@@ -254,7 +264,7 @@ class TestCredentials:
     @pytest.mark.parametrize("form", [[], ["--json"]], ids=["text", "json"])
     @pytest.mark.parametrize(
         "refused",
-        [reads("in.zarr/zarr.json"), reads(EMPTY_KEY), lambda r: r.is_listing, lambda r: r.method == "PUT", is_delete],
+        [reads("in.zarr/zarr.json"), reads(EMPTY_KEY), lambda r: r.is_listing, is_put, is_delete],
         ids=["metadata", "chunk", "listing", "put", "delete"],
     )
     def test_secrets_that_a_server_echoes_are_hidden(self, bucket, stores, refused, form):

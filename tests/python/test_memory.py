@@ -1,6 +1,7 @@
 """A process stays under --max-mem plus 64 MiB, whatever is large in its input."""
 
 import json
+import resource
 import subprocess
 import sys
 import zipfile
@@ -12,6 +13,7 @@ import zarr
 
 from buckets import contents
 from netcdf_files import add, create
+from processes import python
 from stores import assert_same_bits, by_path, read, write
 
 MAX_MEM, ALLOWANCE = 8, 64
@@ -137,3 +139,58 @@ def test_inputs_share_what_they_have_in_common(cli, tmp_path, file_format):
     assert by_path(json.loads(done.stdout))["v19"]["shape"] == [2000, 4]
     kibibytes_for_each = (whole - half) * 1024 / 1000
     assert kibibytes_for_each < 20
+
+
+def write_steps(path, times, cells, chunks):
+    seconds = {"units": "seconds since 2020-01-01"}
+    write(path, times, (1 << 16,), -1, name="time", dimension_names=["time"], attributes=seconds, compressors=None)
+    return write(path, cells, chunks, name="v", dimension_names=["time", "y", "x"][: cells.ndim])
+
+
+@pytest.mark.parametrize("verb", ["append", "concat"])
+def test_maps_that_join_series(cli, path, tmp_path, output, verb):
+    """A tile of either kind alone is small, but a box around both is 256 MiB."""
+    write_steps(path, np.arange(2), np.ones((2, 512, 512), "f4"), (256, 32, 32))
+    maps = write_steps(tmp_path / "maps", np.arange(2, 22), np.full((20, 512, 512), 2, "f4"), (1, 512, 512))
+    within_limit(cli, verb, path, maps, *(["--output", output] if verb == "concat" else []))
+    result = zarr.open_array((output if verb == "concat" else path) / "v")
+    assert result[:, 511, 511].tolist() == [1] * 2 + [2] * 20
+
+
+@pytest.mark.parametrize("spacing", ["even", "uneven"])
+def test_one_step_after_a_long_coordinate(cli, path, tmp_path, spacing):
+    count = 1_200_000
+    times = 3 * np.arange(count) + (np.arange(count) ** 2 % 7 % 2 if spacing == "uneven" else 0)
+    write_steps(path, times, np.ones(count, "f4"), (1 << 16,))
+    new = write_steps(tmp_path / "new", np.array([3 * count]), np.ones(1, "f4"), (1,))
+    report = within_limit(cli, "append", path, new, may_refuse=spacing == "uneven")
+    assert report is None or report["length"] == count + 1
+
+
+def limit_addresses():
+    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+
+
+def test_a_grid_that_is_far_too_fine_is_refused(cli, tmp_path, output):
+    inputs = [write_steps(tmp_path / str(time), np.array([time]), np.ones(1, "f4"), (1,)) for time in [0, 10**8]]
+    request = ["concat", *inputs, "--step", "1s", "--output", output, "--backend", "cpu", "--threads", "2"]
+    assert "limit" in cli(*request, status=1, preexec_fn=limit_addresses).stderr
+
+
+def test_a_profile_that_the_process_has_no_memory_for_is_refused(cli, path):
+    zarr.create_array(path, shape=(1 << 26,), chunks=(1 << 12,), dtype="f4", fill_value=np.nan)
+    request = ["scan", path, "--by", "0", "--mean", "--backend", "cpu", "--threads", "2"]
+    assert "memory" in cli(*request, status=1, preexec_fn=limit_addresses).stderr
+
+
+def test_too_many_patches_are_refused_before_any_is_counted(path):
+    write(path, np.ones((8200, 8200), "u1"), (4100, 4100), 0)
+    code = """
+        import sys, chunkscan
+        try:
+            chunkscan.open(sys.argv[1], backend="cpu").patches((1, 1))
+        except ValueError as error:
+            peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+            print("limit" in str(error), int(peak.split()[1]) < 256 << 10)
+    """
+    assert python(code, path, preexec_fn=limit_addresses) == "True True"

@@ -3,16 +3,18 @@
 import os
 import shutil
 import signal
+from dataclasses import replace
 
+import h5py
 import icechunk
 import numpy as np
 import pytest
 
 import chunkscan
 import servers
-from buckets import contents
+from buckets import LEASE, contents, is_delete, is_put
 from cubes import days, save, write_cube
-from processes import interrupt
+from processes import interrupt, python
 from stores import TEMPORARY, assert_same_bits, read, repeated, snapshot, write
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -126,7 +128,7 @@ def test_an_old_output_stays_until_the_resumed_one_is_whole(cli, source, output)
     request = ["rechunk", source, output, "--chunks", "1024", "--overwrite"]
     before = snapshot(write(output, [1.0], (1,)))
     interrupt(cli, [*request, "--resume"], lambda: len(kept(output)) >= 10, signal.SIGKILL)
-    assert snapshot(output) == before
+    assert snapshot(output) == before | {LEASE: b""}
     assert_goes_on(cli, request, output, kept(output))
 
 
@@ -175,6 +177,122 @@ def test_a_prefix_without_a_record_is_never_taken_over(bucket, source):
     taken = shutil.copytree(source, bucket.folder / "out.zarr")
     bucket.run("rechunk", source, bucket.url("out.zarr"), "--resume", status=1)
     assert contents(taken) == contents(source)
+
+
+@pytest.mark.parametrize("key", ["notes.txt", "2023/notes.txt", "c/15", "c/01", "c/0.bak", "other/zarr.json"])
+def test_a_key_that_the_stopped_run_could_not_have_written_is_never_cleared(bucket, failed, key):
+    output = bucket.folder / "out.zarr"
+    (output / key).parent.mkdir(exist_ok=True)
+    (output / key).write_text("mine")
+    before, request = contents(output), ["32768" if word == "4096" else word for word in failed]
+    for flags in [[], ["--resume"], ["--dry-run"]]:
+        assert key in bucket.run(*request, *flags, status=1).stderr
+        assert contents(output) == before
+
+
+@pytest.mark.parametrize("layout", ["v2", "v3"])
+def test_a_finished_store_with_a_leftover_record_is_neither_cleared_nor_copied_with_it(bucket, tmp_path, layout):
+    request = ["rechunk", write_cube(tmp_path / "cube.zarr", days(1, 2), layout), bucket.url("out.zarr")]
+    bucket.proxy.inject(servers.answer(403), is_delete, times=1)
+    bucket.run(*request, "--resume", status=(0, 1))
+    bucket.run("append", bucket.url("out.zarr"), save(tmp_path / "days", days(3)))
+    before = contents(bucket.folder / "out.zarr")
+    assert RECORD in before
+    for flags in [[], ["--resume"], ["--resume", "--chunks", "time=1"]]:
+        assert "already exists" in bucket.run(*request, *flags, status=1).stderr
+        assert contents(bucket.folder / "out.zarr") == before
+    bucket.run("rechunk", bucket.url("out.zarr"), bucket.url("copy.zarr"))
+    assert contents(bucket.folder / "copy.zarr").keys() == before.keys() - {RECORD}
+
+
+def test_a_run_that_failed_among_its_metadata_is_finished_by_the_next(bucket, tmp_path):
+    cube = write_cube(tmp_path / "cube.zarr", days(1, 2))
+    request = ["rechunk", cube, bucket.url("out.zarr"), "--resume"]
+    bucket.proxy.inject(servers.answer(403), lambda sent: is_put(sent) and "out.zarr/zarr.json" in sent.path, times=1)
+    bucket.run(*request, status=1)
+    bucket.run(*request)
+    assert contents(bucket.folder / "out.zarr").keys() == contents(cube).keys()
+
+
+def test_a_run_does_not_clear_the_work_of_one_that_is_still_going(bucket, source):
+    request, second = ["rechunk", source, bucket.url("out.zarr"), "--chunks", "4096"], []
+    overtake = servers.beforehand(lambda: second.append(bucket.run(*request, status=(0, 1))))
+    bucket.proxy.inject(overtake, lambda sent: is_put(sent) and sent.path.endswith("/c/14"), times=1)
+    bucket.run(*request, "--resume")
+    assert "another run" in second[0].stderr
+    assert_same_bits(read(bucket.folder / "out.zarr"), read(source))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_forked_child_takes_over_a_prefix_after_its_parent_did(bucket, failed, source):
+    shutil.copytree(bucket.folder / "out.zarr", bucket.folder / "second.zarr")
+    code = """
+        import os, signal, sys, chunkscan
+        source, endpoint, first, second = sys.argv[1:]
+        chunkscan.rechunk(source, first, chunks=(32768,), endpoint=endpoint)
+        if os.fork() == 0:
+            signal.alarm(60)
+            chunkscan.rechunk(source, second, chunks=(32768,), endpoint=endpoint)
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    urls = bucket.url("out.zarr"), bucket.url("second.zarr")
+    assert python(code, source, bucket.proxy.url, *urls, env=servers.client_environment(bucket.proxy.url)) == "0"
+    assert_same_bits(read(bucket.folder / "second.zarr"), read(source))
+
+
+def rewrite_keeping_its_time(file, data):
+    """As `cp -p` does. Only the ctime tells, so that must have moved on."""
+    before = file.stat()
+    while file.stat().st_ctime_ns == before.st_ctime_ns:
+        file.write_bytes(data)
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_an_input_that_kept_its_size_and_time_is_known_to_have_changed(cli, stops, source, output):
+    request = ["rechunk", source, output, "--chunks", "1024", "--resume"]
+    assert stops.kill(10, *request)
+    rewrite_keeping_its_time(source / "c/0", np.ones(512).tobytes())
+    [warning] = cli.json(*request)["warnings"]
+    assert "started again" in warning
+    assert_same_bits(read(output), read(source))
+
+
+def test_an_input_that_changes_while_it_is_read_is_not_published(stops, source, output):
+    with stops.pause(10, "rechunk", source, output, "--chunks", "1024", "--resume", status=1):
+        rewrite_keeping_its_time(source / "c/0", np.ones(512).tobytes())
+    assert not output.exists()
+
+
+def without_headers(*names):
+    def fault(request, serve):
+        response = serve(request)
+        return replace(response, headers={name: value for name, value in response.headers.items() if name not in names})
+
+    return fault
+
+
+def publish_file(site, value, seconds):
+    with h5py.File(site.folder / "in.h5", "w") as file:
+        file["v"] = np.full(200, value)
+    os.utime(site.folder / "in.h5", (seconds, seconds))
+    return f"{site.server.url}/in.h5"
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_file_without_an_etag_is_known_by_last_modified(stops, site, output, is_changed):
+    site.server.inject(without_headers("etag"), lambda _: True)
+    request = ["rechunk", publish_file(site, 1.0, 1000), output, "--chunks", "10", "--resume"]
+    assert stops.kill(10, *request, env=servers.client_environment(site.server.url))
+    if is_changed:
+        publish_file(site, 2.0, 2000)
+    assert sum("started again" in warning for warning in site.json(*request)["warnings"]) == is_changed
+    assert set(read(output / "v")) == {1.0 + is_changed}
+
+
+def test_a_file_with_neither_is_refused(site, output):
+    site.server.inject(without_headers("etag", "last-modified"), lambda _: True)
+    assert "no versions" in site.run("rechunk", publish_file(site, 1.0, 1000), output, "--resume", status=1).stderr
 
 
 def test_a_cluster_goes_on_from_a_killed_run(cli, client, source, output):

@@ -163,7 +163,7 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or anchor in anchors_of(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https://)([^)]+)\)", prose_of(page))
     assert [link for link in links if not leads_somewhere(page, link)] == []

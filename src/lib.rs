@@ -98,7 +98,7 @@ pub use ops::{
     ScanReport, ValueRange, VerifyOptions, VerifyReport,
 };
 pub use store::Location;
-pub use view::{JoinOptions, Overlap};
+pub use view::{JoinOptions, Missing, Overlap};
 pub use work::Work;
 pub use write::{ArrayWritten, ChunkSpec, NewFill, Plan, PlanOptions, RechunkOptions, RechunkReport};
 

@@ -52,6 +52,7 @@ class Joining(Shared, total=False):
     from_name: str | None
     take_first: str | Iterable[str] | None
     drop: str | Iterable[str] | None
+    missing: Mapping[str, float] | str | Iterable[str] | None
 
 
 JOIN_NAMES = sorted(Joining.__optional_keys__ - Shared.__optional_keys__)
@@ -93,7 +94,14 @@ def _join_options(given: Mapping[str, Any]) -> dict[str, object]:
         "from_name": given.get("from_name"),
         "take_first": array_names(given.get("take_first")),
         "drop": array_names(given.get("drop")),
+        "missing": _markers(given.get("missing")),
     }
+
+
+def _markers(given: Mapping[str, float] | str | Iterable[str] | None) -> object:
+    if isinstance(given, Mapping):
+        return [f"{array}={value}" for array, value in given.items()]
+    return array_names(given)
 
 
 def _storage(shared: Mapping[str, Any]) -> dict[str, Any]:

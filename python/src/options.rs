@@ -19,6 +19,7 @@ impl Call<'_> {
         options.from_name = self.get("from_name")?;
         options.take_first = self.get("take_first")?.unwrap_or_default();
         options.drop = self.get("drop")?.unwrap_or_default();
+        options.missing = self.each_parsed("missing")?;
         Ok(options)
     }
 

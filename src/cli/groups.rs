@@ -11,8 +11,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crate::convention::parse_interval;
 use crate::error::error;
 use crate::{
-    Backend, ChunkSpec, Compressor, DataType, Error, Hooks, JoinOptions, Location, NewFill, Overlap, PlanOptions,
-    RechunkOptions, Result, Scanner, Selection, ShardFit, ZarrFormat,
+    Backend, ChunkSpec, Compressor, DataType, Error, Hooks, JoinOptions, Location, Missing, NewFill, Overlap,
+    PlanOptions, RechunkOptions, Result, Scanner, Selection, ShardFit, ZarrFormat,
 };
 
 pub(super) const SPEC: &str = "4,32,32 by position, time=-1,lat=32 by dimension name, auto, or keep; an edge may be auto, or -1 for the whole axis";
@@ -63,6 +63,9 @@ pub(super) struct Join {
     /// Leave this array out. May be repeated
     #[arg(long, value_name = "NAME")]
     drop: Vec<String>,
+    /// Mark the missing cells of an array that has no marker by this value. May be repeated
+    #[arg(long, value_name = "ARRAY=VALUE")]
+    missing: Vec<Missing>,
 }
 
 impl Join {
@@ -76,6 +79,7 @@ impl Join {
             from_name: self.from_name.clone(),
             take_first: self.take_first.clone(),
             drop: self.drop.clone(),
+            missing: self.missing.clone(),
         };
         options.check()?;
         Ok(options)

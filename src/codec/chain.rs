@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use zarrs::array::{ArrayBytes, ArrayToBytesCodecTraits, CodecChain, CodecOptions, FillValue};
 
+use super::conversion::Conversion;
 use super::filter::Filter;
 use super::guard::through_zarrs;
 use super::packer::Packer;
@@ -34,11 +36,14 @@ impl Serializer {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Chain {
+    /// That of the stored cells.
     pub data_type: DataType,
     /// The array's axes from slowest to fastest in a decoded chunk. Transposes only change this, and move no cell.
     pub order: Vec<usize>,
     pub serializer: Serializer,
     pub stages: Stages,
+    /// What a view does to the cells once they are decoded. A chain that has any only decodes.
+    pub conversions: Vec<Arc<Conversion>>,
 }
 
 /// Swaps the byte order of each number.
@@ -60,7 +65,13 @@ impl Chain {
     /// Without filters.
     pub fn in_c_order(data_type: DataType, rank: usize, big_endian: bool, stages: Stages) -> Self {
         let serializer = Serializer::Bytes { filters: Vec::new(), stored_type: data_type, big_endian };
-        Self { data_type, order: (0..rank).collect(), serializer, stages }
+        Self { data_type, order: (0..rank).collect(), serializer, stages, conversions: Vec::new() }
+    }
+
+    pub fn followed_by(&self, conversion: &Arc<Conversion>) -> Self {
+        let mut chain = self.clone();
+        chain.conversions.push(conversion.clone());
+        chain
     }
 
     /// Where the cells of a decoded chunk of this stored shape lie.
@@ -70,6 +81,10 @@ impl Chain {
 
     /// The byte order and the byte codecs, if those are all that there is.
     pub fn plain(&self) -> Option<(bool, &[Stage])> {
+        self.plain_as_stored().filter(|_| self.conversions.is_empty())
+    }
+
+    fn plain_as_stored(&self) -> Option<(bool, &[Stage])> {
         match &self.serializer {
             Serializer::Bytes { filters, big_endian, .. } if filters.is_empty() => Some((*big_endian, &self.stages.0)),
             _ => None,
@@ -89,6 +104,7 @@ impl Chain {
     /// Whether the same stored bytes are known to give both the same cells. Levels and the like only matter to writing.
     pub fn decodes_like(&self, other: &Self) -> bool {
         self.order == other.order
+            && self.conversions == other.conversions
             && self.serializer.is_like(&other.serializer)
             && self.stages.are_like(&other.stages, Stage::decodes_like)
     }
@@ -126,7 +142,7 @@ impl Chain {
     /// The memory that encoding or decoding a chunk takes, besides the cells that are encoded.
     pub fn working_bytes(&self, shape: &[u64]) -> u64 {
         let cells = shape.iter().product::<u64>();
-        let (widest, copies) = match (&self.serializer, self.plain()) {
+        let (widest, copies) = match (&self.serializer, self.plain_as_stored()) {
             (_, Some((false, []))) => (self.data_type.size(), 1),
             (_, Some((_, [Stage::Blosc(_) | Stage::Lzma(_)]))) => (self.data_type.size(), 3),
             (_, Some((_, [] | [_]))) => (self.data_type.size(), 2),
@@ -136,7 +152,9 @@ impl Chain {
             (Serializer::Packed { stored_type, .. }, _) => (self.data_type.size().max(stored_type.size()), 8),
             (Serializer::Zarrs { .. }, _) => (self.data_type.size(), 8),
         };
-        cells * widest as u64 * copies
+        // The two buffers of a scratch take turns, so both grow to the size of converted cells.
+        let converted = self.conversions.iter().map(|conversion| 2 * conversion.to.size() as u64).max();
+        cells * (widest as u64 * copies + converted.unwrap_or(0))
     }
 
     /// The tables that a compressor adds to that. zstd's grow with the level, up to 17 times what it is given at once.
@@ -214,6 +232,11 @@ impl Chain {
                 require(cells.len(), self.layout(shape).cells() * self.data_type.size())?;
                 decoded.set(&cells)
             })?,
+        }
+        for conversion in &self.conversions {
+            scratch.apply(&mut bytes, |cells, converted, _| {
+                conversion.apply(cells, converted.reset(cells.len() / conversion.from.size() * conversion.to.size())?)
+            })?;
         }
         Ok(bytes.unwrap_or(&scratch.result))
     }

@@ -6,6 +6,7 @@
 pub(crate) mod blosc;
 mod chain;
 pub(crate) mod checksum;
+mod conversion;
 mod filter;
 mod guard;
 pub(crate) mod lzma;
@@ -19,6 +20,7 @@ pub(crate) mod value;
 mod zstd_encoder;
 
 pub(crate) use chain::{Chain, Serializer, swap_bytes};
+pub(crate) use conversion::{Conversion, Forbidden, Values};
 pub(crate) use filter::{Filter, Operation};
 pub(crate) use probe::Probe;
 pub(crate) use stage::Stage;

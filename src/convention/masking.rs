@@ -19,6 +19,8 @@ pub(crate) enum FillRole {
     /// It is taken as a marker unless something speaks against that, as in Zarr v3.
     #[default]
     Usual,
+    /// Somebody chose it, as in HDF5, so even a zero is a marker.
+    Chosen,
     /// It is xarray's mask, as in Zarr v2 with `_ARRAY_DIMENSIONS`.
     Mask,
     /// Any other of Zarr v2. xarray would mask by it, but nothing says that a zero is meant so.
@@ -121,7 +123,9 @@ impl Variable {
         if self.fill_role != FillRole::NoMarker && (is_unwritten || !is_declared && !zero_is_real) {
             automatic.extend(named_fill);
         }
-        let has_background = automatic.contains(&BACKGROUND) && !is_declared && self.fill_role != FillRole::Mask;
+        let unwritten = named_fill.filter(|fill| is_unwritten && automatic.contains(fill) && !masked.contains(fill));
+        let may_be_a_default = matches!(self.fill_role, FillRole::Usual | FillRole::UndeclaredMask);
+        let has_background = automatic.contains(&BACKGROUND) && !is_declared && may_be_a_default;
         if has_background {
             automatic.clear();
         }
@@ -129,7 +133,7 @@ impl Variable {
         if is_numpy_time {
             masked.clear();
         }
-        Masking { masked, automatic, has_background, named_fill, ..unmasked }
+        Masking { masked, automatic, unwritten, has_background, named_fill, ..unmasked }
     }
 
     /// The attribute and the value that give the least valid cell, and those that give the greatest.

@@ -144,6 +144,8 @@ pub(crate) struct Packing {
 }
 
 impl Packing {
+    pub const NONE: Self = Self { scale: 1.0, offset: 0.0 };
+
     pub fn unpack(self, stored: Scalar) -> Scalar {
         Scalar::Float(stored.as_f64() * self.scale + self.offset)
     }
@@ -231,6 +233,11 @@ impl Variable {
 
     pub fn text(&self, attribute: &str) -> Option<&str> {
         self.attributes.get(attribute)?.as_str()
+    }
+
+    /// If it holds CF times.
+    pub fn clock(&self) -> Option<Clock> {
+        Clock::parse(self.text("units")?, self.text("calendar"))
     }
 
     pub fn packing(&self) -> Option<Packing> {

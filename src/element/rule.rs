@@ -64,6 +64,8 @@ pub(crate) struct Masking {
     pub masked: Vec<Bits>,
     /// What [`EmptyRule::Auto`] takes as missing.
     pub automatic: Vec<Bits>,
+    /// netCDF's default, if it is among those only because it is the fill value.
+    pub unwritten: Option<Bits>,
     /// Whether it takes zeros as valid cells that are no data.
     pub has_background: bool,
 }
@@ -79,6 +81,7 @@ impl Masking {
             named_fill: fill,
             masked: Vec::new(),
             automatic: Vec::from_iter(fill.filter(|&fill| fill != BACKGROUND)),
+            unwritten: None,
             has_background: fill == Some(BACKGROUND),
         }
     }

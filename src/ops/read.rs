@@ -52,7 +52,10 @@ impl<'a> Wanted<'a> {
         let request = Request { arrays: options.array.as_slice(), options: &options.join };
         let dataset = view::open_to_ask(&job, location, request)?;
         let (dataset, selection) = view::across_the_seam(&job, dataset, &options.selection)?;
-        let source = dataset.only_array()?;
+        let mut source = dataset.only_array()?;
+        if let Some(float) = options.join.unpack {
+            source = view::as_floats(source, float, &job.opener.pool)?;
+        }
         let region = match pinned {
             None => selection.regions(&Coordinates::new(&job, &dataset))?.of(&source.variable)?,
             Some(region)

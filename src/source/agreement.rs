@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::Description;
-use crate::convention::PACKING_ATTRIBUTES;
 use crate::convention::meaning::Disagreement;
+use crate::convention::{PACKING_ATTRIBUTES, Packing, Variable};
 use crate::element::{Bits, Masking};
 use crate::error::{Error, error};
 
@@ -32,8 +32,23 @@ fn on_markers(arrays: Pair<'_>, markers: fn(Masking) -> Vec<Bits>) -> Option<Dis
 }
 
 fn on_attributes(arrays: Pair<'_>) -> impl Iterator<Item = Disagreement> {
-    let names = PACKING_ATTRIBUTES.into_iter().chain(["units", "calendar"]);
-    names.filter_map(move |name| Disagreement::on_attribute(name, arrays.map(|array| &array.variable)))
+    let variables = arrays.map(|array| &array.variable);
+    let [scale, offset, sign] = PACKING_ATTRIBUTES;
+    let packings = variables.map(|variable| variable.packing().unwrap_or(Packing::NONE));
+    let types = arrays.map(|array| array.masking().data_type);
+    let has_one_clock = match variables.map(Variable::clock) {
+        [Some(first), Some(other)] => first.counts_like(&other),
+        _ => false,
+    };
+    let are_known_alike = [
+        (scale, packings[0].scale == packings[1].scale),
+        (offset, packings[0].offset == packings[1].offset),
+        (sign, types[0] == types[1]),
+        ("units", has_one_clock),
+        ("calendar", has_one_clock),
+    ];
+    let doubtful = are_known_alike.into_iter().filter(|(_, is_alike)| !is_alike);
+    doubtful.filter_map(move |(name, _)| Disagreement::on_attribute(name, variables))
 }
 
 /// Where xarray would read the same bits of one type as different values.
@@ -48,15 +63,17 @@ pub(crate) fn for_overlaying(arrays: Pair<'_>) -> Option<Disagreement> {
 
 /// For arrays that do not overlap. Their fill values may differ where that makes no other cell missing.
 pub(crate) fn for_joining(arrays: Pair<'_>) -> Option<Disagreement> {
-    // Where other cells are missing, a fill value that differs is the likelier cause.
-    let on_missing = || on_missing_cells(arrays).and_then(|_| on_fill(arrays));
-    on_layout(arrays).or_else(on_missing).or_else(|| on_meaning(arrays))
+    on_layout(arrays).or_else(|| on_meaning(arrays))
 }
 
-/// For arrays of which only the first is written, so that only what their cells say must agree.
-pub(crate) fn for_repeating(arrays: Pair<'_>) -> Option<Disagreement> {
-    let reads_alike = on_type(arrays).is_none() && reading_disagreements(arrays).is_empty();
-    if reads_alike { None } else { for_joining(arrays) }
+/// The same, for a join that gives all its inputs the same markers.
+pub(crate) fn but_for_markers(arrays: Pair<'_>) -> Option<Disagreement> {
+    on_layout(arrays).or_else(|| on_names(arrays)).or_else(|| on_attributes(arrays).next())
+}
+
+/// Whether xarray gives the same values for the same bits.
+pub(crate) fn read_alike(arrays: Pair<'_>) -> bool {
+    on_type(arrays).is_none() && reading_disagreements(arrays).is_empty()
 }
 
 fn on_layout(arrays: Pair<'_>) -> Option<Disagreement> {
@@ -64,13 +81,15 @@ fn on_layout(arrays: Pair<'_>) -> Option<Disagreement> {
 }
 
 fn on_meaning(arrays: Pair<'_>) -> Option<Disagreement> {
+    on_names(arrays).or_else(|| on_missing_cells(arrays)).or_else(|| on_attributes(arrays).next())
+}
+
+fn on_names(arrays: Pair<'_>) -> Option<Disagreement> {
     Disagreement::on_dimension_names(arrays.map(|array| &array.variable))
-        .or_else(|| on_missing_cells(arrays))
-        .or_else(|| on_attributes(arrays).next())
 }
 
 /// Formats differ in whether a fill value is a marker. That alone is no disagreement, since xarray reads both alike.
-fn on_missing_cells(arrays: Pair<'_>) -> Option<Disagreement> {
+pub(crate) fn on_missing_cells(arrays: Pair<'_>) -> Option<Disagreement> {
     // Only the names of its axes make xarray open an array of Zarr v2, and so mask it by its fill value.
     let by_attributes = arrays.map(|array| array.variable.cf_markers(array.data_type));
     let is_unnamed = arrays.iter().all(|array| !array.variable.masks_by_fill());

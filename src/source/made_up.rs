@@ -45,7 +45,7 @@ impl Source for MadeUp {
 
     fn open(&self, _: &Listed) -> Result<Option<OpenObject>> {
         let Some(bytes) = self.bytes.clone() else { return Ok(None) };
-        let chunk = worked_out::chunk(&self.description, 0, move |target| {
+        let chunk = worked_out::chunk(&self.description, 0, 0, move |target| {
             target.copy_from_slice(&bytes);
             Ok(())
         });

@@ -85,7 +85,9 @@ impl Source for Mapped {
     fn open(&self, Listed { index, .. }: &Listed) -> Result<Option<OpenObject>> {
         let mapping = self.0.clone();
         let number = mapping.description.chunks.number(index);
-        let chunk = worked_out::chunk(self.description(), number, move |target| mapping.work_out(number, target));
+        let stored_size = mapping.input.find(number)?.map_or(0, |chunk| chunk.span.stored_len());
+        let work_out = move |target: &mut [u8]| mapping.work_out(number, target);
+        let chunk = worked_out::chunk(self.description(), number, stored_size, work_out);
         Ok(Some(worked_out::alone(chunk)))
     }
 

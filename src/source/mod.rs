@@ -2,6 +2,7 @@
 
 pub(crate) mod agreement;
 mod ahead;
+mod converted;
 mod made_up;
 mod mapped;
 mod part;
@@ -9,20 +10,19 @@ mod reader;
 mod restyled;
 mod stitched;
 pub(crate) mod text;
-mod unpacked;
 mod worked_out;
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub(crate) use converted::Converted;
 pub(crate) use made_up::MadeUp;
 pub(crate) use mapped::Mapped;
 pub(crate) use part::Part;
 pub(crate) use reader::{ChunkReader, Decoded, OpenShards};
 pub(crate) use restyled::Restyled;
 pub(crate) use stitched::Stitched;
-pub(crate) use unpacked::Unpacked;
 
 use crate::codec::{Chain, Stages};
 use crate::convention::Variable;

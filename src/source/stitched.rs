@@ -91,6 +91,19 @@ impl Piece {
         let grid = &self.part.array.chunks;
         grid.touching(&self.region).indices().map(|index| grid.number(&index)).collect()
     }
+
+    /// That of the stored chunks whose first cell in the whole it has, so that each counts once. One is `known`.
+    fn stored_size(&self, reader: &ChunkReader, known: &StoredChunk) -> Result<u64> {
+        let mut size = 0;
+        for chunk in self.chunks().into_iter().filter(|&chunk| chunk >= known.number) {
+            let taken = self.part.array.chunks.region_of(chunk).intersection(&self.part.cut);
+            if taken.is_some_and(|taken| self.region.holds(&taken.start())) {
+                let stored = if chunk == known.number { Some(known.clone()) } else { reader.find(chunk)? };
+                size += stored.map_or(0, |stored| stored.span.stored_len());
+            }
+        }
+        Ok(size)
+    }
 }
 
 impl Stitching {
@@ -109,21 +122,21 @@ impl Stitching {
         let found = touched.iter().filter_map(|&chunk| reader.find(chunk).transpose()).next().transpose()?;
         let Some(stored) = found else {
             let is_absent = array.absent_value() == whole.absent_value();
-            return Ok((!is_absent).then(|| self.put_together(number)));
+            return Ok((!is_absent).then(|| self.put_together(number, 0)));
         };
         let is_the_same_chunk = array.chunks.region_of(stored.number) == piece.region
             && array.stored_shape(stored.number) == whole.stored_shape(number)
             && array.chain.order == whole.chain.order;
         if !is_the_same_chunk {
-            return Ok(Some(self.put_together(number)));
+            return Ok(Some(self.put_together(number, piece.stored_size(&reader, &stored)?)));
         }
         let other_chain = || (!array.chain.decodes_like(&whole.chain)).then(|| Arc::new(array.chain.clone()));
         Ok(Some(StoredChunk { number, span: stored.span, own_chain: stored.own_chain.or_else(other_chain) }))
     }
 
-    fn put_together(self: &Arc<Self>, number: u64) -> StoredChunk {
+    fn put_together(self: &Arc<Self>, number: u64, stored_size: u64) -> StoredChunk {
         let stitching = self.clone();
-        worked_out::chunk(&self.description, number, move |target| {
+        worked_out::chunk(&self.description, number, stored_size, move |target| {
             let piece = stitching.piece(&stitching.description.chunks.index(number))?;
             stitching.copy(number, &piece, target).map_err(|error| piece.blame(error))
         })

@@ -13,12 +13,17 @@ use crate::store::{Object, Span, Stamp};
 
 struct WorkedOut<F> {
     stamp: Stamp,
+    stored_size: u64,
     fill: F,
 }
 
 impl<F: Fn(&mut [u8]) -> Result<()> + Send + Sync> Object for WorkedOut<F> {
     fn stamp(&self) -> &Stamp {
         &self.stamp
+    }
+
+    fn stored_size(&self) -> Option<u64> {
+        Some(self.stored_size)
     }
 
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
@@ -32,23 +37,24 @@ impl<F: Fn(&mut [u8]) -> Result<()> + Send + Sync> Object for WorkedOut<F> {
     }
 }
 
-/// A chunk of `array`, all of whose decoded bytes `fill` writes.
+/// A chunk of `array`, all of whose decoded bytes `fill` writes from so many stored bytes.
 ///
 /// It has codecs of its own, so no shortcut reads it bit by bit, which would work it out again each time.
 pub(super) fn chunk(
     array: &Description,
     number: u64,
+    stored_size: u64,
     fill: impl Fn(&mut [u8]) -> Result<()> + Send + Sync + 'static,
 ) -> StoredChunk {
     let stamp = Stamp::new(array.stored_bytes(number), None);
     let bare = Chain::in_c_order(array.data_type, array.shape().len(), false, Stages::default());
     let own_chain = Some(Arc::new(Chain { order: array.chain.order.clone(), ..bare }));
-    StoredChunk { number, span: Span::whole(Arc::new(WorkedOut { stamp, fill })), own_chain }
+    StoredChunk { number, span: Span::whole(Arc::new(WorkedOut { stamp, stored_size, fill })), own_chain }
 }
 
 /// An object of that one chunk.
 pub(super) fn alone(chunk: StoredChunk) -> OpenObject {
-    OpenObject { stamp: Stamp::new(chunk.span.len(), None), chunks: vec![chunk] }
+    OpenObject { stamp: Stamp::new(chunk.span.stored_len(), None), chunks: vec![chunk] }
 }
 
 /// The listing of an array in which every object may exist.

@@ -188,6 +188,11 @@ pub(crate) trait Object: Send + Sync {
 
     /// Lets a disk start on these bytes, without waiting for it.
     fn will_read(&self, _range: &Range<u64>) {}
+
+    /// For one that is worked out as it is read, the size of what is stored for it.
+    fn stored_size(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// An object being written. Nobody sees it until it is committed, and dropping it leaves nothing behind.

@@ -55,6 +55,11 @@ impl Span {
         self.range.end - self.range.start
     }
 
+    /// What a report gives as its size.
+    pub fn stored_len(&self) -> u64 {
+        self.object.stored_size().unwrap_or(self.len())
+    }
+
     /// Where it starts in its object.
     pub fn offset(&self) -> u64 {
         self.range.start

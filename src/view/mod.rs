@@ -5,6 +5,7 @@ mod changes;
 mod choice;
 mod cut;
 mod join;
+mod markers;
 mod open;
 mod options;
 mod overlay;
@@ -14,6 +15,8 @@ mod seam;
 mod text;
 mod unpack;
 
+pub use self::markers::Missing;
+pub(crate) use self::unpack::as_floats;
 pub(crate) use cut::cut;
 pub(crate) use join::{Addition, Grown, Growth, Unfinished, grow};
 pub(crate) use open::{Request, open_both, open_to_ask, open_to_write};

@@ -3,6 +3,7 @@
 use super::JoinOptions;
 use super::choice::{is_chosen, open_chosen};
 use super::join::{self, Unreadable};
+use super::markers::declaring;
 use super::unpack::unpack;
 use crate::engine::job::Job;
 use crate::error::{Result, bail};
@@ -32,7 +33,7 @@ impl Request<'_> {
     fn open(self, job: &Job<'_>, location: &Location, unreadable: Unreadable) -> Result<Dataset> {
         let Some(locations) = self.several(job, location)? else {
             let dataset = job.open(location, self.arrays)?;
-            self.require_dropped_arrays(&[&dataset])?;
+            self.require_named_arrays(&[&dataset])?;
             return self.adjust(job, dataset);
         };
         let mut joined = self.merge(job, &locations, unreadable)?;
@@ -57,11 +58,14 @@ impl Request<'_> {
     /// Applies the options that need no join.
     fn adjust(self, job: &Job<'_>, mut dataset: Dataset) -> Result<Dataset> {
         dataset.retain(|path| !is_chosen(path, &self.options.drop));
+        if let Some(changes) = declaring(job, &dataset, &self.options.missing)? {
+            dataset = changes.over(job, [dataset]);
+        }
         unpack(job, dataset, self.options.unpack)
     }
 
-    /// A mistyped name must not pass for one that was dropped.
-    pub(super) fn require_dropped_arrays(self, datasets: &[&Dataset]) -> Result<()> {
+    /// A mistyped name must not pass for one that was dropped, or got a marker.
+    pub(super) fn require_named_arrays(self, datasets: &[&Dataset]) -> Result<()> {
         for name in self.options.drop.iter().filter(|_| self.arrays.is_empty()) {
             let has_it = |dataset: &&Dataset| {
                 let unreadable = dataset.errors.iter().filter_map(|error| error.array());
@@ -70,6 +74,11 @@ impl Request<'_> {
             };
             if !datasets.iter().any(has_it) {
                 bail!(InvalidArgument, "there is no array {name:?} to drop");
+            }
+        }
+        for missing in self.options.missing.iter().filter(|_| self.arrays.is_empty()) {
+            if !datasets.iter().flat_map(|dataset| &dataset.arrays).any(|array| missing.names(array)) {
+                bail!(InvalidArgument, "there is no array {:?} to give a marker", missing.array);
             }
         }
         Ok(())
@@ -105,7 +114,7 @@ pub(crate) fn open_to_write(job: &Job<'_>, location: &Location, request: Request
         Some(locations) => Ok(Opened { dataset: request.merge(job, &locations, Unreadable::Refuse)?, locations }),
         None => {
             let chosen = open_chosen(job, location, request.arrays)?.dataset;
-            request.require_dropped_arrays(&[&chosen])?;
+            request.require_named_arrays(&[&chosen])?;
             Ok(Opened { dataset: request.adjust(job, chosen)?, locations: vec![location.clone()] })
         }
     }

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::Missing;
 use crate::convention::NameFormat;
 use crate::element::DataType;
 use crate::error::{Error, Result, bail};
@@ -58,6 +59,8 @@ pub struct JoinOptions {
     pub take_first: Vec<String>,
     /// The paths of arrays to leave out.
     pub drop: Vec<String>,
+    /// Markers for arrays that have none. Cells that hold one are missing, and so are the steps that no input has.
+    pub missing: Vec<Missing>,
 }
 
 setters!(JoinOptions {
@@ -69,6 +72,7 @@ setters!(JoinOptions {
     from_name: some(impl Into<String>),
     take_first: each(impl IntoIterator<Item = impl Into<String>>),
     drop: each(impl IntoIterator<Item = impl Into<String>>),
+    missing: each(impl IntoIterator<Item = Missing>),
 });
 
 impl JoinOptions {

@@ -11,8 +11,8 @@ use crate::element::{Bits, Scalar};
 use crate::error::{Result, bail, error};
 use crate::format::zarr::{ArrayMetadata, Hierarchy, Node, Target, nczarr, separate_phony_dimensions, to_v3};
 use crate::format::{Dataset, ZarrFormat};
-use crate::source::Description;
 use crate::source::text::TextDescription;
+use crate::source::{Description, Part};
 use crate::store::Location;
 use crate::work::Meter;
 
@@ -130,7 +130,10 @@ impl<'a> Metadata<'a> {
         variable: &Variable,
         plan: &Plan,
         fill: Option<Bits>,
+        parts: &[Part],
     ) -> Result<ArrayMetadata> {
+        let gets_new_codecs = self.origin.is_none() || variable.is_remade;
+        let had_checksum = parts.iter().any(|part| part.array.chain.has_checksum());
         let format = self.format_for(&template.node)?;
         let target = Target {
             shape: &plan.shape,
@@ -139,9 +142,10 @@ impl<'a> Metadata<'a> {
             format,
             fill,
             compressor: self.options.compressor,
-            checksum: self.options.checksum,
+            checksum: self.options.checksum || gets_new_codecs && had_checksum,
         };
-        let node = self.with_keys_of_output(target.node(template)?);
+        let mut node = self.with_keys_of_output(target.node(template)?);
+        keep_unwritten_missing(&mut node, template, fill);
         ArrayMetadata::of(if self.format.is_some() { as_image_level(node, variable) } else { node })
     }
 
@@ -198,6 +202,16 @@ impl<'a> Metadata<'a> {
             self.meter
                 .warn(format!("the coordinate {path} stays in {count} tiny chunks; --whole-coordinates makes it one"));
         }
+    }
+}
+
+/// Beside a `missing_value`, only the fill value marks netCDF's default. Under a new one, the attribute must list it.
+fn keep_unwritten_missing(node: &mut Node, template: &Description, new_fill: Option<Bits>) {
+    let masking = template.masking();
+    let Some(unwritten) = masking.unwritten.filter(|&old| new_fill.is_some_and(|new| new != old)) else { return };
+    if let Some(attribute) = node.attributes.get_mut("missing_value") {
+        let markers = masking.masked.iter().chain([&unwritten]);
+        *attribute = json!(markers.map(|&bits| Scalar::from_bits(bits, masking.data_type)).collect_vec());
     }
 }
 

@@ -194,7 +194,7 @@ impl Planner<'_> {
         let plan = self.chunks_for(variable, &template, is_touched)?;
         self.metadata.require_room_for_fill(&template)?;
         let fill = self.new_fill(&template, is_touched)?;
-        let target = self.metadata.target(&template, variable, &plan, fill)?;
+        let target = self.metadata.target(&template, variable, &plan, fill, &parts)?;
         self.touched += usize::from(is_touched);
         self.plan.loses_shards |= template.is_sharded && is_touched && self.options.plan.shards.is_none();
         let retile = self.retile(parts, &target)?;

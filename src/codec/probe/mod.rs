@@ -51,7 +51,10 @@ impl<'a> Probe<'a> {
         let leading = stages.iter().take_while(|stage| is_trailer(stage)).count();
         let (is_shuffled, codec) = match (stages, &stages[leading..]) {
             ([], _) => (false, None),
-            ([codec @ (Stage::Zstd { .. } | Stage::Gzip(_) | Stage::Zlib(_) | Stage::Blosc(_))], _) => {
+            ([codec @ Stage::Blosc(_)], _) => (false, Some(codec)),
+            ([codec @ (Stage::Zstd { .. } | Stage::Gzip(_) | Stage::Zlib(_)), rest @ ..], _)
+                if rest.iter().all(is_trailer) =>
+            {
                 (false, Some(codec))
             }
             (_, [Stage::Shuffle(width), codec @ Stage::Zlib(_), rest @ ..])

@@ -4,6 +4,7 @@ mod cold;
 mod known_empty;
 mod memory;
 mod refine;
+mod search;
 mod steps;
 mod stored;
 mod subject;
@@ -11,6 +12,7 @@ mod surveyor;
 mod verdict;
 
 pub(crate) use refine::refine;
+pub(crate) use search::holds_cell;
 pub(crate) use steps::{AskedSteps, steps_with_valid_cells};
 pub(crate) use subject::{Subject, Survey};
 pub(crate) use surveyor::survey;

@@ -35,6 +35,7 @@ struct Chunk<'a> {
     chain: &'a Chain,
     reader: SpanReader<'a>,
     stored_shape: Vec<u64>,
+    stored_bytes: u64,
     decoded_bytes: usize,
     /// The cells that are judged, counted from the chunk's start, and where they lie once it is decoded.
     judged: Region,
@@ -112,7 +113,7 @@ impl StoredSurvey<'_> {
                 Err(error) => Err(error.clone()),
             };
             if let Some(finding) = finding.transpose() {
-                self.running.record(object, chunk.number, chunk.span.len(), finding)?;
+                self.running.record(object, chunk.number, chunk.span.stored_len(), finding)?;
             }
             self.surveyor.tick(self.running)?;
         }
@@ -136,6 +137,7 @@ impl StoredSurvey<'_> {
             object,
             chain,
             reader: SpanReader::new(span, self.source.access, encoded),
+            stored_bytes: chunk.span.stored_len(),
             decoded_bytes: stored_shape.iter().product::<u64>() as usize * self.source.data_type.size(),
             stored_shape,
             cells: whole.window(&judged),
@@ -231,14 +233,13 @@ impl StoredSurvey<'_> {
     }
 
     fn tag(&self, chunk: &mut Chunk<'_>) -> Result<Tag> {
-        let encoded_bytes = chunk.reader.len();
-        let may_be_empty = chunk.has_shortcuts && encoded_bytes as usize <= chunk.decoded_bytes / 16;
+        let may_be_empty = chunk.has_shortcuts && chunk.reader.len() as usize <= chunk.decoded_bytes / 16;
         let encoded = if may_be_empty { Some(chunk.reader.all()?.to_vec()) } else { None };
         Ok(Tag {
             survey: self.running.position,
             object: chunk.object.clone(),
             chunk: chunk.number,
-            encoded_bytes,
+            encoded_bytes: chunk.stored_bytes,
             encoded,
         })
     }

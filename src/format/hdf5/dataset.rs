@@ -17,6 +17,7 @@ use super::index::Index;
 use super::{filters, types};
 use crate::codec::Stages;
 use crate::convention::{Declaration, FillRole, Variable};
+use crate::element::BACKGROUND;
 use crate::error::{Result, bail};
 use crate::format::file::{Array, Cells, Layout, Numbers, Places, Tiling};
 use crate::geometry::ChunkGrid;
@@ -171,6 +172,7 @@ fn settle_fill(variable: &mut Variable, layout: &mut Layout, numbers: Numbers, i
     let is_chosen = named.is_some() || stored.is_some() && stored != data_type.netcdf_fill();
     variable.fill_role = match stored {
         _ if is_netcdf && !is_chosen && data_type.netcdf_marker().is_none() => FillRole::NoMarker,
+        Some(BACKGROUND) => FillRole::Chosen,
         Some(_) => FillRole::Usual,
         None if is_netcdf => FillRole::Unset { stand_in: named.or(data_type.netcdf_marker()) },
         None => FillRole::Unset { stand_in: None },

@@ -37,7 +37,7 @@ pub(super) const KNOWN_FIELDS: [&str; 11] = [
     "consolidated_metadata",
 ];
 
-/// An optional field of a v3 array, which says that its fill value is no marker. An attribute would show in xarray.
+/// An optional field of a v3 array, which says whether its fill value is a marker. An attribute would show in xarray.
 pub(super) const OWN_FIELD: &str = "chunkscan";
 pub(super) const FILL_IS_MARKER: &str = "fill_is_marker";
 
@@ -124,6 +124,7 @@ impl Node {
                 ZarrFormat::V2 if self.dimension_names().is_some() => FillRole::Mask,
                 ZarrFormat::V2 => FillRole::UndeclaredMask,
                 ZarrFormat::V3 if self.document[OWN_FIELD][FILL_IS_MARKER] == false => FillRole::NoMarker,
+                ZarrFormat::V3 if self.document[OWN_FIELD][FILL_IS_MARKER] == true => FillRole::Chosen,
                 ZarrFormat::V3 => FillRole::Usual,
             },
             reason_to_skip: self.reason_to_skip(),

@@ -60,6 +60,7 @@ pub(super) fn parse_chain(
                 let stages = parse_stages(&codecs[position + 1..], stored_type.size())?;
                 let big_endian = is_big_endian(configuration)? && stored_type.size() > 1;
                 return Ok(Chain {
+                    conversions: Vec::new(),
                     data_type,
                     order,
                     serializer: Serializer::Bytes { filters, stored_type, big_endian },
@@ -69,7 +70,13 @@ pub(super) fn parse_chain(
             ("pcodec" | "packbits", _) => {
                 let (packer, byte_codecs) = parse_packer(&codecs[position..], stored_type)?;
                 let serializer = Serializer::Packed { filters, stored_type, packer };
-                return Ok(Chain { data_type, order, serializer, stages: parse_stages(byte_codecs, 1)? });
+                return Ok(Chain {
+                    data_type,
+                    order,
+                    serializer,
+                    stages: parse_stages(byte_codecs, 1)?,
+                    conversions: Vec::new(),
+                });
             }
             // They only round before writing. Stored cells are rounded already, and must not be again.
             ("bitround", _) => {}
@@ -95,7 +102,7 @@ pub(super) fn parse_chain(
         data_type: zarrs::array::DataType::from_metadata(&type_metadata).map_err(|cause| unsupported(&cause))?,
         fill: FillValue::new(data_type.bytes_of(fill)),
     };
-    Ok(Chain { data_type, order, serializer, stages: parse_stages(byte_codecs, 1)? })
+    Ok(Chain { data_type, order, serializer, stages: parse_stages(byte_codecs, 1)?, conversions: Vec::new() })
 }
 
 /// `type_size` is that of the elements in the bytes that the first of `codecs` receives.

@@ -32,13 +32,16 @@ impl Node {
             bail!(Unsupported, "cells of the type {} cannot be stacked or added", cells.type_name());
         }
         let marker = variable.cf_markers(data_type).first().copied();
-        let fill = marker.or(cells.masking().named_fill).unwrap_or(cells.absent_value());
+        let masking = cells.masking();
+        // Nothing but the fill value says that netCDF's default is missing.
+        let fill = masking.unwritten.or(marker).or(masking.named_fill).unwrap_or(cells.absent_value());
         let serializer = json!({"name": "bytes", "configuration": {"endian": "little"}});
         let edges = cells.chunks.longest_edges();
         let mut node =
             array(variable, data_type.to_string().into(), &edges, fill_to_json(fill, data_type), serializer)?;
-        if variable.fill_role == FillRole::NoMarker && marker.is_none() {
-            node.document[OWN_FIELD] = json!({"must_understand": false, FILL_IS_MARKER: false});
+        if matches!(variable.fill_role, FillRole::NoMarker | FillRole::Chosen) && marker.is_none() {
+            let is_marker = variable.fill_role == FillRole::Chosen;
+            node.document[OWN_FIELD] = json!({"must_understand": false, FILL_IS_MARKER: is_marker});
         }
         respell_marker(&mut node.attributes, variable, data_type, meter);
         Ok(node)

@@ -190,7 +190,7 @@ impl Profile {
 
 /// In physical units.
 pub(super) fn spread(moments: &Moments, valid: u64, packing: Option<Packing>) -> Option<Spread> {
-    let Packing { scale, offset } = packing.unwrap_or(Packing { scale: 1.0, offset: 0.0 });
+    let Packing { scale, offset } = packing.unwrap_or(Packing::NONE);
     moments.spread(valid, scale, offset)
 }
 

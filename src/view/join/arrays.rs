@@ -8,6 +8,7 @@ use serde_json::json;
 use super::dimension::Dimension;
 use super::growth::{Growing, Growth};
 use super::layout::Layout;
+use super::markers::marked_alike;
 use super::numbers::{Numbers, require_agreement, unpacked_if_need_be, unpacked_like_the_first};
 use super::steps::Steps;
 use super::times::{self, Restated};
@@ -17,7 +18,7 @@ use crate::engine::coordinates::Coordinates;
 use crate::error::{Result, error};
 use crate::format::Dataset;
 use crate::geometry::{Region, hull};
-use crate::source::{Part, agreement};
+use crate::source::Part;
 use crate::view::changes::{Cells, Changes};
 use crate::view::{Overlap, attributes};
 
@@ -265,7 +266,12 @@ fn numbers(
         }
         (None, None) => inputs.sources(&joined.path)?,
     };
-    inputs.each(0, |position| require_agreement(joined, agreement::for_joining([&sources[0], &sources[position]])))?;
+    inputs.each(0, |position| require_agreement(inputs, [&sources[0], &sources[position]]))?;
+    let lacks_steps = inputs.options.merges() && !layout.holes().is_empty();
+    let sources = marked_alike(inputs, &sources, lacks_steps)?;
+    if let Some(marker) = sources[0].variable.attributes.get("missing_value") {
+        joined.attributes.insert("missing_value".into(), marker.clone());
+    }
     if joined.is_coordinate() && steps.is_none() {
         warnings::warn_unless_rising(inputs, &sources)?;
     }

@@ -2,6 +2,7 @@
 
 use super::Inputs;
 use super::arrays::require_same_outline;
+use super::markers::marked_like;
 use super::warnings::warn_of_other_meanings;
 use crate::buffer::zeroed;
 use crate::convention::Variable;
@@ -52,10 +53,15 @@ fn require(variable: &Variable, is_equal: bool) -> Result<()> {
 }
 
 fn require_equal_numbers(inputs: &Inputs<'_>, variable: &Variable) -> Result<()> {
-    let sources = inputs.sources(&variable.path)?;
-    inputs.each(0, |position| {
-        let found = agreement::for_repeating([&sources[0], &sources[position]]);
-        agreement::require("inputs", found).map_err(|error| with_remedies(error, variable))
+    let stored = inputs.sources(&variable.path)?;
+    let sources = inputs.each(0, |position| {
+        let (first, own) = (&stored[0], &stored[position]);
+        if agreement::read_alike([first, own]) {
+            return Ok(own.clone());
+        }
+        let found = agreement::but_for_markers([first, own]);
+        agreement::require("inputs", found).map_err(|error| with_remedies(error, variable))?;
+        marked_like(inputs, first, own)
     })?;
     let first = &sources[0];
     let decoding_bytes = sources.iter().map(|source| source.working_bytes()).max().unwrap_or(0);

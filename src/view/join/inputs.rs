@@ -67,7 +67,7 @@ impl<'a> Inputs<'a> {
         outcomes.extend(job.on_workers(job.workers_for(accesses, 0), || side_by_side(&others, open))?);
         let opened = outcomes.iter().flatten().collect_vec();
         if !opened.is_empty() {
-            request.require_dropped_arrays(&opened)?;
+            request.require_named_arrays(&opened)?;
         }
 
         let names = short_names(locations);

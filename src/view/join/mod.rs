@@ -15,6 +15,7 @@ mod keys;
 mod late;
 mod layout;
 mod limits;
+mod markers;
 mod numbers;
 mod prepare;
 mod reading;

@@ -3,79 +3,84 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use itertools::Itertools;
-
 use super::Inputs;
 use super::layout::Layout;
+use super::markers::missing_cell;
 use super::steps::Steps;
-use crate::convention::meaning::Disagreement;
 use crate::convention::{PACKING_ATTRIBUTES, TimeCells, Variable};
-use crate::element::{Bits, Class, DataType};
+use crate::element::{Class, DataType, Scalar};
 use crate::engine::coordinates::scale;
-use crate::error::{Error, Result, error};
+use crate::error::{Result, error};
 use crate::shared::Pool;
-use crate::source::{Description, MadeUp, Part, Source, Unpacked, agreement};
+use crate::source::{Description, MadeUp, Part, Source, agreement};
 use crate::view::runs::Run;
-use crate::view::unpack::may_be_unpacked;
+use crate::view::unpack::{float_for, holds_real_numbers, unpacked};
 
 /// What the time of a step that no input has takes while it is made, and then.
 const MADE_STEP_BYTES: u64 = 32;
 
-/// The refusal of a disagreement, with the option that would settle it.
-pub(super) fn require_agreement(variable: &Variable, found: Option<Disagreement>) -> Result<()> {
+/// Refuses what other markers do not explain, with the option that would settle it.
+pub(super) fn require_agreement(inputs: &Inputs<'_>, [first, other]: [&Description; 2]) -> Result<()> {
+    let found = agreement::but_for_markers([first, other]);
     let what = found.as_ref().map(|found| found.what.clone()).unwrap_or_default();
-    agreement::require("inputs", found).map_err(|error| {
-        let is_in_the_cells = PACKING_ATTRIBUTES.contains(&what.as_str())
-            || ["type", "fill value", "markers"].iter().any(|start| what.starts_with(start));
-        match what.as_str() {
-            "units" | "calendar" => {
-                let name = format!("{}:{what}", variable.path);
-                error.suggest("take_first", Some(&name), "uses the first input's, and converts nothing")
-            }
-            _ if is_in_the_cells && may_be_unpacked(variable) => suggest_unpacking(error),
-            _ => error,
+    let Err(error) = agreement::require("inputs", found) else { return Ok(()) };
+    let path = &first.variable.path;
+    let is_in_the_cells = what == "type" || PACKING_ATTRIBUTES.contains(&what.as_str());
+    let may_unpack = is_in_the_cells && holds_real_numbers(first) && holds_real_numbers(other);
+    const PHYSICAL: &str = "gives physical values, with NaN for missing cells";
+    Err(match what.as_str() {
+        "units" | "calendar" => {
+            error.suggest("take_first", Some(&format!("{path}:{what}")), "uses the first input's, and converts nothing")
         }
+        _ if may_unpack && !inputs.grows() => error.suggest("unpack", Some("float32"), PHYSICAL),
+        _ if may_unpack && takes_physical_values(first, other) => {
+            error.suggest("unpack", Some(&first.data_type.to_string()), PHYSICAL)
+        }
+        _ if may_unpack && first.variable.packing().is_some() => {
+            let effect =
+                "makes a cube of physical values if it is given to `chunkscan rechunk`, and then grows that one";
+            error.suggest("unpack", Some("float32"), effect)
+        }
+        _ if path.is_empty() || first.variable.is_coordinate() => error,
+        _ => error.suggest("drop", Some(path), "leaves it out"),
     })
 }
 
-fn suggest_unpacking(error: Error) -> Error {
-    error.suggest("unpack", Some("float32"), "gives physical values, with NaN for missing cells")
+/// Whether a cube's array can hold the physical values of an input's.
+fn takes_physical_values(cube: &Description, input: &Description) -> bool {
+    [DataType::Float32, DataType::Float64].contains(&cube.data_type)
+        && cube.variable.packing().is_none()
+        && holds_real_numbers(cube)
+        && holds_real_numbers(input)
+        && float_for(input, cube.data_type) == cube.data_type
 }
 
-/// Makes floats of arrays that could not be joined as they are, or cannot say that a step is missing.
+/// Makes floats of arrays that differ in their type or markers, and of integers that lack steps.
 pub(super) fn unpacked_if_need_be(
     sources: Vec<Arc<dyn Source>>,
     layout: &Layout,
-    target: DataType,
+    asked: DataType,
     pool: &Pool,
 ) -> Result<Vec<Arc<dyn Source>>> {
     let first = &sources[0];
-    let is_integer = |source: &Arc<dyn Source>| matches!(source.data_type.class(), Class::Signed | Class::Unsigned);
     let disagree = sources.iter().any(|other| agreement::for_joining([first, other]).is_some());
-    let lacks_steps = is_integer(first) && !layout.holes().is_empty() && !first.variable.is_coordinate();
-    let is_plain_float =
-        |source: &Arc<dyn Source>| source.data_type.class() == Class::Float && !source.variable.is_remade;
-    let is_one_type = sources.iter().map(|source| source.data_type).all_equal();
-    // Floats of two types stay refused, since only rounding could make them one.
-    let is_settled = is_one_type || !sources.iter().all(is_plain_float);
-    if !(disagree && is_settled || lacks_steps) || !may_be_unpacked(&first.variable) {
+    let is_integer = first.data_type.class() != Class::Float;
+    let lacks_steps = is_integer && !layout.holes().is_empty() && !first.variable.is_coordinate();
+    if !(disagree || lacks_steps) || !sources.iter().all(|source| holds_real_numbers(source)) {
         return Ok(sources);
     }
-    let keeps_type = is_one_type && [DataType::Float32, DataType::Float64].contains(&first.data_type);
-    let target = if keeps_type { first.data_type } else { target };
-    sources.into_iter().map(|source| Unpacked::of(source, target, pool)).collect()
+    let are_all_float32 = sources.iter().all(|source| source.data_type == DataType::Float32);
+    let needs_float64 = sources.iter().any(|source| float_for(source, asked) == DataType::Float64);
+    let float = if needs_float64 && !are_all_float32 { DataType::Float64 } else { DataType::Float32 };
+    sources.into_iter().map(|source| unpacked(source, float, pool)).collect()
 }
 
-/// Where a cube holds physical values, makes such of the integers and the markers of the other inputs.
+/// Where a cube holds physical values, makes such of the other inputs' cells.
 pub(super) fn unpacked_like_the_first(sources: Vec<Arc<dyn Source>>, pool: &Pool) -> Result<Vec<Arc<dyn Source>>> {
     let cube = sources[0].clone();
-    let is_physical = [DataType::Float32, DataType::Float64].contains(&cube.data_type)
-        && cube.variable.packing().is_none()
-        && may_be_unpacked(&cube.variable);
     let like_the_cube = |source: Arc<dyn Source>| {
-        let is_another_float = source.data_type.class() == Class::Float && source.data_type != cube.data_type;
-        let stays = !is_physical || is_another_float || agreement::for_joining([&cube, &source]).is_none();
-        if stays { Ok(source) } else { Unpacked::of(source, cube.data_type, pool) }
+        let stays = !takes_physical_values(&cube, &source) || agreement::for_joining([&cube, &source]).is_none();
+        if stays { Ok(source) } else { unpacked(source, cube.data_type, pool) }
     };
     sources.into_iter().map(like_the_cube).collect()
 }
@@ -139,8 +144,9 @@ impl Numbers<'_> {
         let Some(marker) = missing_cell(model) else {
             let step = steps.map_or_else(|| holes[0].start.to_string(), |steps| steps.say_place(holes[0].start));
             let mut error = error!(Refused, "no input has its step {step}, and it has no marker for missing cells");
-            if may_be_unpacked(self.joined) {
-                error = suggest_unpacking(error);
+            if let Some(default) = model.data_type.netcdf_fill() {
+                let marker = Scalar::from_bits(default, model.masking().data_type);
+                error = error.suggest("missing", Some(&format!("{}={marker}", self.joined.path)), "declares one");
             }
             return Err(error.suggest("drop", Some(&self.joined.path), "leaves it out"));
         };
@@ -148,9 +154,4 @@ impl Numbers<'_> {
         let part = |hole: &Range<u64>| self.part(&source, &Run { origin: 0, from: hole.clone(), to: hole.start });
         Ok(holes.iter().map(part).collect())
     }
-}
-
-/// Its CF marker, else NaN, else NaT.
-fn missing_cell(array: &Description) -> Option<Bits> {
-    array.own_marker().or(array.not_a_number())
 }

@@ -16,6 +16,7 @@ use crate::geometry::ChunkGrid;
 use crate::source::{Description, MadeUp, Restyled};
 use crate::store::{split, tidy};
 use crate::view::changes::{Cells, Changes};
+use crate::view::markers::declaring;
 use crate::view::text::StackedText;
 use crate::view::unpack::unpacking;
 
@@ -69,7 +70,7 @@ impl Inputs<'_> {
         self.options.take_first.iter().any(|name| tidy(name) == path)
     }
 
-    /// With the attributes that are taken from the first input, and then unpacked.
+    /// With the attributes that are taken from the first input and the markers that are given, and then unpacked.
     pub(super) fn adjusted(&self) -> Result<Self> {
         let arrays = self.all_arrays();
         let mut taken = Vec::new();
@@ -83,11 +84,14 @@ impl Inputs<'_> {
                 None => self.job.meter.warn(format!("there is no array {name:?} to take from the first input")),
             }
         }
-        if taken.is_empty() && self.options.unpack.is_none() {
+        if taken.is_empty() && self.options.unpack.is_none() && self.options.missing.is_empty() {
             return Ok(self.clone());
         }
         let datasets = self.each(0, |position| {
             let mut dataset = self.datasets[position].clone();
+            if let Some(changes) = declaring(self.job, &dataset, &self.options.missing)? {
+                dataset = Arc::new(changes.over(self.job, [dataset]));
+            }
             if self.grows() && position == 0 {
                 return Ok(dataset);
             }

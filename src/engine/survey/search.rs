@@ -1,0 +1,35 @@
+//! Whether an array holds a certain cell anywhere.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::{Finding, Judged, Subject, Survey, survey};
+use crate::element::{Bits, Judge, Measures, Question};
+use crate::engine::executor::Share;
+use crate::engine::job::Job;
+use crate::error::Result;
+use crate::geometry::Region;
+use crate::source::Source;
+
+/// The array is of integers. An unreadable chunk is an error.
+pub(crate) fn holds_cell(job: &Job<'_>, source: &Arc<dyn Source>, cell: Bits) -> Result<bool> {
+    job.require_room(source.working_bytes())?;
+    let judge = Judge::new(source.data_type, [cell], source.fill)?;
+    let question = Arc::new(Question::new(judge, Measures { count: true, ..Measures::FLAGS }));
+    let region = Region::whole(source.shape());
+    let surveys = [Survey { subject: Subject::Stored(source.clone()), question, region, shortcuts: true }];
+    let stored_cells = AtomicU64::new(0);
+    let other_cells = AtomicU64::new(0);
+    let count = |_, judged: Judged| {
+        for verdict in judged.all_readable()? {
+            stored_cells.fetch_add(surveys[0].clip(verdict.chunk).cells(), Relaxed);
+            if let Finding::Measured(summary) = &verdict.finding {
+                other_cells.fetch_add(summary.valid, Relaxed);
+            }
+        }
+        Ok(())
+    };
+    survey(job, &surveys, Share::ALL, &count)?.remove(0)?;
+    let may_hold_it = if source.absent_value() == cell { source.chunks.cells() } else { stored_cells.into_inner() };
+    Ok(other_cells.into_inner() < may_hold_it)
+}

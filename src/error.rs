@@ -58,6 +58,8 @@ pub struct Error {
 pub(crate) enum Reason {
     /// An object was written again, or removed, after it was opened.
     ObjectChanged,
+    /// A selection by value is sound, but no value of the coordinate lies in it.
+    NoValueSelected,
 }
 
 /// An option that would help, which each front spells in its own way.

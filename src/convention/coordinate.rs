@@ -9,6 +9,8 @@ use crate::element::Scalar;
 
 /// A step this many times the usual one is a jump.
 const JUMP: f64 = 1.5;
+/// By how much of a step floats may miss a whole number of steps.
+const ROUNDING: f64 = 0.01;
 
 #[derive(Debug)]
 pub(crate) struct Coordinate {
@@ -59,7 +61,7 @@ pub(crate) struct Distance {
     pub count: u64,
 }
 
-/// The median.
+/// The lower quartile if every longer distance is a whole multiple of it, as where steps are lost, and else the median.
 pub(crate) fn usual_distance(mut distances: Vec<Distance>) -> Option<f64> {
     distances.sort_unstable_by(|first, second| first.length.total_cmp(&second.length));
     let pairs: u64 = distances.iter().map(|distance| distance.count).sum();
@@ -73,5 +75,26 @@ pub(crate) fn usual_distance(mut distances: Vec<Distance>) -> Option<f64> {
         }
         None
     };
-    Some(f64::midpoint(at_rank(pairs.checked_sub(1)? / 2)?, at_rank(pairs / 2)?))
+    let last = pairs.checked_sub(1)?;
+    let quartile = at_rank(last / 4)?;
+    let mut multiples = distances.iter().map(|distance| distance.length / quartile).filter(|&multiple| multiple > 1.0);
+    if multiples.all(|multiple| (multiple - multiple.round()).abs() <= ROUNDING) {
+        return Some(quartile);
+    }
+    Some(f64::midpoint(at_rank(last / 2)?, at_rank(pairs / 2)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_distance_is_the_short_one_only_where_steps_may_be_lost() {
+        let usual =
+            |lengths: &[f64]| usual_distance(lengths.iter().map(|&length| Distance { length, count: 1 }).collect());
+        assert_eq!(usual(&[1.0, 2.0]), Some(1.0));
+        assert_eq!(usual(&[2.0, 1.0, 2.0, 1.0, 3.0]), Some(1.0));
+        assert_eq!(usual(&[31.0, 28.0, 31.0, 30.0, 31.0]), Some(31.0));
+        assert_eq!(usual(&[]), None);
+    }
 }

@@ -23,7 +23,7 @@ pub(crate) use name_format::NameFormat;
 pub(crate) use scale::Scale;
 pub(crate) use search::Search;
 pub(crate) use time::{Clock, Instant};
-pub(crate) use time_cells::TimeCells;
+pub(crate) use time_cells::{Rounding, TimeCells};
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -238,6 +238,18 @@ impl Variable {
     /// If it holds CF times.
     pub fn clock(&self) -> Option<Clock> {
         Clock::parse(self.text("units")?, self.text("calendar"))
+    }
+
+    /// For the bounds of a time. They have its units and calendar unless they name their own, as a bare `days` does not.
+    pub fn clock_as_bounds_of(&self, time: &Self) -> Option<Clock> {
+        let is_bare_unit_of = |whole: &str, own: &str| {
+            whole.split_whitespace().next().is_some_and(|unit| unit.eq_ignore_ascii_case(own.trim()))
+        };
+        let units = match (self.text("units"), time.text("units")) {
+            (Some(own), Some(whole)) if is_bare_unit_of(whole, own) => whole,
+            (own, whole) => own.or(whole)?,
+        };
+        Clock::parse(units, self.text("calendar").or(time.text("calendar")))
     }
 
     pub fn packing(&self) -> Option<Packing> {

@@ -71,7 +71,7 @@ impl Scale {
     }
 
     /// The type that a value has once it is unpacked.
-    fn value_type(&self) -> DataType {
+    pub fn value_type(&self) -> DataType {
         if self.packing.is_some() { DataType::Float64 } else { self.judge.data_type }
     }
 

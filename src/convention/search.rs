@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Scale;
 use crate::element::Scalar;
-use crate::error::{Result, bail, error};
+use crate::error::{Reason, Result, bail, error};
 
 const FULL_CIRCLE: f64 = 360.0;
 
@@ -187,7 +187,10 @@ impl<'a> Search<'a> {
             format!("{}={}", self.scale.name, ends.iter().map(|end| end.unwrap_or_default()).dedup().join(".."));
         if ranks.is_empty() {
             let nearest = self.nearest(&bounds, ranks.start)?;
-            bail!(InvalidArgument, "{asked} selects nothing: {}, and the nearest value is {nearest}", self.extent()?);
+            let extent = self.extent()?;
+            let error =
+                error!(InvalidArgument, "{asked} selects nothing: {extent}, and the nearest value is {nearest}");
+            return Err(error.because(Reason::NoValueSelected));
         }
         let doubt = self.doubt(&bounds, &ranks)?.map(|doubt| format!("{asked} {doubt}"));
         Ok(Found { indices: self.indices(&ranks), doubt })

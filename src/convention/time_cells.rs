@@ -1,7 +1,8 @@
 //! How the cells of one array count time, and saying the same time in the cells of another.
 
+use super::timestamp::{MICROSECOND, MILLISECOND, SECOND};
 use super::{Clock, Instant, Packing, Variable};
-use crate::element::{Bits, DataType, EmptyRule, Judge, Masking, Scalar};
+use crate::element::{Bits, Class, DataType, EmptyRule, Judge, Masking, Scalar};
 use crate::error::{Result, error};
 
 #[derive(Clone)]
@@ -11,6 +12,31 @@ pub(crate) struct TimeCells {
     packing: Option<Packing>,
     /// What stands for a missing time, if anything does.
     marker: Option<Bits>,
+    rounding: Rounding,
+}
+
+/// How a float becomes an instant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rounding {
+    /// To the microsecond, as in cftime.
+    Microsecond,
+    /// To the second or the millisecond, if its type cannot tell it from that.
+    Likely,
+    /// Also to the second, millisecond or microsecond that is negligible beside a step of this many nanoseconds.
+    ForStep(i128),
+}
+
+impl Rounding {
+    pub fn instant(self, clock: Clock, value: Scalar, data_type: DataType) -> Option<Instant> {
+        match (self, value) {
+            (Self::Likely, _) => clock.likely_instant(value, data_type),
+            (Self::ForStep(step), Scalar::Float(_)) => {
+                let unit = [SECOND, MILLISECOND, MICROSECOND].into_iter().find(|unit| 60 * unit <= step).unwrap_or(1);
+                Some((clock.likely_instant(value, data_type)? + unit / 2).div_euclid(unit) * unit)
+            }
+            _ => clock.instant(value),
+        }
+    }
 }
 
 impl TimeCells {
@@ -23,7 +49,12 @@ impl TimeCells {
         masking.masked.extend(masking.data_type.netcdf_marker().filter(|&bits| masking.named_fill == Some(bits)));
         let nan = Scalar::Float(f64::NAN).to_bits(masking.data_type);
         let marker = masking.masked.first().copied().or(nan).or(masking.bits(Scalar::NaT));
-        Ok(Self { clock, judge: masking.judge(EmptyRule::Cf)?, packing: variable.packing(), marker })
+        let judge = masking.judge(EmptyRule::Cf)?;
+        Ok(Self { clock, judge, packing: variable.packing(), marker, rounding: Rounding::Microsecond })
+    }
+
+    pub fn with_rounding(&self, rounding: Rounding) -> Self {
+        Self { rounding, ..self.clone() }
     }
 
     pub fn with_clock(&self, clock: Clock) -> Self {
@@ -43,20 +74,25 @@ impl TimeCells {
         self.data_type() == other.data_type() && self.packing == other.packing && self.clock.counts_like(&other.clock)
     }
 
-    /// `None` for a missing cell. A float is read to the microsecond.
+    /// `None` for a missing cell.
     pub fn instant(&self, bits: Bits) -> Result<Option<Instant>> {
         if !self.judge.is_valid(bits) {
             return Ok(None);
         }
         let stored = self.judge.value(bits);
         let value = self.packing.map_or(stored, |packing| packing.unpack(stored));
-        self.clock.instant(value).map(Some).ok_or_else(|| error!(Refused, "{value} is no time in its units"))
+        let value_type = if self.is_packed() { DataType::Float64 } else { self.data_type() };
+        let instant = self.rounding.instant(self.clock, value, value_type);
+        instant.map(Some).ok_or_else(|| error!(Refused, "{value} is no time in its units"))
     }
 
-    /// The cell that says exactly this instant, and nothing else.
+    /// The cell that reads as this very instant.
     pub fn cell_for(&self, instant: Instant) -> Option<Bits> {
         let bits = match self.packing {
             Some(packing) => packing.pack(self.clock.count_at(instant)?, self.data_type())?,
+            None if self.data_type().class() == Class::Float => {
+                Scalar::Float(self.clock.count_at(instant)?).to_bits(self.data_type())?
+            }
             None => self.clock.exact_value(instant, self.data_type())?.to_bits(self.data_type())?,
         };
         (self.instant(bits).ok()? == Some(instant)).then_some(bits)

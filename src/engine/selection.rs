@@ -132,6 +132,10 @@ impl Selection {
         Self(self.0.iter().filter(|(name, _)| name != dimension).cloned().collect())
     }
 
+    pub(crate) fn only(&self, dimension: &str) -> Self {
+        Self(self.0.iter().filter(|(name, _)| name == dimension).cloned().collect())
+    }
+
     /// The region of an array that stands alone, with no coordinates.
     pub(crate) fn region_alone(&self, variable: &Variable) -> Result<Region> {
         for (name, _) in &self.0 {

@@ -94,7 +94,12 @@ fn kind_of(object: &Arc<dyn Object>) -> Result<Option<Reader>> {
 
 fn read_zip(file: File, paths: &[String]) -> Result<Dataset> {
     let store = zip::open(file.opened, &file.shown, &zarr::METADATA_FILES)?;
-    Ok(zarr::Hierarchy::read(store, &file.shown, paths, &file.meter)?.into_dataset(Container::Zip))
+    match zarr::Hierarchy::read(store, &file.shown, paths, &file.meter) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            bail!(NotFound, "{} is a zip file without a Zarr store; unzip it if it holds netCDF files", file.shown)
+        }
+        hierarchy => Ok(hierarchy?.into_dataset(Container::Zip)),
+    }
 }
 
 fn read_file(opened: OpenedFile, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {

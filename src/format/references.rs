@@ -32,6 +32,11 @@ impl Dataset {
         Ok(found)
     }
 
+    /// The arrays that hold the edges of a coordinate's cells.
+    pub fn bounds_of(&self, coordinate: &Variable) -> Result<Vec<Variable>> {
+        Ok([self.named_in(coordinate, "bounds")?, self.named_in(coordinate, "climatology")?].concat())
+    }
+
     /// The paths of the arrays that only say where and when the cells of others are: coordinates, bounds and mappings.
     pub fn supporting_arrays(&self) -> Result<std::collections::HashSet<String>> {
         let mut paths = std::collections::HashSet::new();

@@ -20,10 +20,9 @@ impl MadeUp {
         Ok(Arc::new(Self { description: like(model, Some(cell), chunks), bytes: None }))
     }
 
-    /// With the type and the meaning of `model`, and one axis of these cells. There is at least one.
-    pub fn listing(model: &Description, cells: &[Bits]) -> Result<Arc<dyn Source>> {
-        let shape = [cells.len() as u64];
-        let description = like(model, model.fill, ChunkGrid::regular(&shape, &shape)?);
+    /// With the type and the meaning of `model`, and these cells in C order. There is at least one.
+    pub fn listing(model: &Description, shape: &[u64], cells: &[Bits]) -> Result<Arc<dyn Source>> {
+        let description = like(model, model.fill, ChunkGrid::regular(shape, shape)?);
         let bytes = cells.iter().flat_map(|&cell| model.data_type.bytes_of(cell)).collect();
         Ok(Arc::new(Self { description, bytes: Some(bytes) }))
     }

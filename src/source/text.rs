@@ -1,5 +1,7 @@
 //! Arrays whose cells chunkscan moves but does not judge: text, bytes and records. All three are called text here.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use crate::error::Result;
@@ -24,6 +26,32 @@ pub(crate) enum TextKind {
     /// UTF-8.
     VariableText,
     VariableBytes,
+}
+
+impl TextKind {
+    /// A cell of this kind as UTF-8. Bytes stay as they are.
+    pub fn as_utf8<'a>(&self, cell: &'a [u8]) -> Cow<'a, [u8]> {
+        if *self != Self::FixedText {
+            return cell.into();
+        }
+        // The last letter has lost the zeros at its end.
+        let codes = cell.chunks(4).map(|bytes| bytes.iter().rev().fold(0, |code, &byte| code << 8 | u32::from(byte)));
+        let letters = codes.map(|code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER));
+        letters.collect::<String>().into_bytes().into()
+    }
+
+    /// The inverse. `None` if this kind is text, and the bytes are not UTF-8.
+    pub fn cell_of<'a>(&self, utf8: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        match self {
+            Self::FixedText => {
+                let letters = str::from_utf8(utf8).ok()?.chars();
+                let padded: Vec<u8> = letters.flat_map(|letter| u32::from(letter).to_le_bytes()).collect();
+                Some(without_padding(&padded).to_vec().into())
+            }
+            Self::VariableText => str::from_utf8(utf8).ok().map(|_| utf8.into()),
+            _ => Some(utf8.into()),
+        }
+    }
 }
 
 #[derive(Clone)]

@@ -22,7 +22,7 @@ impl Location {
         Ok((!is_one).then_some(matches))
     }
 
-    /// Itself, what it lists, or if it has a `*` and names nothing, what it matches, sorted by name.
+    /// Itself, what it lists, or if it has a `*` and names nothing, what it matches, sorted with runs of digits as numbers.
     pub(crate) fn expanded(self, opener: &Opener) -> Result<Vec<Self>> {
         if let Some(members) = &self.members {
             return members.iter().map(|member| member.clone().expanded(opener)).flatten_ok().collect();
@@ -37,7 +37,7 @@ impl Location {
         if matches.is_empty() {
             bail!(NotFound, "nothing matches the pattern {self}");
         }
-        matches.sort();
+        matches.sort_by(|first, second| alphanumeric_sort::compare_path(first, second));
         Ok(matches.iter().map(|path| self.moved_to(path)).collect())
     }
 

@@ -1,6 +1,7 @@
 //! Joining each array that has the dimension, and checking that the others are the same.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde_json::json;
@@ -10,6 +11,8 @@ use super::growth::{Growing, Growth};
 use super::layout::Layout;
 use super::markers::marked_alike;
 use super::numbers::{Numbers, require_agreement, unpacked_if_need_be, unpacked_like_the_first};
+use super::repeats::{Conflict, Repeats};
+use super::roles::{Placing, Role, Roles};
 use super::steps::Steps;
 use super::times::{self, Restated};
 use super::{Inputs, Mode, constants, groups, text, warnings};
@@ -18,23 +21,15 @@ use crate::engine::coordinates::Coordinates;
 use crate::error::{Result, error};
 use crate::format::Dataset;
 use crate::geometry::{Region, hull};
-use crate::source::Part;
+use crate::source::{Part, Source};
 use crate::view::changes::{Cells, Changes};
+use crate::view::unpack::may_be_unpacked;
 use crate::view::{Overlap, attributes};
 
 pub(super) struct Joined {
     pub dataset: Dataset,
     /// Where a cube grows, those of its arrays that have the dimension, by path.
     pub growths: BTreeMap<String, Growth>,
-}
-
-/// What an array with the dimension is to the steps.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    /// It tells them apart.
-    Coordinate,
-    Bounds,
-    Data,
 }
 
 impl Inputs<'_> {
@@ -57,7 +52,10 @@ impl Inputs<'_> {
             uncorrected_groups: groups.uncorrected,
             changes: Changes { groups: groups.joined, arrays: arrays.clone(), cells: HashMap::new() },
         };
-        for (position, array) in arrays.iter().enumerate() {
+        // A cube's bounds are replaced where its data came late, so they are joined last.
+        let supporting = if self.grows() { inputs.first().supporting_arrays()? } else { HashSet::new() };
+        for (position, array) in arrays.iter().enumerate().sorted_by_key(|(_, array)| supporting.contains(&array.path))
+        {
             self.faults.catch(&array.path, || joiner.add(position))?;
         }
         let mut changes = joiner.changes;
@@ -81,11 +79,17 @@ impl Inputs<'_> {
     /// By the path of each coordinate of the dimension, if steps are placed by it. `None` stands for one with a fault.
     fn merged_steps(&self, dimension: &str) -> Result<HashMap<String, Option<Steps>>> {
         let mut steps = HashMap::new();
-        let is_wanted = |array: &&Variable| array.is_coordinate() && array.name == dimension;
-        for array in self.all_arrays().iter().filter(is_wanted) {
-            if self.options.merges() && array.reason_to_skip.is_none() {
-                let read = self.faults.catch(&array.path, || Steps::read(&self.having(&array.path), &array.path))?;
-                steps.insert(array.path.clone(), read);
+        for array in
+            self.all_arrays().iter().filter(|array| array.name_of(0) == Some(dimension) && array.shape.len() == 1)
+        {
+            let having = self.having(&array.path);
+            let coordinate = Roles::of(having.first())?.coordinate_of(array, 0)?;
+            if !self.options.merges() || coordinate.is_none_or(|coordinate| coordinate.path != array.path) {
+                continue;
+            }
+            match self.faults.catch(&array.path, || Steps::read(&having, &array.path))? {
+                Some(None) => {}
+                read => _ = steps.insert(array.path.clone(), read.flatten()),
             }
         }
         if steps.is_empty() && self.options.step.is_some() {
@@ -156,25 +160,41 @@ impl Joiner<'_> {
         let variables = inputs.variables(&path);
         inputs.each(0, |position| require_same_outline(variables[0], variables[position], Some(axis)))?;
         warnings::warn_of_other_meanings(inputs, &path)?;
-        let coordinate = inputs.first().coordinate_of(&joined, axis)?;
+        let roles = Roles::of(inputs.first())?;
+        let coordinate = roles.coordinate_of(&joined, axis)?.filter(|found| found.shape == [joined.shape[axis]]);
         let steps = match coordinate.as_ref().and_then(|coordinate| self.steps.get(&coordinate.path)) {
             Some(None) => return Ok(()),
             found => found.and_then(Option::as_ref),
         };
-        let role = role_of(inputs.first(), &joined, coordinate.as_ref())?;
-        let mut layout = self.layout(inputs, &joined, axis, role, steps)?;
+        let role = roles.role_of(&joined, coordinate.as_ref())?;
+        let placing = Placing { axis, role, coordinate: coordinate.as_ref(), steps };
+        let sources = match self.restated.remove(&path) {
+            Some(None) => return Ok(()),
+            Some(Some(Restated { attributes, sources })) => {
+                joined.attributes = attributes;
+                sources
+            }
+            None if joined.reason_to_skip.is_some() => Vec::new(),
+            None => inputs.sources(&path)?,
+        };
+
+        let mut layout = self.layout(inputs, &joined, &placing, &sources)?;
         if let Mode::Append(cube) = inputs.mode {
-            let growing = Growing { inputs, cube, variable: &joined, axis, role, coordinate: coordinate.as_ref() };
+            let growing =
+                Growing { inputs, cube, variable: &joined, placing, sources: &sources, others: &self.growths };
             let growth;
             (layout, growth) = growing.take(&layout)?;
             self.growths.insert(path.clone(), growth);
         }
         joined.shape[axis] = layout.length;
-
-        let cells = match self.restated.remove(&path) {
-            _ if joined.reason_to_skip.is_some() => Cells::Text(text::join(inputs, &joined, &layout.runs, axis)?),
-            Some(None) => return Ok(()),
-            restated => Cells::Numbers(numbers(inputs, &mut joined, axis, restated.flatten(), &layout, steps)?.into()),
+        let cells = match joined.reason_to_skip {
+            Some(_) => Cells::Text(text::join(inputs, &joined, &layout.runs, axis)?),
+            None => {
+                // Bounds count as their time does, which may have got other units.
+                let time = coordinate.as_ref().and_then(|time| self.time_as_joined(time));
+                let placing = Placing { coordinate: time.as_ref(), ..placing };
+                Cells::Numbers(numbers(inputs, &mut joined, sources, &layout, &placing)?.into())
+            }
         };
         joined.is_remade |= !is_the_firsts;
         if joined.attributes.contains_key(DOMAIN_ATTRIBUTE) {
@@ -187,22 +207,43 @@ impl Joiner<'_> {
         Ok(())
     }
 
+    fn time_as_joined(&self, time: &Variable) -> Option<Variable> {
+        let mut joined = self.changes.arrays.iter().find(|array| array.path == time.path)?.clone();
+        if let Some(Some(restated)) = self.restated.get(&time.path) {
+            joined.attributes = restated.attributes.clone();
+        }
+        Some(joined)
+    }
+
     /// That of the inputs' steps, without those of a cube that grows.
     fn layout(
         &self,
         inputs: &Inputs<'_>,
         variable: &Variable,
-        axis: usize,
-        role: Role,
-        steps: Option<&Steps>,
+        placing: &Placing<'_>,
+        sources: &[Arc<dyn Source>],
     ) -> Result<Layout> {
+        let Placing { axis, role, steps, .. } = *placing;
         let lengths = inputs.variables(&variable.path).iter().map(|own| own.shape[axis]).collect_vec();
         if let Some(steps) = steps {
-            let overlap = match role {
-                Role::Coordinate | Role::Bounds => inputs.options.overlap.or(Some(Overlap::First)),
-                Role::Data => inputs.options.overlap,
+            let overlap = match (role, inputs.options.overlap) {
+                (Role::Coordinate | Role::Bounds | Role::Listed, None) => Some(Overlap::First),
+                (_, asked) => asked,
             };
-            return Layout::placed(steps, inputs, &lengths, overlap);
+            let layout = Layout::placed(steps, inputs, &lengths, overlap)?;
+            if role == Role::Listed && inputs.options.overlap.is_none() {
+                let repeats = Repeats { inputs, path: &variable.path, axis, steps, sources };
+                let in_given_order = inputs.positions_but_the_cubes().sorted_by_key(|&position| inputs.ranks[position]);
+                if let Some(Conflict { position, place }) = repeats.first_conflict(in_given_order)? {
+                    let mut error = layout.clash(steps, inputs, place);
+                    if variable.clock().is_some() && variable.shape.len() == 1 && !inputs.grows() {
+                        let coordinate = placing.coordinate.map(|coordinate| coordinate.path.as_str());
+                        error = error.suggest("drop", coordinate, format_args!("places steps by {}", variable.name));
+                    }
+                    return Err(inputs.blame(position, error));
+                }
+            }
+            return Ok(layout);
         }
         let mut layout =
             Layout::in_turn(self.all.datasets.iter().map(|input| self.steps_in(input, inputs, variable, axis)))?;
@@ -227,59 +268,37 @@ impl Joiner<'_> {
     }
 }
 
-fn role_of(dataset: &Dataset, variable: &Variable, coordinate: Option<&Variable>) -> Result<Role> {
-    let Some(coordinate) = coordinate else { return Ok(Role::Data) };
-    if coordinate.path == variable.path {
-        return Ok(Role::Coordinate);
-    }
-    for attribute in ["bounds", "climatology"] {
-        if dataset.named_in(coordinate, attribute)?.iter().any(|bounds| bounds.path == variable.path) {
-            return Ok(Role::Bounds);
-        }
-    }
-    Ok(Role::Data)
-}
-
-/// Gives `joined` the attributes that hold for restated times and unpacked cells.
+/// Gives `joined` the attributes that hold for unpacked cells, and any marker that it needs.
 fn numbers(
     inputs: &Inputs<'_>,
     joined: &mut Variable,
-    axis: usize,
-    restated: Option<Restated>,
+    mut sources: Vec<Arc<dyn Source>>,
     layout: &Layout,
-    steps: Option<&Steps>,
+    placing: &Placing<'_>,
 ) -> Result<Vec<Part>> {
-    let sources = match (restated, inputs.options.unpack) {
-        (Some(Restated { attributes, sources }), _) => {
-            joined.attributes = attributes;
-            sources
-        }
-        (None, Some(target)) => {
-            let stored = inputs.sources(&joined.path)?;
-            let sources = if inputs.grows() {
-                unpacked_like_the_first(stored, &inputs.job.opener.pool)?
-            } else {
-                unpacked_if_need_be(stored, layout, target, &inputs.job.opener.pool)?
-            };
-            *joined = sources[0].variable.clone().with_shape(&joined.shape);
-            sources
-        }
-        (None, None) => inputs.sources(&joined.path)?,
-    };
+    let lacks_steps = inputs.options.merges() && placing.lacks_steps(layout);
+    let holds_times = placing.role == Role::Bounds && placing.coordinate.is_some_and(|time| time.clock().is_some());
+    if let Some(asked) = inputs.options.unpack.filter(|_| may_be_unpacked(joined) && !holds_times) {
+        let pool = &inputs.job.opener.pool;
+        sources = match inputs.mode {
+            Mode::Append(_) => unpacked_like_the_first(sources, pool)?,
+            Mode::Join => unpacked_if_need_be(sources, lacks_steps, asked, pool)?,
+        };
+        *joined = sources[0].variable.clone().with_shape(&joined.shape);
+    }
     inputs.each(0, |position| require_agreement(inputs, [&sources[0], &sources[position]]))?;
-    let lacks_steps = inputs.options.merges() && !layout.holes().is_empty();
     let sources = marked_alike(inputs, &sources, lacks_steps)?;
     if let Some(marker) = sources[0].variable.attributes.get("missing_value") {
         joined.attributes.insert("missing_value".into(), marker.clone());
     }
-    if joined.is_coordinate() && steps.is_none() {
+    if joined.is_coordinate() && placing.steps.is_none() {
         warnings::warn_unless_rising(inputs, &sources)?;
     }
     // Without merging, an input that lacks the array is a fault already.
     if !inputs.options.merges() && !layout.holes().is_empty() {
         return Ok(sources.iter().map(Part::whole).collect());
     }
-    Numbers { inputs, joined, axis, sources: &sources }.parts(layout, steps)
+    Numbers { inputs, joined, axis: placing.axis, sources: &sources }.parts(layout, placing)
 }
 
 /// The hull of what each input records as written. One that records nothing is written throughout.

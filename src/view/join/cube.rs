@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::roles::Roles;
 use crate::convention::Variable;
 use crate::engine::job::Job;
 use crate::error::{Result, bail};
@@ -37,13 +38,14 @@ impl Cube<'_> {
     /// The dataset with each array cut to the steps that count.
     pub fn settle(&mut self, job: &Job<'_>, dataset: Dataset, dimension: &str) -> Result<Dataset> {
         let mut changes = Changes::to(&dataset)?;
+        let roles = Roles::of(&dataset)?;
         let mut first_in_group = HashMap::new();
         let was_killed = self.lengths_were_left_unfinished(&dataset);
         for variable in &mut changes.arrays {
             let Some(&axis) = variable.axes_of(dimension).first() else { continue };
             let stored = variable.shape[axis];
             let recorded = self.recorded_length(variable, axis);
-            let length = match dataset.nearest_coordinate(variable, axis)? {
+            let length = match roles.coordinate_of(variable, axis)? {
                 Some(coordinate) if stored < coordinate.shape[0] => {
                     let [path, shown] = [&variable.path, &dataset.shown];
                     bail!(

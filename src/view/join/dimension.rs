@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::Inputs;
+use super::roles::Roles;
 use crate::convention::{Clock, Variable};
 use crate::engine::coordinates::require_dimension;
 use crate::error::{Result, error};
@@ -13,6 +14,8 @@ pub(super) struct Dimension {
     pub name: String,
     /// Whether no input has it, so that each becomes one step of it.
     pub is_new: bool,
+    /// Whether a scalar of its name then gives it a coordinate.
+    pub has_scalar: bool,
 }
 
 /// The one that is named, or else the one that holds times.
@@ -23,11 +26,14 @@ pub(super) fn find(inputs: &Inputs<'_>) -> Result<Dimension> {
     };
     let mut arrays = inputs.datasets.iter().flat_map(|dataset| &dataset.arrays);
     let is_new = arrays.clone().all(|array| array.axes_of(&name).is_empty());
-    if is_new && inputs.options.from_name.is_none() && !arrays.any(|array| is_scalar_named(array, &name)) {
-        require_dimension(&name, &inputs.first().arrays)
-            .map_err(|error| error.suggest("from_name", Some("..."), "makes it from the dates in the inputs' names"))?;
+    let has_scalar = is_new && arrays.any(|array| is_scalar_named(array, &name));
+    let is_a_slip = |own: &str| own.eq_ignore_ascii_case(&name);
+    if is_new
+        && (name.parse::<usize>().is_ok() || inputs.first().arrays.iter().flat_map(Variable::dimensions).any(is_a_slip))
+    {
+        require_dimension(&name, &inputs.first().arrays)?;
     }
-    Ok(Dimension { name, is_new })
+    Ok(Dimension { name, is_new, has_scalar })
 }
 
 pub(super) fn is_scalar_named(array: &Variable, name: &str) -> bool {
@@ -51,6 +57,11 @@ fn of_times(inputs: &Inputs<'_>) -> Result<String> {
     let mut names = names_of_times(inputs, |_, array| array.is_coordinate());
     if names.is_empty() {
         names = names_of_times(inputs, |_, array| array.shape.is_empty());
+    }
+    if names.is_empty() && inputs.options.from_name.is_none() {
+        let roles = Roles::of(inputs.first())?;
+        let times = inputs.first().arrays.iter().filter(|array| roles.is_listed_time(array));
+        names = times.flat_map(Variable::dimensions).unique().map(str::to_owned).collect();
     }
     if names.len() > 1 {
         let listed = names_of_times(inputs, |dataset, array| array.shape.is_empty() && is_listed(dataset, array));

@@ -4,18 +4,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::arrays::{Joined, Role};
+use super::arrays::Joined;
 use super::cube::{Cube, Unfinished};
+use super::cube_text::with_text_like;
 use super::late::Late;
 use super::layout::Layout;
+use super::repeats::Repeats;
+use super::roles::{Placing, Role};
 use super::{Inputs, Mode, dimension};
 use crate::convention::Variable;
 use crate::engine::Selection;
-use crate::engine::coordinates::require_dimension;
+use crate::engine::coordinates::{Coordinates, require_dimension};
 use crate::engine::job::Job;
-use crate::error::{Result, bail, error};
+use crate::error::{Reason, Result, bail, error};
 use crate::format::Dataset;
 use crate::geometry::Runs;
+use crate::source::Source;
 use crate::store::Location;
 use crate::view::changes::Changes;
 use crate::view::runs::Run;
@@ -67,7 +71,7 @@ pub(crate) fn grow(
     require_dimension(&dimension.name, &dataset.arrays).map_err(|error| error.during(&dataset.shown))?;
     let dataset = cube.settle(job, dataset, &dimension.name)?;
 
-    let prepared = opened.prepared(&dimension)?;
+    let prepared = opened.prepared(&dimension, Some(&dataset))?;
     let faults = prepared.faults.clone();
     let inputs = prepared.after(dataset, selection, &dimension.name);
     let joined = inputs.and_then(|inputs| Inputs { mode: Mode::Append(&cube), ..inputs }.join(&dimension));
@@ -81,28 +85,43 @@ pub(super) struct Growing<'a> {
     pub inputs: &'a Inputs<'a>,
     pub cube: &'a Cube<'a>,
     pub variable: &'a Variable,
-    pub axis: usize,
-    pub role: Role,
-    pub coordinate: Option<&'a Variable>,
+    pub placing: Placing<'a>,
+    /// One for each input, unless it is text.
+    pub sources: &'a [Arc<dyn Source>],
+    /// The arrays that have been joined before it.
+    pub others: &'a BTreeMap<String, Growth>,
 }
 
 impl Growing<'_> {
     /// Lays the steps that the inputs offer over the cube's, as far as they are taken.
     pub fn take(&self, offered: &Layout) -> Result<(Layout, Growth)> {
-        let Self { inputs, cube, variable, axis, .. } = *self;
+        let Self { inputs, cube, variable, sources, .. } = *self;
+        let Placing { axis, role, coordinate, steps } = self.placing;
+        let coordinate = coordinate.map(|coordinate| coordinate.path.clone());
         let old_length = variable.shape[axis];
         let given = offered.given();
         self.require_explained(&given)?;
         let repeated: Runs = given.within(&(0..old_length)).collect();
         let mut filled = Runs::default();
         let mut changed = Runs::default();
-        match (self.role, inputs.options.overlap) {
+        match (role, inputs.options.overlap) {
             (Role::Coordinate, _) => {}
             (_, Some(Overlap::Last)) => changed = repeated.clone(),
             _ => {
                 let record = cube.unfinished.get(&variable.path).filter(|record| record.axis == axis);
                 let half_filled = record.map(|record| record.filling.clone()).unwrap_or_default();
                 filled = Late { inputs, path: &variable.path, axis }.steps(offered, &repeated, &half_filled)?;
+                if role == Role::Bounds {
+                    // A step that was made has made-up bounds, which give way to those that come with its data.
+                    let alike = self.others.values().filter(|other| other.coordinate == coordinate);
+                    for steps in alike.flat_map(|other| other.filled.iter()) {
+                        filled.extend(repeated.within(&steps));
+                    }
+                }
+                let is_listed_time = role == Role::Listed && variable.shape.len() == 1 && variable.clock().is_some();
+                if let Some(steps) = steps.filter(|_| is_listed_time && inputs.options.overlap.is_none()) {
+                    Repeats { inputs, path: &variable.path, axis, steps, sources }.require_the_cubes_times(&filled)?;
+                }
                 changed = filled.clone();
             }
         }
@@ -112,15 +131,14 @@ impl Growing<'_> {
             changed.gaps(&(0..old_length)).into_iter().map(|steps| Run { origin: 0, to: steps.start, from: steps });
         let mut runs: Vec<Run> = kept.chain(offered.within(&changed)).collect();
         runs.sort_by_key(|run| run.to);
-        let coordinate = self.coordinate.map(|coordinate| coordinate.path.clone());
         let growth = Growth { axis, coordinate, old_length, repeated, filled, changed };
         Ok((Layout { length: offered.length, runs }, growth))
     }
 
     /// Steps past the coordinate's end are somebody's data, unless the inputs give this array those very steps.
     fn require_explained(&self, given: &Runs) -> Result<()> {
-        let length = self.variable.shape[self.axis];
-        match (self.cube.unexplained.get(&self.variable.path), self.coordinate) {
+        let length = self.variable.shape[self.placing.axis];
+        match (self.cube.unexplained.get(&self.variable.path), self.placing.coordinate) {
             (Some(&stored), Some(coordinate)) if !given.covers(&(length..stored)) => bail!(
                 Refused,
                 "it has {stored} steps where {} has {length}, and the inputs do not give it the others, which would be \
@@ -139,32 +157,43 @@ fn require_no_larger(input: &Dataset, cube: &Dataset, dimension: &str) -> Result
         if own.shape[0] > cubes.shape[0] {
             let error =
                 error!(Refused, "its {} has {} values, but the cube's has {}", own.path, own.shape[0], cubes.shape[0]);
-            return Err(error.suggest("sel", None, "cuts the inputs to the cube's region"));
+            return Err(error.suggest("sel", Some("..."), "cuts the inputs to the cube's region"));
         }
     }
     Ok(())
 }
 
 impl Inputs<'_> {
-    /// The cube, and then each input cut to the selection.
+    /// The cube, and then each input cut to the selection. One whose steps all lie outside that is left out.
     fn after(self, cube: Dataset, selection: &Selection, dimension: &str) -> Result<Self> {
-        let mut datasets = self.each(0, |position| {
-            let input = &self.datasets[position];
+        let of_steps = selection.only(dimension);
+        let taken = self.each(0, |position| {
+            let mut input = self.datasets[position].clone();
+            if let Err(error) = of_steps.regions(&Coordinates::new(self.job, &input))
+                && error.reason == Some(Reason::NoValueSelected)
+            {
+                return Ok(None);
+            }
             if let Some(array) = input.arrays.iter().find(|array| cube.array(&array.path).is_none()) {
                 let error = error!(Refused, "it has the array {:?}, which the cube lacks", array.path);
                 return Err(error.suggest("drop", Some(&array.path), "leaves it out"));
             }
-            let mut input = input.clone();
             if !selection.is_all() {
                 let whole = Changes::to(&input)?.over(self.job, [input]);
                 input = Arc::new(cut(self.job, whole, selection)?);
             }
             require_no_larger(&input, &cube, dimension)?;
-            Ok(input)
+            with_text_like(self.job, &cube, input).map(Some)
         })?;
         let names = self.names.iter().cloned().chain([cube.shown.as_str().into()]).collect();
-        let ranks = [self.names.len()].into_iter().chain(self.ranks.iter().copied()).collect();
-        datasets.insert(0, Arc::new(cube));
+        let mut datasets = vec![Arc::new(cube)];
+        let mut ranks = vec![self.names.len()];
+        for (dataset, &rank) in taken.into_iter().zip(&self.ranks) {
+            if let Some(dataset) = dataset {
+                datasets.push(dataset);
+                ranks.push(rank);
+            }
+        }
         Ok(Self { datasets, ranks, names, ..self })
     }
 }

@@ -83,6 +83,19 @@ impl Keys {
         self.progressions.iter().zip(ends).flat_map(of_one).filter(|(indices, _)| !indices.is_empty())
     }
 
+    /// Whether each is below the one before.
+    pub fn fall(&self) -> bool {
+        self.strides().all(|(_, stride)| stride < 0)
+    }
+
+    pub fn negate(&mut self) {
+        for progression in &mut self.progressions {
+            progression.first = -progression.first;
+            progression.stride = -progression.stride;
+        }
+        self.last = self.last.map(|last| -last);
+    }
+
     /// Between neighbours that rise.
     pub fn distances(&self) -> Vec<Distance> {
         let rising = self.strides().filter(|&(_, stride)| stride > 0);

@@ -64,7 +64,7 @@ impl Layout {
         failure.map_or(Ok(layout), Err)
     }
 
-    fn clash(&self, steps: &Steps, inputs: &Inputs<'_>, place: u64) -> Error {
+    pub fn clash(&self, steps: &Steps, inputs: &Inputs<'_>, place: u64) -> Error {
         let earlier = self.runs.iter().rfind(|run| run.places().contains(&place));
         let earlier = earlier.map_or("an input", |run| &inputs.datasets[run.origin].shown);
         error!(Refused, "it has the step {}, which {earlier} has already", steps.say_place(place))

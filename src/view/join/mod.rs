@@ -6,6 +6,7 @@
 mod arrays;
 mod constants;
 mod cube;
+mod cube_text;
 mod dimension;
 mod faults;
 mod groups;
@@ -15,10 +16,14 @@ mod keys;
 mod late;
 mod layout;
 mod limits;
+mod made_steps;
 mod markers;
+mod named_time;
 mod numbers;
 mod prepare;
 mod reading;
+mod repeats;
+mod roles;
 mod steps;
 mod text;
 mod times;
@@ -50,7 +55,7 @@ pub(super) fn join(
 ) -> Result<Dataset> {
     let opened = Inputs::open(job, locations, request)?;
     let dimension = dimension::find(&opened).map_err(|error| opened.faults.refusal_with(error))?;
-    let mut inputs = opened.prepared(&dimension)?;
+    let mut inputs = opened.prepared(&dimension, None)?;
     let mut left_out = Vec::new();
     loop {
         let outcome = inputs.join(&dimension).map(|joined| joined.dataset);

@@ -6,18 +6,15 @@ use std::sync::Arc;
 use super::Inputs;
 use super::layout::Layout;
 use super::markers::missing_cell;
+use super::roles::{Placing, Role};
 use super::steps::Steps;
-use crate::convention::{PACKING_ATTRIBUTES, TimeCells, Variable};
+use crate::convention::{PACKING_ATTRIBUTES, Variable};
 use crate::element::{Class, DataType, Scalar};
-use crate::engine::coordinates::scale;
 use crate::error::{Result, error};
 use crate::shared::Pool;
 use crate::source::{Description, MadeUp, Part, Source, agreement};
 use crate::view::runs::Run;
 use crate::view::unpack::{float_for, holds_real_numbers, unpacked};
-
-/// What the time of a step that no input has takes while it is made, and then.
-const MADE_STEP_BYTES: u64 = 32;
 
 /// Refuses what other markers do not explain, with the option that would settle it.
 pub(super) fn require_agreement(inputs: &Inputs<'_>, [first, other]: [&Description; 2]) -> Result<()> {
@@ -58,15 +55,14 @@ fn takes_physical_values(cube: &Description, input: &Description) -> bool {
 /// Makes floats of arrays that differ in their type or markers, and of integers that lack steps.
 pub(super) fn unpacked_if_need_be(
     sources: Vec<Arc<dyn Source>>,
-    layout: &Layout,
+    lacks_steps: bool,
     asked: DataType,
     pool: &Pool,
 ) -> Result<Vec<Arc<dyn Source>>> {
     let first = &sources[0];
     let disagree = sources.iter().any(|other| agreement::for_joining([first, other]).is_some());
     let is_integer = first.data_type.class() != Class::Float;
-    let lacks_steps = is_integer && !layout.holes().is_empty() && !first.variable.is_coordinate();
-    if !(disagree || lacks_steps) || !sources.iter().all(|source| holds_real_numbers(source)) {
+    if !(disagree || is_integer && lacks_steps) || !sources.iter().all(|source| holds_real_numbers(source)) {
         return Ok(sources);
     }
     let are_all_float32 = sources.iter().all(|source| source.data_type == DataType::Float32);
@@ -94,8 +90,7 @@ pub(super) struct Numbers<'a> {
 }
 
 impl Numbers<'_> {
-    /// `steps` are there if the array was placed by a coordinate.
-    pub fn parts(&self, layout: &Layout, steps: Option<&Steps>) -> Result<Vec<Part>> {
+    pub fn parts(&self, layout: &Layout, placing: &Placing<'_>) -> Result<Vec<Part>> {
         let mut parts = Vec::new();
         for run in &layout.runs {
             let input = Some(self.inputs.name(run.origin).clone());
@@ -104,39 +99,31 @@ impl Numbers<'_> {
         if parts.is_empty() {
             parts.push(self.part(&self.sources[0], &Run { origin: 0, from: 0..0, to: 0 }));
         }
-        let holes = layout.holes();
-        match steps {
+        let mut holes = layout.holes();
+        match (placing.role, placing.steps, placing.coordinate) {
             _ if holes.is_empty() => {}
-            Some(steps) if self.joined.is_coordinate() => parts.extend(self.missing_times(&holes, steps)?),
-            _ => parts.extend(self.missing_cells(&holes, steps)?),
+            (Role::Coordinate, Some(steps), _) => parts.extend(self.made_times(&std::mem::take(&mut holes), steps)?),
+            (Role::Bounds, Some(steps), Some(time)) => {
+                for hole in std::mem::take(&mut holes) {
+                    let made =
+                        if steps.made.covers(&hole) { self.made_bounds(&hole, layout, steps, time)? } else { None };
+                    match made {
+                        Some(made) => parts.extend(made),
+                        None => holes.push(hole),
+                    }
+                }
+            }
+            _ => {}
+        }
+        if !holes.is_empty() {
+            parts.extend(self.missing_cells(&holes, placing.steps)?);
         }
         Ok(parts)
     }
 
-    fn part(&self, source: &Arc<dyn Source>, run: &Run) -> Part {
+    pub fn part(&self, source: &Arc<dyn Source>, run: &Run) -> Part {
         let shape = &self.joined.shape;
         Part::new(source, run.cut(shape, self.axis)).at(run.offset(shape.len(), self.axis))
-    }
-
-    fn missing_times(&self, holes: &[Range<u64>], steps: &Steps) -> Result<Vec<Part>> {
-        let model = &self.sources[0];
-        let clock = scale(&**model)?.clock().ok_or_else(|| error!(Refused, "it holds no times"))?;
-        let times = TimeCells::new(clock, &model.variable, &model.masking(), true)?;
-        let count: u64 = holes.iter().map(|hole| hole.end - hole.start).sum();
-        self.inputs.job.hold(count * MADE_STEP_BYTES)?;
-        let mut cells = Vec::with_capacity(count as usize);
-        let mut runs = Vec::new();
-        for hole in holes {
-            let start = cells.len() as u64;
-            for place in hole.clone() {
-                cells.push(steps.instant_at(place).and_then(|instant| times.cell_for(instant)).ok_or_else(|| {
-                    error!(Refused, "its type and units cannot hold the missing step {}", steps.say_place(place))
-                })?);
-            }
-            runs.push(Run { origin: 0, from: start..cells.len() as u64, to: hole.start });
-        }
-        let source = MadeUp::listing(model, &cells)?;
-        Ok(runs.iter().map(|run| self.part(&source, run)).collect())
     }
 
     fn missing_cells(&self, holes: &[Range<u64>], steps: Option<&Steps>) -> Result<Vec<Part>> {

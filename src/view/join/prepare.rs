@@ -3,18 +3,19 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use itertools::Itertools;
 
 use super::Inputs;
 use super::dimension::{Dimension, is_scalar_named};
-use crate::convention::{DOMAIN_ATTRIBUTE, Declaration, FillRole, NameFormat, Variable};
-use crate::element::{Bits, DataType};
+use super::named_time::set_time_from_name;
+use crate::convention::{DOMAIN_ATTRIBUTE, Variable};
+use crate::engine::gather;
 use crate::engine::job::Job;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::format::Dataset;
-use crate::geometry::ChunkGrid;
-use crate::source::{Description, MadeUp, Restyled};
-use crate::store::{split, tidy};
+use crate::geometry::Region;
+use crate::source::Restyled;
+use crate::store::tidy;
 use crate::view::changes::{Cells, Changes};
 use crate::view::markers::declaring;
 use crate::view::text::StackedText;
@@ -22,11 +23,14 @@ use crate::view::unpack::unpacking;
 
 impl Inputs<'_> {
     /// Each with the dimension and its coordinate. One that cannot have them is left out, as a fault.
-    pub(super) fn prepared(self, dimension: &Dimension) -> Result<Self> {
+    pub(super) fn prepared(self, dimension: &Dimension, cube: Option<&Dataset>) -> Result<Self> {
         if !dimension.is_new && self.options.from_name.is_none() {
             return Ok(self);
         }
-        let outcomes = self.outcomes(0, |position| self.with_dimension(position, dimension))?;
+        let mut moving = if dimension.is_new { self.scalars_that_differ()? } else { HashSet::new() };
+        let has_dimension = |array: &&Variable| !array.axes_of(&dimension.name).is_empty();
+        moving.extend(cube.iter().flat_map(|cube| &cube.arrays).filter(has_dimension).map(|array| array.path.clone()));
+        let outcomes = self.outcomes(0, |position| self.with_dimension(position, dimension, &moving))?;
         let mut prepared = self.at([]);
         for (position, outcome) in outcomes.into_iter().enumerate() {
             let rank = self.ranks[position];
@@ -44,12 +48,30 @@ impl Inputs<'_> {
         Ok(prepared)
     }
 
-    fn with_dimension(&self, position: usize, dimension: &Dimension) -> Result<Dataset> {
+    /// The paths of those that some input gives another cell or other units. What cannot be read is for the join to say.
+    fn scalars_that_differ(&self) -> Result<HashSet<String>> {
+        let mut paths = HashSet::new();
+        for scalar in self.all_arrays().iter().filter(|array| array.shape.is_empty()) {
+            let having = self.having(&scalar.path);
+            let variables = having.variables(&scalar.path);
+            let read = |position: usize| {
+                let cell = only_cell(self.job, &having.datasets[position], variables[position])?;
+                Ok((cell, variables[position].text("units")))
+            };
+            if !having.outcomes(0, read)?.iter().flatten().all_equal() {
+                paths.insert(scalar.path.clone());
+            }
+        }
+        Ok(paths)
+    }
+
+    /// `moving` are the paths of the listed coordinates that get a new axis too.
+    fn with_dimension(&self, position: usize, dimension: &Dimension, moving: &HashSet<String>) -> Result<Dataset> {
         let dataset = &self.datasets[position];
         let name = &dimension.name;
         let mut changes = Changes::to(dataset)?;
         if dimension.is_new {
-            let staying = supporting_paths(dataset, name)?;
+            let staying = supporting_paths(dataset, name, moving)?;
             for variable in &dataset.arrays {
                 if !staying.contains(&variable.path) && !self.takes_first(&variable.path) {
                     stack(self.job, dataset, variable, name, &mut changes)
@@ -58,8 +80,8 @@ impl Inputs<'_> {
             }
         }
         match &self.options.from_name {
-            Some(format) => set_time_from_name(&dataset.shown, format, name, &mut changes)?,
-            None if dataset.arrays.iter().any(|array| is_scalar_named(array, name)) => {}
+            Some(format) => set_time_from_name(self.job, dataset, format, name, &mut changes)?,
+            None if !dimension.has_scalar || dataset.arrays.iter().any(|array| is_scalar_named(array, name)) => {}
             None => bail!(Refused, "it has no scalar coordinate {name}"),
         }
         Ok(changes.over(self.job, [dataset.clone()]))
@@ -124,13 +146,25 @@ fn taking(job: &Job<'_>, dataset: &Dataset, first: &Variable, attribute: &str) -
     Ok(Some(changes))
 }
 
-/// The coordinates but that of the new dimension, their bounds, and the grid mappings.
-fn supporting_paths(dataset: &Dataset, dimension: &str) -> Result<HashSet<String>> {
+fn only_cell(job: &Job<'_>, dataset: &Dataset, scalar: &Variable) -> Result<Vec<u8>> {
+    let whole = Region::whole(&[]);
+    if scalar.reason_to_skip.is_some() {
+        return Ok(dataset.format.text(scalar)?.read(&whole)?.get(0).to_vec());
+    }
+    let source = dataset.format.open(scalar)?;
+    let mut cell = vec![0; source.data_type.size()];
+    gather::to_host(job, &source, &whole, &mut cell)?;
+    Ok(cell)
+}
+
+/// The coordinates that stay as they are, their bounds, and the grid mappings.
+fn supporting_paths(dataset: &Dataset, dimension: &str, moving: &HashSet<String>) -> Result<HashSet<String>> {
     let mut paths = HashSet::new();
     for array in &dataset.arrays {
         let mut coordinates = dataset.named_in(array, "coordinates")?;
         coordinates.extend(array.is_coordinate().then(|| array.clone()));
-        for coordinate in coordinates.iter().filter(|coordinate| !is_scalar_named(coordinate, dimension)) {
+        coordinates.retain(|coordinate| !is_scalar_named(coordinate, dimension) && !moving.contains(&coordinate.path));
+        for coordinate in &coordinates {
             paths.insert(coordinate.path.clone());
             paths.extend(dataset.named_in(coordinate, "bounds")?.into_iter().map(|bounds| bounds.path.clone()));
         }
@@ -163,33 +197,5 @@ fn stack(job: &Job<'_>, dataset: &Dataset, variable: &Variable, dimension: &str,
     if let Some(own) = changes.array_mut(&variable.path) {
         *own = stacked;
     }
-    Ok(())
-}
-
-/// Makes the coordinate, in place of any that the input has.
-fn set_time_from_name(location: &str, format: &str, dimension: &str, changes: &mut Changes) -> Result<()> {
-    let name = split(location.trim_end_matches('/')).1;
-    let seconds = NameFormat::parse(format)?.seconds_in(name);
-    let seconds = seconds.ok_or_else(|| error!(Refused, "its name holds no date of the form {format}"))?;
-    for array in &changes.arrays {
-        if let Some(&axis) = array.axes_of(dimension).iter().find(|&&axis| array.shape[axis] != 1) {
-            bail!(Refused, "its name gives one time, but {} has {} steps", array.shown(), array.shape[axis]);
-        }
-    }
-    if changes.arrays.iter().any(|array| array.path.is_empty()) {
-        bail!(Refused, "it is one array, and only a group can hold a coordinate beside it");
-    }
-    let attributes = [("units", "seconds since 1970-01-01"), ("calendar", "proleptic_gregorian")];
-    let variable = Variable::from(Declaration {
-        path: dimension.to_owned(),
-        name: dimension.to_owned(),
-        dimension_names: Some(vec![Some(dimension.to_owned())]),
-        attributes: Map::from_iter(attributes.map(|(name, text)| (name.to_owned(), Value::from(text)))),
-        fill_role: FillRole::Usual,
-        is_remade: true,
-        ..Declaration::default()
-    });
-    let model = Description::plain(variable, DataType::Int64, Some(0), ChunkGrid::regular(&[1], &[1])?);
-    changes.put(&MadeUp::listing(&model, &[Bits::from(seconds.cast_unsigned())])?);
     Ok(())
 }

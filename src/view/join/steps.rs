@@ -9,7 +9,9 @@ use super::keys::{Key, Keys};
 use super::reading::Reading;
 use super::{Inputs, Mode};
 use crate::convention::{Instant, say_interval, usual_distance};
+use crate::engine::coordinates::CoordinateReader;
 use crate::error::{Error, Result, bail, error};
+use crate::geometry::Runs;
 use crate::limits;
 use crate::store::split;
 use crate::view::runs::{Run, push_step};
@@ -22,6 +24,8 @@ const RUN_BYTES: u64 = 512;
 /// The merged steps of one coordinate.
 pub(super) struct Steps {
     pub name: String,
+    /// The places of the steps that only the grid gives.
+    pub made: Runs,
     reading: Reading,
     /// By place.
     keys: Keys,
@@ -47,12 +51,17 @@ struct Merger<'a> {
     farthest: Option<Key>,
     grid: Option<Duration>,
     keys: Keys,
+    made: Runs,
     made_steps: u64,
 }
 
 impl Steps {
-    /// `inputs` are those that have the coordinate.
-    pub fn read(inputs: &Inputs<'_>, path: &str) -> Result<Self> {
+    /// `inputs` are those that have the coordinate. `None` for a listed time that does not tell its own steps apart.
+    pub fn read(inputs: &Inputs<'_>, path: &str) -> Result<Option<Self>> {
+        let is_listed = !inputs.variables(path)[0].is_coordinate();
+        if is_listed && !rises_in_each(inputs, path)? {
+            return Ok(None);
+        }
         let (reading, own_keys) = Reading::of(inputs, path)?;
         let mut merger = Merger::new(inputs, &reading, &own_keys)?;
         let mut runs = vec![Vec::new(); own_keys.len()];
@@ -68,9 +77,9 @@ impl Steps {
             return Err(first);
         }
         inputs.job.hold(RUN_BYTES * runs.iter().map(|own| own.len().saturating_sub(1) as u64).sum::<u64>())?;
-        let keys = merger.keys;
+        let Merger { keys, made, .. } = merger;
         let runs = inputs.ranks.iter().copied().zip(runs).collect();
-        Ok(Self { name: split(path).1.to_owned(), reading, keys, runs })
+        Ok(Some(Self { name: split(path).1.to_owned(), made, reading, keys, runs }))
     }
 
     pub fn len(&self) -> u64 {
@@ -90,6 +99,26 @@ impl Steps {
     pub fn instant_at(&self, place: u64) -> Option<Instant> {
         matches!(self.reading, Reading::Times(_)).then(|| self.keys.get(place))
     }
+}
+
+/// Soundings may share a time, or lack one.
+fn rises_in_each(inputs: &Inputs<'_>, path: &str) -> Result<bool> {
+    let sources = inputs.sources(path)?;
+    let bytes = sources.iter().map(|source| source.working_bytes()).max().unwrap_or(0);
+    let rises = inputs.each(bytes, |position| {
+        let mut reader = CoordinateReader::in_order(inputs.job, &sources[position])?;
+        let mut before = None;
+        for index in 0..sources[position].shape()[0] {
+            let value = reader.value(index)?;
+            let instant = reader.scale.instant(value);
+            if instant <= before {
+                return Ok(false);
+            }
+            before = instant;
+        }
+        Ok(true)
+    })?;
+    Ok(!rises.contains(&false))
 }
 
 /// Merges the stretches in which each input rises. Most inputs are one.
@@ -112,8 +141,16 @@ impl<'a> Merger<'a> {
         if let (Some(step), false) = (grid, holds_times) {
             bail!(InvalidArgument, "it holds no times, so it has no steps of {}", say_interval(step));
         }
-        let mut merger =
-            Self { inputs, reading, cubes_end: None, farthest: None, grid, keys: Keys::default(), made_steps: 0 };
+        let mut merger = Self {
+            inputs,
+            reading,
+            cubes_end: None,
+            farthest: None,
+            grid,
+            keys: Keys::default(),
+            made: Runs::default(),
+            made_steps: 0,
+        };
         let Mode::Append(cube) = inputs.mode else { return Ok(merger) };
         if let Some(index) = own_keys[0].descents().next() {
             let step = reading.say(own_keys[0].get(index));
@@ -185,6 +222,7 @@ impl<'a> Merger<'a> {
                 let stride = grid.as_nanos() as Key;
                 let count = u64::try_from((key - last) / stride).unwrap_or(u64::MAX);
                 self.made_steps = limits::MADE_STEPS.check(self.made_steps.saturating_add(count - 1))?;
+                self.made.insert(self.keys.len()..self.keys.len() + count - 1);
                 self.keys.continue_by(job, stride, count)?;
             }
             _ => self.keys.push(job, key)?,

@@ -9,12 +9,12 @@ use serde_json::{Map, Value};
 use super::Inputs;
 use crate::buffer::Buffer;
 use crate::codec::Scratch;
-use crate::convention::{Clock, Instant, TimeCells, Variable};
+use crate::convention::{Clock, Instant, Rounding, TimeCells, Variable};
 use crate::element::{Bits, DataType};
 use crate::error::{Result, bail, error};
 use crate::geometry::Strided;
 use crate::limits;
-use crate::source::{ChunkReader, Mapped, Source, agreement};
+use crate::source::{ChunkReader, Description, Mapped, Source, agreement};
 
 /// A time or its bounds as the join has them.
 pub(super) struct Restated {
@@ -40,7 +40,7 @@ pub(super) fn restate_all(
 ) -> Result<HashMap<String, Option<Restated>>> {
     let is_joined = |array: &Variable| array.reason_to_skip.is_none() && !array.axes_of(dimension).is_empty();
     let mut bounds_of = BTreeMap::new();
-    for time in arrays.iter().filter(|array| is_joined(array) && clock(array, array).is_some()) {
+    for time in arrays.iter().filter(|array| is_joined(array) && holds_times(&inputs.having(&array.path), array)) {
         let mut bounds = bounds_in_any_input(&inputs.having(&time.path), &time.path)?;
         let is_beside_it = |path: &str| inputs.having(path).datasets.iter().all(|own| own.array(&time.path).is_some());
         let is_among_joined = |path: &str| arrays.iter().any(|array| array.path == path && is_joined(array));
@@ -61,56 +61,78 @@ pub(super) fn restate_all(
 fn bounds_in_any_input(inputs: &Inputs<'_>, time: &str) -> Result<BTreeSet<String>> {
     let mut paths = BTreeSet::new();
     for (dataset, variable) in inputs.datasets.iter().zip(inputs.variables(time)) {
-        for attribute in ["bounds", "climatology"] {
-            paths.extend(dataset.named_in(variable, attribute)?.into_iter().map(|bounds| bounds.path.clone()));
-        }
+        paths.extend(dataset.bounds_of(variable)?.into_iter().map(|bounds| bounds.path.clone()));
     }
     Ok(paths)
 }
 
-/// Bounds take the units and the calendar of their time, unless they have their own.
-fn clock(array: &Variable, time: &Variable) -> Option<Clock> {
-    let text = |name| array.text(name).or(time.text(name));
-    Clock::parse(text("units")?, text("calendar"))
+/// By the first of `inputs`, which have the array.
+fn holds_times(inputs: &Inputs<'_>, array: &Variable) -> bool {
+    let is_numpys = || inputs.first().format.open(array).is_ok_and(|it| Clock::of_numpy(&it.numpy_type).is_some());
+    array.clock().is_some() || array.text("units").is_none() && is_numpys()
+}
+
+/// That of a time, or of its bounds.
+fn clock(array: &Description, time: &Variable) -> Option<Clock> {
+    Clock::of_numpy(&array.numpy_type).or_else(|| array.variable.clock_as_bounds_of(time))
 }
 
 /// In the first input's units, or else in the longest finer ones that hold every time.
+///
+/// Where none holds them to the microsecond, floats stand for the round times that their type cannot tell from them.
 fn restate(inputs: &Inputs<'_>, time: &str, bounds: &BTreeSet<String>) -> Result<Vec<(String, Restated)>> {
     let paths = [time].into_iter().chain(bounds.iter().map(String::as_str));
-    let members: Vec<Member> = paths.map(|path| Member::open(inputs, path, time, !bounds.is_empty())).try_collect()?;
-    let first = &members[0].cells[0];
+    let mut members: Vec<_> = paths.map(|path| Member::open(inputs, path, time, !bounds.is_empty())).try_collect()?;
     if members.iter().all(Member::is_spelled_alike) {
         return Ok(members.iter().map(|member| member.restated(inputs, None, &member.cells[0])).collect());
     }
-    let own_units = members[0].sources[0].variable.text("units").unwrap_or_default().to_owned();
-    let mut too_narrow = &members[0];
-    let finer_units = first.clock.finer_units().filter(|_| !inputs.grows());
-    for (units, clock) in [(own_units, first.clock)].into_iter().chain(finer_units) {
-        let targets = members.iter().map(|member| member.cells[0].with_clock(clock)).collect_vec();
-        let mut all_fit = true;
-        for (member, target) in members.iter().zip(&targets) {
-            if !member.fits(inputs, target).map_err(|error| error.in_array(&member.path))? {
-                all_fit = false;
-                if clock == first.clock {
-                    too_narrow = member;
-                }
-                break;
+    let own_clock = members[0].cells[0].clock;
+    let own_units = members[0].sources[0].variable.text("units").map(str::to_owned);
+    let mut spellings = vec![(own_units.clone().unwrap_or_default(), own_clock)];
+    if own_units.is_some() && !inputs.grows() {
+        spellings.extend(own_clock.finer_units());
+    }
+    let of_the_step = inputs.options.step.map(|step| Rounding::ForStep(step.as_nanos() as i128));
+    for rounding in [Rounding::Microsecond, Rounding::Likely].into_iter().chain(of_the_step) {
+        for cells in members.iter_mut().flat_map(|member| &mut member.cells) {
+            *cells = cells.with_rounding(rounding);
+        }
+        for (units, clock) in &spellings {
+            if first_misfit(inputs, &members, *clock)?.is_none() {
+                let restated = |it: &Member| it.restated(inputs, Some(units), &it.cells[0].with_clock(*clock));
+                return Ok(members.iter().map(restated).collect());
             }
         }
-        if all_fit {
-            return Ok(members
-                .iter()
-                .zip(&targets)
-                .map(|(member, target)| member.restated(inputs, Some(&units), target))
-                .collect());
-        }
+    }
+    let Misfit { member, position } = first_misfit(inputs, &members, own_clock)?.unwrap_or_default();
+    let member = &members[member];
+    if inputs.grows() {
+        let error = error!(Refused, "the cube's units and type cannot hold its times exactly");
+        return Err(inputs.having(&member.path).blame(position, error.in_array(&member.path)));
     }
     bail!(
         Refused,
         "the inputs disagree on the units or the markers, and the first one's {} cannot hold all their times exactly{}",
-        too_narrow.sources[0].data_type,
-        if too_narrow.path == time { String::new() } else { format!(" in {}", too_narrow.path) }
+        member.sources[0].data_type,
+        if member.path == time { String::new() } else { format!(" in {}", member.path) }
     )
+}
+
+/// The positions of a member, and of one of the inputs that have it.
+#[derive(Default)]
+struct Misfit {
+    member: usize,
+    position: usize,
+}
+
+fn first_misfit(inputs: &Inputs<'_>, members: &[Member], clock: Clock) -> Result<Option<Misfit>> {
+    for (number, member) in members.iter().enumerate() {
+        let misfit = member.first_misfit(inputs, &member.cells[0].with_clock(clock));
+        if let Some(position) = misfit.map_err(|error| error.in_array(&member.path))? {
+            return Ok(Some(Misfit { member: number, position }));
+        }
+    }
+    Ok(None)
 }
 
 /// A cell, and when it is unless it is missing.
@@ -138,7 +160,7 @@ struct Trial {
 impl Member {
     fn open(inputs: &Inputs<'_>, path: &str, time: &str, has_bounds: bool) -> Result<Self> {
         let first_time = inputs.variables(time)[0];
-        let first_clock = clock(first_time, first_time);
+        let first_clock = clock(&*inputs.having(time).first().format.open(first_time)?, first_time);
         let inputs = inputs.having(path);
         let sources = inputs.sources(path)?;
         let times = inputs.variables(time);
@@ -146,7 +168,7 @@ impl Member {
         let cells = inputs.each(0, |position| {
             let variable = &sources[position].variable;
             let time = times[position];
-            let Some(clock) = clock(variable, time) else {
+            let Some(clock) = clock(&sources[position], time) else {
                 let units = variable.text("units").or(time.text("units")).unwrap_or_default();
                 bail!(Refused, "the inputs disagree on the units: this has {units:?}, which is no plain time")
             };
@@ -162,7 +184,7 @@ impl Member {
 
     fn is_spelled_alike(&self) -> bool {
         let spelling = |source: &Arc<dyn Source>| {
-            (["units", "calendar"].map(|name| source.variable.attributes.get(name).cloned()), source.data_type)
+            (["units", "calendar"].map(|name| source.variable.attributes.get(name).cloned()), source.numpy_type.clone())
         };
         // Each format gives an axis of integers its own fill value.
         let is_marked_alike = |source: &Arc<dyn Source>| agreement::for_joining([&self.sources[0], source]).is_none();
@@ -171,25 +193,21 @@ impl Member {
             && self.cells.iter().all(|cells| cells.counts_like(&self.cells[0]))
     }
 
-    /// Whether `target` can say every time of every input, and keeps neighbouring steps apart.
-    fn fits(&self, inputs: &Inputs<'_>, target: &TimeCells) -> Result<bool> {
+    /// The position of the first input with a time that `target` cannot say, or cannot keep apart from its neighbour.
+    fn first_misfit(&self, inputs: &Inputs<'_>, target: &TimeCells) -> Result<Option<usize>> {
         let inputs = &inputs.having(&self.path);
         let bytes = self.sources.iter().map(|source| source.working_bytes() + source.open_object_bytes()).max();
         let trials = inputs.each(bytes.unwrap_or(0), |position| self.trial(inputs, position, target))?;
-        if inputs.grows() {
-            inputs.each(0, |position| match trials[position].fails {
-                true => bail!(Refused, "the cube's units and type cannot hold its times exactly"),
-                false => Ok(()),
-            })?;
-        }
-        let with_steps = trials.iter().zip(&self.cells).filter(|(trial, _)| trial.first.is_some());
-        for ((trial, cells), (next_trial, next_cells)) in with_steps.tuple_windows() {
-            let is_rounded_alike = cells.counts_like(next_cells) && !cells.counts_like(target);
-            if is_rounded_alike && trial.last.zip(next_trial.first).is_some_and(|(last, next)| last.merges_with(next)) {
-                return Ok(false);
+        let with_steps = (0..trials.len()).filter(|&position| trials[position].first.is_some());
+        for (before, after) in with_steps.tuple_windows() {
+            let cells = &self.cells[before];
+            let is_rounded_alike = cells.counts_like(&self.cells[after]) && !cells.counts_like(target);
+            let neighbours = trials[before].last.zip(trials[after].first);
+            if is_rounded_alike && neighbours.is_some_and(|(last, next)| last.merges_with(next)) {
+                return Ok(Some(after));
             }
         }
-        Ok(trials.iter().all(|trial| !trial.fails))
+        Ok(trials.iter().position(|trial| trial.fails))
     }
 
     fn trial(&self, inputs: &Inputs<'_>, position: usize, target: &TimeCells) -> Result<Trial> {

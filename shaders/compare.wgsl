@@ -48,8 +48,9 @@ fn main(
     for (; items < parameters.passes && position.x < piece.shape.x; items++) {
         let cell = load_cell(piece.input + dot(position, piece.input_strides));
         let other = load_other(piece.output + dot(position, piece.output_strides));
-        // Unless NaNs are to match, the host passes a type that has none.
-        if !same_bits(cell, other) && !(is_nan(cell) && is_nan(other)) {
+        // Unless NaNs are to match, the host passes a type that has none. Its markers are those of only one side.
+        let are_both_nan = is_nan(cell) && is_nan(other);
+        if !are_both_nan && !(same_bits(cell, other) && is_valid(cell)) {
             differing += 1u;
             start = max(start, ~position);
             end = max(end, position + 1u);

@@ -60,6 +60,8 @@ pub(crate) enum Reason {
     ObjectChanged,
     /// A selection by value is sound, but no value of the coordinate lies in it.
     NoValueSelected,
+    /// An array of text has a type that can be read, and a codec that cannot.
+    UnknownCodec,
 }
 
 /// An option that would help, which each front spells in its own way.

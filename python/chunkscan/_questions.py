@@ -93,7 +93,7 @@ def scan(
         errors: If some arrays fail, "raise" the first error, or "report" them all in `errors` beside the others.
         client: Spread the work over this Dask cluster.
         shared: `backend`, `adapter`, `threads`, `anonymous`, `endpoint`, `concurrency` and `storage_options`.
-            And as in `concat`: `dim`, `overlap`, `step`, `unpack`, `from_name`, `take_first` and `drop`.
+            As in `concat`: `dim`, `overlap`, `step`, `unpack`, `from_name`, `take_first`, `drop` and `missing`.
     """
     switches = {"domain": domain, "stats": stats, "list": list, "no_shortcuts": no_shortcuts}
     statistics = {"mean": mean, "histogram": _text(histogram), "quantiles": levels(quantiles)}

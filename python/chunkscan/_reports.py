@@ -292,10 +292,18 @@ class Breach(Record):
 
 
 class VerifyReport(_Run, _PerArray):
-    """What `verify` found."""
+    """What `verify` found. `is_sound` is the verdict."""
 
     arrays: Arrays[ArrayVerified]
     breaches: tuple[Breach, ...]
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether no chunk is damaged, no rule is breached and no array failed."""
+        return not (self.errors or self.breaches or any(array.damaged for array in self.arrays))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a report of verify is neither true nor false; ask for its is_sound")
 
 
 # diff
@@ -317,6 +325,9 @@ class DiffReport(_Run, _PerArray):
     only_in_second: tuple[str, ...]
     mismatched: tuple[Skipped, ...]
     arrays: Arrays[ArrayDiff]
+
+    def __bool__(self) -> bool:
+        raise TypeError("a report of diff is neither true nor false; ask for its same")
 
 
 # prune

@@ -233,6 +233,7 @@ def concat(
         from_name: Take each input's time from its name, by a `strptime` format such as "%Y%m%d".
         take_first: Use the first input's array "NAME" or attribute "NAME:ATTRIBUTE", and do not compare it.
         drop: Leave these arrays out.
+        missing: Markers for the missing cells of arrays that have none, as in {"quality": -1}.
     """
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     sources = [locate(store, absolute=client is not None) for store in listed]

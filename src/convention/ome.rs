@@ -165,6 +165,22 @@ pub(crate) fn retain_levels(group_attributes: &mut Map<String, Value>, is_kept: 
     true
 }
 
+/// The list in `omero` that has an entry for each channel.
+pub(crate) fn channels_mut(group_attributes: &mut Map<String, Value>) -> Option<&mut Vec<Value>> {
+    let is_nested = group_attributes.get("ome").is_some_and(|ome| ome.get("omero").is_some());
+    let holder = if is_nested { group_attributes.get_mut("ome")?.as_object_mut()? } else { group_attributes };
+    holder.get_mut("omero")?.get_mut("channels")?.as_array_mut()
+}
+
+/// The axis of channels of the level at `relative_path`.
+pub(crate) fn channel_axis(group_attributes: &Map<String, Value>, relative_path: &str, rank: usize) -> Option<usize> {
+    let lists_it = |image: &&Value| items(&image["datasets"]).iter().any(|dataset| is_at(dataset, relative_path));
+    let image = items(multiscales(group_attributes)?).iter().find(lists_it)?;
+    let by_type = items(&image["axes"]).iter().position(|axis| axis["type"] == "channel");
+    let names = axes_of(group_attributes, relative_path, rank)?;
+    by_type.or_else(|| names.iter().position(|name| name == "c"))
+}
+
 /// The size of a cell of the level at `relative_path`.
 pub(crate) fn scale_of(group_attributes: &Map<String, Value>, relative_path: &str) -> Option<Vec<f64>> {
     let mut levels = items(multiscales(group_attributes)?).iter().flat_map(|image| items(&image["datasets"]));

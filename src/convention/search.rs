@@ -23,12 +23,6 @@ pub(crate) struct Search<'a> {
     rises: bool,
 }
 
-pub(crate) struct Found {
-    pub indices: Range<u64>,
-    /// Why these may not be the ones that were meant.
-    pub doubt: Option<String>,
-}
-
 /// The keys to look for. Both ends are included, and `None` is open.
 struct Bounds {
     low: Option<Scalar>,
@@ -180,11 +174,12 @@ impl<'a> Search<'a> {
     }
 
     /// The values from one text to another, both included and in either order. An open end is by value.
-    pub fn find(&mut self, ends: [Option<&str>; 2]) -> Result<Found> {
+    pub fn find(&mut self, ends: [Option<&str>; 2]) -> Result<Range<u64>> {
         let bounds = self.bounds(ends)?;
         let ranks = self.ranks(bounds.low, bounds.high)?;
         let asked =
             format!("{}={}", self.scale.name, ends.iter().map(|end| end.unwrap_or_default()).dedup().join(".."));
+        self.require_one_meaning(ends, &bounds, &ranks).map_err(|error| error.during(&asked))?;
         if ranks.is_empty() {
             let nearest = self.nearest(&bounds, ranks.start)?;
             let extent = self.extent()?;
@@ -192,8 +187,7 @@ impl<'a> Search<'a> {
                 error!(InvalidArgument, "{asked} selects nothing: {extent}, and the nearest value is {nearest}");
             return Err(error.because(Reason::NoValueSelected));
         }
-        let doubt = self.doubt(&bounds, &ranks)?.map(|doubt| format!("{asked} {doubt}"));
-        Ok(Found { indices: self.indices(&ranks), doubt })
+        Ok(self.indices(&ranks))
     }
 
     /// The value beside bounds that hold none, and that lie just before `rank`.
@@ -218,29 +212,41 @@ impl<'a> Search<'a> {
         Ok(span + 1.5 * step >= FULL_CIRCLE)
     }
 
-    fn doubt(&mut self, bounds: &Bounds, ranks: &Range<u64>) -> Result<Option<String>> {
-        if let Some(units) = self.scale.unread_time_units() {
+    fn require_one_meaning(&mut self, ends: [Option<&str>; 2], bounds: &Bounds, ranks: &Range<u64>) -> Result<()> {
+        let is_like_a_year = |text: &&str| text.len() == 4 && text.bytes().all(|byte| byte.is_ascii_digit());
+        if let (Some(units), Some(year)) =
+            (self.scale.unread_time_units(), ends.into_iter().flatten().find(is_like_a_year))
+        {
             let calendar = self.scale.calendar_name();
-            return Ok(Some(format!(
-                "selects by the stored numbers and not by date, since the units {units:?} give no dates in the calendar {calendar:?}"
-            )));
+            bail!(
+                InvalidArgument,
+                "the units {units:?} give no dates in the calendar {calendar:?}, so {year} cannot be a year; \
+                 for the stored number, write {year}.0"
+            );
         }
-        let (Some(low), Some(high)) = (bounds.low, bounds.high) else { return Ok(None) };
+        let (Some(low), Some(high)) = (bounds.low, bounds.high) else { return Ok(()) };
         if !self.is_global()? {
-            return Ok(None);
+            return Ok(());
+        }
+        let [low, high] = [low, high].map(Scalar::as_f64);
+        if bounds.is_reversed && high - low > FULL_CIRCLE / 2.0 {
+            let [west, east] = ends.map(Option::unwrap_or_default);
+            let past_the_seam = east.parse().unwrap_or(low) + FULL_CIRCLE;
+            bail!(
+                InvalidArgument,
+                "this may mean two things; write {east}..{west} for the long way round, or {west}..{past_the_seam} for the short one"
+            );
         }
         for turn in [-FULL_CIRCLE, FULL_CIRCLE] {
-            let [low, high] = [low, high].map(|bound| Some(Scalar::Float(bound.as_f64() + turn)));
-            let beyond = self.ranks(low, high)?;
+            let beyond = self.ranks(Some(Scalar::Float(low + turn)), Some(Scalar::Float(high + turn)))?;
             if !beyond.is_empty() && (beyond.start < ranks.start || beyond.end > ranks.end) {
-                return Ok(Some(format!("reaches past the seam and misses the columns there: {}", self.extent()?)));
+                bail!(
+                    InvalidArgument,
+                    "this reaches past the seam, which cannot be crossed here; give each side on its own: {}",
+                    self.extent()?
+                );
             }
         }
-        if bounds.is_reversed && high.minus(low) > FULL_CIRCLE / 2.0 {
-            return Ok(Some(
-                "selects the long way round from the lower to the higher, not a box across the seam, which has one end past it, such as 170..190".into(),
-            ));
-        }
-        Ok(None)
+        Ok(())
     }
 }

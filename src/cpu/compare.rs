@@ -4,25 +4,25 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use crate::element::{DataType, Difference};
+use crate::element::{DataType, Difference, Equality};
 use crate::geometry::{Offsets, Region, Strided, hull, unravel};
 
 /// Cells, and where a box lies in them. No stride is negative.
 type Side<'a> = (&'a [u8], &'a Strided);
 
-/// Where two boxes of one shape differ. With `any_nan`, two NaNs are the same.
-pub(crate) fn compare(data_type: DataType, any_nan: bool, first: Side<'_>, second: Side<'_>) -> Difference {
-    let compare = match data_type.size() {
+/// Where two boxes of one shape differ.
+pub(crate) fn compare(equality: &Equality, first: Side<'_>, second: Side<'_>) -> Difference {
+    let compare = match equality.data_type.size() {
         1 => compare_cells::<1>,
         2 => compare_cells::<2>,
         4 => compare_cells::<4>,
         8 => compare_cells::<8>,
         _ => compare_cells::<16>,
     };
-    compare(any_nan.then_some(data_type), first, second)
+    compare(equality, first, second)
 }
 
-fn compare_cells<const N: usize>(nans_of: Option<DataType>, (a, first): Side<'_>, (b, second): Side<'_>) -> Difference {
+fn compare_cells<const N: usize>(equality: &Equality, (a, first): Side<'_>, (b, second): Side<'_>) -> Difference {
     let a = a.as_chunks::<N>().0;
     let b = b.as_chunks::<N>().0;
     let shape = &first.shape;
@@ -39,7 +39,9 @@ fn compare_cells<const N: usize>(nans_of: Option<DataType>, (a, first): Side<'_>
 
     // Without early exit, so that it is vectorised.
     let repeats = |row: &[[u8; N]], cell: [u8; N]| row.iter().fold(true, |all, other| all & (*other == cell));
-    let is_nan = |cell: &[u8; N]| nans_of.is_some_and(|data_type| data_type.is_nan(DataType::bits_in(cell)));
+    let holds = |row: &[[u8; N]], cell: [u8; N]| row.iter().fold(false, |any, other| any | (*other == cell));
+    let one_sided: Vec<[u8; N]> =
+        equality.one_sided.iter().map(|bits| std::array::from_fn(|byte| bits.to_le_bytes()[byte])).collect();
     let mut difference = Difference::default();
     for (row, (from_a, from_b)) in starts(first).zip(starts(second)).enumerate() {
         let is_same = match (a_stride, b_stride) {
@@ -48,10 +50,12 @@ fn compare_cells<const N: usize>(nans_of: Option<DataType>, (a, first): Side<'_>
             (0, 1) => repeats(&b[from_b..][..length], a[from_a]),
             _ => false,
         };
+        let own_cells = || &a[from_a..][..if a_stride == 0 { 1 } else { length }];
+        let is_same = is_same && !one_sided.iter().any(|&marker| holds(own_cells(), marker));
         let differs = |&column: &usize| {
             let a = &a[from_a + column * a_stride];
             let b = &b[from_b + column * b_stride];
-            a != b && !(is_nan(a) && is_nan(b))
+            (a != b || !one_sided.is_empty()) && !equality.holds(DataType::bits_in(a), DataType::bits_in(b))
         };
         let Some(start) = (if is_same { None } else { (0..length).find(differs) }) else { continue };
         let end = (start..length).rfind(differs).unwrap_or(start) + 1;

@@ -2,6 +2,7 @@
 
 mod counting;
 mod data_type;
+mod difference;
 mod moments;
 mod question;
 mod rule;
@@ -12,6 +13,7 @@ mod summary;
 pub(crate) use counting::{Bins, Counting, Stretch};
 pub(crate) use data_type::{Bits, Class, FloatForm, new_cells, require_element};
 pub use data_type::{DataType, Element};
+pub(crate) use difference::{Difference, Equality};
 pub(crate) use moments::{Moments, Spread};
 pub(crate) use question::Question;
 pub use rule::EmptyRule;
@@ -19,4 +21,4 @@ pub(crate) use rule::{BACKGROUND, Judge, Masking, exact_bits};
 pub use scalar::Scalar;
 pub(crate) use steps::{Digest, Step, Steps};
 pub use summary::Depth;
-pub(crate) use summary::{Difference, Measures, Summary};
+pub(crate) use summary::{Measures, Summary};

@@ -199,18 +199,3 @@ impl Default for Summary {
         Self::NOTHING
     }
 }
-
-/// The cells in which two boxes differ.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Difference {
-    pub cells: u64,
-    pub bounds: Option<Region>,
-}
-
-impl Difference {
-    /// Takes in that of a part which starts at `origin`.
-    pub fn merge(&mut self, other: Self, origin: &[u64]) {
-        self.cells += other.cells;
-        self.bounds = hull(self.bounds.take(), other.bounds.map(|bounds| bounds.shifted(origin)));
-    }
-}

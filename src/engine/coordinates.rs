@@ -134,11 +134,7 @@ impl<'a> Coordinates<'a> {
         let mut reader = CoordinateReader::in_order(self.job, source)?;
         let scale = reader.scale.clone();
         let mut values = |index| reader.value(index);
-        let found = Search::new(&scale, length, &mut values)?.find(ends.each_ref().map(Option::as_deref))?;
-        if let Some(doubt) = found.doubt {
-            self.job.meter.warn(doubt);
-        }
-        Ok(found.indices)
+        Search::new(&scale, length, &mut values)?.find(ends.each_ref().map(Option::as_deref))
     }
 }
 

@@ -91,20 +91,6 @@ impl<T: Send> PerArray<T> {
         Ok(next)
     }
 
-    /// Lists as skipped the arrays that failed only because chunkscan lacks their codec, and that can still be copied.
-    pub fn skip_undecodable(&mut self, dataset: &Dataset) {
-        let is_undecodable = |error: &mut Error| {
-            dataset.can_copy_objects()
-                && error.kind() == crate::ErrorKind::Unsupported
-                && error.array().is_some_and(|path| dataset.array(path).is_some())
-        };
-        let skipped = |error: Error| Skipped {
-            path: error.array().unwrap_or_default().to_owned(),
-            reason: error.cause().to_owned(),
-        };
-        self.skipped.extend(self.errors.extract_if(.., is_undecodable).map(skipped));
-    }
-
     fn record(&mut self, result: Result<T>) -> Result<()> {
         match result {
             Ok(done) => self.arrays.push(done),

@@ -9,9 +9,10 @@ use super::feeder::{Placed, Task};
 use super::kernel::{CellKind, Kernel};
 use super::memory::DeviceBytes;
 use super::table::{Origin, Parameters, Table, Tables, cut};
-use crate::element::{DataType, Difference, Judge};
+use crate::element::{Difference, Equality, Judge};
 use crate::error::Result;
 use crate::geometry::{CopyAxis, Region, Strided};
+use crate::limits;
 
 const SEEN: usize = 0;
 const DIFFERING: usize = 1;
@@ -20,6 +21,7 @@ const RECORD_WORDS: usize = 10;
 
 /// Finding where the two inputs of an order differ. They have one shape, and no stride is negative.
 pub(crate) struct Compare {
+    /// Its markers are the one-sided ones.
     judge: Judge,
     any_nan: bool,
 }
@@ -32,8 +34,10 @@ pub(crate) struct Comparisons {
 }
 
 impl Compare {
-    pub fn new(data_type: DataType, any_nan: bool) -> Result<Self> {
-        Ok(Self { judge: Judge::new(data_type, [], None)?, any_nan })
+    pub fn new(equality: &Equality) -> Result<Self> {
+        let markers = equality.one_sided.clone();
+        limits::MARKERS.check(markers.len() as u64)?;
+        Ok(Self { judge: Judge { markers, ..Judge::new(equality.data_type, [], None)? }, any_nan: equality.any_nan })
     }
 
     fn kernel(&self) -> Kernel {
@@ -83,7 +87,8 @@ impl Task for Compare {
             });
             recorded.orders.push(order);
         }
-        let template = if self.any_nan { Parameters::judging(&self.judge) } else { Parameters::without_nan() };
+        let judging = Parameters::judging(&self.judge);
+        let template = if self.any_nan { judging } else { judging.ignoring_nan() };
         for ((first, second), table, parameters) in tables.finish(template) {
             let records = commands.zeros(u64::from(parameters.groups) * 4 * RECORD_WORDS as u64);
             let bindings = [&cells.windows[first], &cells.windows[second], &records];

@@ -39,8 +39,8 @@ pub(super) struct Parameters {
 }
 
 impl Parameters {
-    pub fn without_nan() -> Self {
-        Self { nan_above: u32::MAX, ..Self::zeroed() }
+    pub fn ignoring_nan(self) -> Self {
+        Self { nan_above: u32::MAX, ..self }
     }
 
     pub fn judging(judge: &Judge) -> Self {

@@ -38,7 +38,12 @@ pub(super) fn verify(f: &mut Formatter<'_>, report: &VerifyReport) -> fmt::Resul
     });
     writeln!(f, "{}", Table::new(["array", ">chunks checked", ">damaged", "checksum"], rows))?;
     if report.is_sound() {
-        writeln!(f, "No damage was found{}.", if report.has_rules { ", and no rule is breached" } else { "" })?;
+        let rules = if report.has_rules { ", and no rule is breached" } else { "" };
+        match (&report.arrays[..], &report.skipped[..]) {
+            ([], _) => writeln!(f, "Nothing was checked.")?,
+            (_, []) => writeln!(f, "No damage was found{rules}.")?,
+            _ => writeln!(f, "No damage was found in the arrays above{rules}.")?,
+        }
     }
     let unguarded = report.arrays.iter().filter(|array| !array.has_checksum).map(|array| name(&array.path)).join(", ");
     if !unguarded.is_empty() {
@@ -48,7 +53,7 @@ pub(super) fn verify(f: &mut Formatter<'_>, report: &VerifyReport) -> fmt::Resul
             printable(&unguarded)
         )?;
     }
-    left_out(f, "Skipped", &report.skipped)
+    left_out(f, "Did not check", &report.skipped)
 }
 
 pub(super) fn diff(f: &mut Formatter<'_>, report: &DiffReport) -> fmt::Result {

@@ -31,13 +31,13 @@ fn on_markers(arrays: Pair<'_>, markers: fn(Masking) -> Vec<Bits>) -> Option<Dis
     Disagreement::on("markers (_FillValue, missing_value)", arrays.map(numbers), show)
 }
 
-fn on_attributes(arrays: Pair<'_>) -> impl Iterator<Item = Disagreement> {
+pub(crate) fn on_attributes(arrays: Pair<'_>) -> impl Iterator<Item = Disagreement> {
     let variables = arrays.map(|array| &array.variable);
     let [scale, offset, sign] = PACKING_ATTRIBUTES;
     let packings = variables.map(|variable| variable.packing().unwrap_or(Packing::NONE));
     let types = arrays.map(|array| array.masking().data_type);
     let has_one_clock = match variables.map(Variable::clock) {
-        [Some(first), Some(other)] => first.counts_like(&other),
+        [Some(first), Some(other)] => first.counts_like(&other) && first.same_calendar(&other),
         _ => false,
     };
     let are_known_alike = [
@@ -49,11 +49,6 @@ fn on_attributes(arrays: Pair<'_>) -> impl Iterator<Item = Disagreement> {
     ];
     let doubtful = are_known_alike.into_iter().filter(|(_, is_alike)| !is_alike);
     doubtful.filter_map(move |(name, _)| Disagreement::on_attribute(name, variables))
-}
-
-/// Where xarray would read the same bits of one type as different values.
-pub(crate) fn reading_disagreements(arrays: Pair<'_>) -> Vec<Disagreement> {
-    on_markers(arrays, |masking| masking.masked).into_iter().chain(on_attributes(arrays)).collect()
 }
 
 /// The first thing that keeps two arrays from being laid over one another.
@@ -73,7 +68,9 @@ pub(crate) fn but_for_markers(arrays: Pair<'_>) -> Option<Disagreement> {
 
 /// Whether xarray gives the same values for the same bits.
 pub(crate) fn read_alike(arrays: Pair<'_>) -> bool {
-    on_type(arrays).is_none() && reading_disagreements(arrays).is_empty()
+    on_type(arrays).is_none()
+        && on_markers(arrays, |masking| masking.masked).is_none()
+        && on_attributes(arrays).next().is_none()
 }
 
 fn on_layout(arrays: Pair<'_>) -> Option<Disagreement> {

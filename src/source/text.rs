@@ -74,6 +74,16 @@ pub(crate) trait TextSource: Send + Sync {
 
     /// `region` lies within the shape.
     fn read(&self, region: &Region) -> Result<Text>;
+
+    /// Decodes what is stored for a region within one piece. False if nothing is.
+    fn check(&self, region: &Region) -> Result<bool> {
+        self.read(region).map(|_| true)
+    }
+
+    /// Whether it is known that a flipped bit would show.
+    fn has_checksum(&self) -> bool {
+        false
+    }
 }
 
 impl TextDescription {

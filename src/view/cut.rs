@@ -71,7 +71,7 @@ pub(super) fn describe_cut(variable: &mut Variable, region: &Region) -> Result<(
     Ok(())
 }
 
-/// Keeps a level of an OME image in its place in space.
+/// Keeps a level of an OME image in its place in space, and each channel with its name.
 fn correct_images(job: &Job<'_>, groups: &mut [Group], variable: &Variable, region: &Region) {
     for group in groups {
         let Some(level) = group.path_to(&variable.path) else { continue };
@@ -84,9 +84,12 @@ fn correct_images(job: &Job<'_>, groups: &mut [Group], variable: &Variable, regi
                 variable.path
             ));
         }
-        if variable.axes_of("c").iter().any(|&axis| region.shape()[axis] != variable.shape[axis]) {
-            let image = &group.path;
-            job.meter.warn(format!("the channels of /{image} are cut, but any omero attribute still lists them all"));
+        let Some(axis) = ome::channel_axis(&group.attributes, level, variable.shape.len()) else { continue };
+        // Where it has another length, an earlier level has cut it.
+        let is_whole = |channels: &&mut Vec<_>| channels.len() as u64 == variable.shape[axis];
+        if let Some(channels) = ome::channels_mut(&mut group.attributes).filter(is_whole) {
+            let kept = &region.ranges()[axis];
+            *channels = channels[kept.start as usize..kept.end as usize].to_vec();
         }
     }
 }

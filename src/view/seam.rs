@@ -1,5 +1,6 @@
 //! A range of longitudes that reaches past the seam of a global axis, as -10 to 30 does on 0 to 360.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -50,7 +51,10 @@ pub(crate) fn across_the_seam(job: &Job<'_>, dataset: Dataset, selection: &Selec
             "{dimension}={low}..{high} reaches past the seam of the axis, so longitudes are moved by 360 into that range"
         ));
         drop(coordinates);
-        return Ok((changes.over(job, [dataset]), selection.without(dimension)));
+        let asked_for: HashSet<String> = dataset.arrays.iter().map(|array| array.path.clone()).collect();
+        let mut cut = changes.over(job, [dataset]);
+        cut.arrays.retain(|array| asked_for.contains(&array.path));
+        return Ok((cut, selection.without(dimension)));
     }
     drop(coordinates);
     Ok((dataset, selection.clone()))
@@ -83,8 +87,10 @@ impl Columns {
         let Some(values) = all.and_then(|all| global_values(&all, axis_length)) else { return Ok(None) };
         let [first, last] = [values[0], values[values.len() - 1]];
         let is_falling = first > last;
-        let [low, high] = if is_falling { [ends[0].min(ends[1]), ends[0].max(ends[1])] } else { ends };
-        if low <= first.min(last) + ROUNDING && first.max(last) - ROUNDING <= high {
+        let [low, high] = [ends[0].min(ends[1]), ends[0].max(ends[1])];
+        // The search refuses that one, and says why.
+        let is_ambiguous = ends[0] - ends[1] > TURN / 2.0;
+        if is_ambiguous || low <= first.min(last) + ROUNDING && first.max(last) - ROUNDING <= high {
             return Ok(None);
         }
 
@@ -132,10 +138,14 @@ impl Columns {
     fn cut(&self, job: &Job<'_>, coordinates: &Coordinates<'_>) -> Result<Changes> {
         let dataset = coordinates.dataset;
         let mut longitudes = vec![self.path.clone()];
+        let mut changes = Changes::to(dataset)?;
         if let Some(coordinate) = dataset.find(&self.path)? {
             longitudes.extend(dataset.named_in(&coordinate, "bounds")?.into_iter().map(|bounds| bounds.path.clone()));
+            // Whoever looks it up must get the longitudes of the cut.
+            if let Err(position) = changes.arrays.binary_search_by(|array| array.path.cmp(&self.path)) {
+                changes.arrays.insert(position, coordinate);
+            }
         }
-        let mut changes = Changes::to(dataset)?;
         for variable in &mut changes.arrays {
             let path = variable.path.clone();
             let in_array = |error: crate::Error| error.in_array(&path);

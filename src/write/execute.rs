@@ -11,6 +11,7 @@ use super::{ArrayWritten, WritePlan};
 use crate::buffer::Buffer;
 use crate::codec::Scratch;
 use crate::cpu;
+use crate::element::Equality;
 use crate::engine::executor::Share;
 use crate::engine::job::{Job, side_by_side};
 use crate::engine::retile::{Retile, Sink};
@@ -229,7 +230,8 @@ impl Sink for Verifier<'_> {
         let array = &self.written.array;
         let found = self.written.read(chunk, &mut self.encoded, scratch, &self.job.meter)?;
         let is_same = found.is_some_and(|found| {
-            cpu::compare(array.data_type, false, (cells, &found.cells), (found.bytes, &found.cells)).cells == 0
+            cpu::compare(&Equality::of_bits(array.data_type), (cells, &found.cells), (found.bytes, &found.cells)).cells
+                == 0
         });
         if !is_same {
             return Err(array.blame(chunk, error!(Damaged, "it does not read back as the cells that it was made from")));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Array, Cells, File, Layout};
 use crate::cache::Cache;
-use crate::error::{Result, error};
+use crate::error::{Reason, Result, error};
 use crate::geometry::Region;
 use crate::limits;
 use crate::source::text::{Text, TextDescription, TextKind, TextSource, without_padding};
@@ -25,7 +25,7 @@ impl FileText {
             let error = error!(Unsupported, "the data type {kind} is not supported, and cannot be copied from a file");
             return Err(error.suggest("arrays", Some("..."), "chooses the other arrays"));
         }
-        let layout = array.layout.clone().map_err(|error| *error)?;
+        let layout = array.layout.clone().map_err(|error| error.because(Reason::UnknownCodec))?;
         let width = layout.cell_bytes;
         limits::TEXT_BYTES.check_product([layout.grid.cells(), width as u64])?;
         let description = TextDescription {

@@ -9,7 +9,7 @@ use super::data::noise;
 use crate::codec::checksum::{Algorithm, Checksum};
 use crate::codec::{Chain, Scratch, Stage, Stages, blosc};
 use crate::cpu;
-use crate::element::{Bins, Bits, Counting, DataType, Depth, Judge, Measures, Question, Scalar};
+use crate::element::{Bins, Bits, Counting, DataType, Depth, Equality, Judge, Measures, Question, Scalar};
 use crate::error::{Result, bail};
 use crate::geometry::{Region, Strided, Transfer};
 use crate::gpu::{Compare, DeviceBytes, Feeder, Gpu, Input, Order, Place};
@@ -191,11 +191,14 @@ fn copies(gpu: &Gpu, data_type: DataType, overlay: bool) -> Result<bool> {
 fn compares(gpu: &Arc<Gpu>, data_type: DataType, any_nan: bool) -> Result<bool> {
     let (_, bytes) = sample(data_type, 2)?;
     let (_, others) = sample(data_type, 0)?;
-    let task = Arc::new(Compare::new(data_type, any_nan)?);
+    let one_sided =
+        Vec::from_iter(Some(DataType::bits_in(&bytes[..data_type.size()])).filter(|&bits| !data_type.is_nan(bits)));
+    let equality = Equality { data_type, any_nan, one_sided };
+    let task = Arc::new(Compare::new(&equality)?);
     for (second, view) in [(&bytes, part()), (&others, part()), (&others, whole())] {
         let inputs = [&bytes, second].map(|bytes| Input::Cells { bytes, view: view.clone() });
         let found = Feeder::answer(gpu, Order { task: task.clone(), inputs: inputs.into(), detail: (), tag: () })?;
-        if found != Some(cpu::compare(data_type, any_nan, (&bytes, &view), (second, &view))) {
+        if found != Some(cpu::compare(&equality, (&bytes, &view), (second, &view))) {
             return Ok(false);
         }
     }

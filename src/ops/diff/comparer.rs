@@ -9,7 +9,7 @@ use crate::buffer::{Buffer, Lender};
 use crate::codec::Scratch;
 use crate::cpu;
 use crate::decode_plan::DecodePlan;
-use crate::element::Difference;
+use crate::element::{Difference, Equality};
 use crate::engine::job::Job;
 use crate::error::{Result, bail};
 use crate::geometry::{Region, Strided, Transfer, slabs};
@@ -123,7 +123,7 @@ pub(super) struct Comparison<'a> {
     task: Arc<Compare>,
     inbox: Inbox<Difference, Note>,
     pub readers: [ChunkReader; 2],
-    any_nan: bool,
+    equality: &'a Equality,
     fills: [Vec<u8>; 2],
     /// Whether equal stored bytes mean equal cells.
     decodes_alike: bool,
@@ -132,16 +132,23 @@ pub(super) struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(job: &'a Job<'a>, device: &'a Device<'a>, readers: [ChunkReader; 2], any_nan: bool) -> Result<Self> {
+    pub fn new(
+        job: &'a Job<'a>,
+        device: &'a Device<'a>,
+        readers: [ChunkReader; 2],
+        equality: &'a Equality,
+    ) -> Result<Self> {
         let [first, second] = readers.each_ref().map(|reader| &reader.array);
         Ok(Self {
             job,
             device,
-            task: Arc::new(Compare::new(first.data_type, any_nan)?),
+            task: Arc::new(Compare::new(equality)?),
             inbox: Inbox::default(),
-            any_nan,
+            equality,
             fills: [first, second].map(|array| array.data_type.bytes_of(array.absent_value())),
-            decodes_alike: first.chunks.lines_up_with(&second.chunks) && first.chain.decodes_like(&second.chain),
+            decodes_alike: equality.one_sided.is_empty()
+                && first.chunks.lines_up_with(&second.chunks)
+                && first.chain.decodes_like(&second.chain),
             readers,
             buffers: Lender::default(),
             difference: Mutex::default(),
@@ -206,12 +213,11 @@ impl<'a> Comparison<'a> {
     }
 
     fn on_host(&self, [first, second]: &mut [Operand<'_>; 2], cells: &Region) -> Result<()> {
-        let data_type = first.reader.array.data_type;
         let views = [first.view.clone(), second.view.clone()];
         let difference = self.device.balancer.on_host(first.decodable_bytes() + second.decodable_bytes(), || {
             let ours = (first.cells(self.job)?, &views[0]);
             let theirs = (second.cells(self.job)?, &views[1]);
-            Result::<_>::Ok(cpu::compare(data_type, self.any_nan, ours, theirs))
+            Result::<_>::Ok(cpu::compare(self.equality, ours, theirs))
         })?;
         self.difference.lock().merge(difference, &cells.start());
         Ok(())

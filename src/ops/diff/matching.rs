@@ -157,7 +157,17 @@ impl Matcher<'_> {
                 .add_mismatch(&arrays[0].path, format!("the type is {first} in the first and {other} in the second"));
             return Ok(());
         }
-        for disagreement in agreement::reading_disagreements([&first, &second]) {
+        let both_have = |name: &str| arrays.iter().all(|array| array.attributes.contains_key(name));
+        for disagreement in agreement::on_attributes([&first, &second]) {
+            let Disagreement { what, first, other } = &disagreement;
+            // Writers drop the units of bounds, and a calendar with them.
+            let is_only_unsaid =
+                ["units", "calendar"].contains(&what.as_str()) && !both_have("units") && !both_have(what);
+            if !is_only_unsaid {
+                let reason = format!("the {what} is {first} in the first and {other} in the second");
+                self.found.add_mismatch(&arrays[0].path, reason);
+                return Ok(());
+            }
             self.warn(arrays[0].shown(), disagreement);
         }
         for (holder, disagreement) in self.sides[0].legend_disagreements(&self.sides[1], arrays)? {

@@ -74,7 +74,7 @@ pub struct DiffReport {
     pub only_in_first: Vec<String>,
     /// The paths of the arrays that the first lacks.
     pub only_in_second: Vec<String>,
-    /// The arrays that differ in shape or type, text that differs, and whatever could not be compared.
+    /// The arrays that differ in shape, type, packing, units or calendar, text that differs, and whatever could not be compared.
     pub mismatched: Vec<Skipped>,
     /// The arrays whose cells were compared.
     pub arrays: Vec<ArrayDiff>,
@@ -105,7 +105,7 @@ impl DiffReport {
 pub struct ArrayDiff {
     /// Its path in both.
     pub path: String,
-    /// The number of cells with other bits.
+    /// The number of cells that have other bits, or are missing in only one.
     pub differing: u64,
     /// The smallest region that holds them all.
     pub differing_region: Option<Region>,
@@ -125,7 +125,12 @@ impl Scanner {
     ) -> Result<DiffReport> {
         let job = Job::new(self, &options.hooks).within(options.max_mem);
         let request = Request { arrays: &options.arrays, options: &options.join };
-        let sides = view::open_both(&job, [&first.into(), &second.into()], request)?;
+        let [first, second] = view::open_both(&job, [&first.into(), &second.into()], request)?;
+        let (first, selection) = view::across_the_seam(&job, first, &options.selection)?;
+        let crosses_the_seam = selection != options.selection;
+        let second = if crosses_the_seam { view::across_the_seam(&job, second, &options.selection)?.0 } else { second };
+        let sides = [first, second];
+        let options = &DiffOptions { selection, ..options.clone() };
         let Matches { pairs, only, mismatched, not_compared } = match_up(&job, &sides, options)?;
         let PerArray { arrays, skipped, errors } = pairs.then(|pairs| compare_all(&job, &pairs))?;
         let is_complete = only.iter().all(Vec::is_empty) && mismatched.is_empty() && errors.is_empty();

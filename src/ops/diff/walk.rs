@@ -1,8 +1,8 @@
 //! Going through the stored chunks of two arrays. What is absent on both sides is settled by arithmetic.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::DiffOptions;
 use super::comparer::{Comparison, Device, Side};
 use crate::codec::Scratch;
-use crate::element::Difference;
+use crate::element::{Bits, Difference, EmptyRule, Equality};
 use crate::engine::executor::{Partial, Share};
 use crate::engine::job::Job;
 use crate::engine::retile::{Retile, Sink};
 use crate::error::Result;
 use crate::geometry::{ChunkGrid, Placement, Region, Runs, Strided};
 use crate::limits::require_memory;
-use crate::source::{ChunkReader, OpenShards, Part, Source};
+use crate::source::{ChunkReader, Description, OpenShards, Part, Source};
 use crate::store::Access;
 
 /// Two arrays of one type, which both hold a region.
@@ -28,7 +28,7 @@ pub(super) struct Pair {
     tiles: ChunkGrid,
     /// Brings the first array into the tiles.
     retile: Retile,
-    any_nan: bool,
+    equality: Equality,
 }
 
 /// What differs in some tiles, and the numbers of those tiles.
@@ -55,7 +55,9 @@ impl Pair {
             if first.lines_up_with(second) { second.clone() } else { second.with_edges(&second.longest_edges()) };
         let part = Part::new(&arrays[0], region.clone()).at(region.start());
         let retile = Retile::new(vec![part], &tiles, Placement::plain(Strided::dense(&tiles.longest_edges())))?;
-        let mut pair = Self { arrays, region, tiles, retile, any_nan: options.any_nan };
+        let equality =
+            Equality { data_type: arrays[0].data_type, any_nan: options.any_nan, one_sided: one_sided(&arrays)? };
+        let mut pair = Self { arrays, region, tiles, retile, equality };
         pair.retile.sink_bytes = pair.worker_bytes();
         pair.retile.max_mem = options.max_mem;
         require_memory(
@@ -113,7 +115,7 @@ impl Pair {
             job.on_workers(workers, || ChunkReader::listed(&self.arrays[side], &own, &shards, &job.opener.stop))
         };
         let first = if self.is_aligned() { listed(0)? } else { ChunkReader::on_demand(&self.arrays[0]) };
-        let comparison = Comparison::new(job, device, [first, listed(1)?], self.any_nan)?;
+        let comparison = Comparison::new(job, device, [first, listed(1)?], &self.equality)?;
 
         let done = Mutex::new(Runs::default());
         if !self.is_aligned() {
@@ -175,9 +177,7 @@ impl Pair {
 
     /// Adds the tiles that neither side stores, where the two fill values decide.
     pub fn with_the_rest(&self, Compared { mut difference, tiles }: Compared) -> Difference {
-        let fills = self.arrays.each_ref().map(|array| array.absent_value());
-        let are_both_nan = fills.iter().all(|&fill| self.arrays[0].data_type.is_nan(fill));
-        if fills.iter().all_equal() || self.any_nan && are_both_nan {
+        if self.equality.holds(self.arrays[0].absent_value(), self.arrays[1].absent_value()) {
             return difference;
         }
         let cells = self.region.cells() - tiles.iter().flatten().map(|tile| self.clip(tile).cells()).sum::<u64>();
@@ -187,6 +187,14 @@ impl Pair {
         }
         difference
     }
+}
+
+/// The cells that are missing in one array and valid in the other.
+fn one_sided([first, second]: &[Arc<dyn Source>; 2]) -> Result<Vec<Bits>> {
+    let markers = |array: &Description| -> Result<BTreeSet<Bits>> {
+        Ok(array.masking().judge(EmptyRule::Auto)?.without_background().markers.into_iter().collect())
+    };
+    Ok(markers(first)?.symmetric_difference(&markers(second)?).copied().collect())
 }
 
 struct TileSink<'a> {

@@ -16,11 +16,13 @@ use crate::error::{Result, bail};
 use crate::format::Dataset;
 use crate::geometry::Region;
 use crate::source::Source;
+use crate::view;
 
-pub(super) fn scan_dataset(job: &Job<'_>, dataset: &Dataset, options: &ScanOptions) -> Result<ScanReport> {
+pub(super) fn scan_dataset(job: &Job<'_>, dataset: Dataset, options: &ScanOptions) -> Result<ScanReport> {
     options.check()?;
+    let (dataset, selection) = &view::across_the_seam(job, dataset, &options.selection)?;
     let coordinates = Coordinates::new(job, dataset);
-    let regions = options.selection.regions(&coordinates)?;
+    let regions = selection.regions(&coordinates)?;
     if let (Some(dimension), true) = (&options.by, dataset.errors.is_empty()) {
         coordinates.require_axis(dimension)?;
     }

@@ -46,7 +46,7 @@ impl Scanner {
         let prints_table = table == Some(Path::new("-"));
         let table = begin(TABLE, table.filter(|_| !prints_table))?;
         let dataset = options.request().open_what_is_readable(&job, &store)?;
-        let report = super::driver::scan_dataset(&job, &dataset, options)?;
+        let report = super::driver::scan_dataset(&job, dataset, options)?;
         if let Some((_, file)) = &mut picture {
             file.write_all(&report.map_png()?)?;
         }

@@ -58,7 +58,7 @@ impl Scanner {
     pub fn scan(&self, store: impl Into<Location>, options: &ScanOptions) -> Result<ScanReport> {
         let job = Job::new(self, &options.hooks);
         let dataset = options.request().open_what_is_readable(&job, &store.into())?;
-        driver::scan_dataset(&job, &dataset, options).map(ScanReport::spelled_out)
+        driver::scan_dataset(&job, dataset, options).map(ScanReport::spelled_out)
     }
 
     /// Scans a zarrs array. Its store's listing is trusted: a key that it leaves out is an absent chunk.

@@ -4,6 +4,7 @@ mod checks;
 mod options;
 mod report;
 mod rules;
+mod text;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ use crate::format::Dataset;
 use crate::geometry::Region;
 use crate::source::Source;
 use crate::store::{Location, is_within};
-use crate::view::Request;
+use crate::view::{self, Request};
 
 impl Scanner {
     /// Decodes every stored chunk, goes on past damage, and holds what it finds to the rules of `options`.
@@ -41,18 +42,20 @@ impl Scanner {
         let job = Job::new(self, &options.hooks);
         let request = Request { arrays: &options.arrays, options: &options.join };
         let dataset = request.open_what_is_readable(&job, &store.into())?;
+        let (dataset, selection) = view::across_the_seam(&job, dataset, &options.selection)?;
         let mut verifier = Verifier::new(&job, &dataset, options)?;
-        let regions = options.selection.regions(&verifier.coordinates)?;
-        let mut surveys = PerArray::open(&job, &dataset, |source| {
+        let regions = selection.regions(&verifier.coordinates)?;
+        let surveys = PerArray::open(&job, &dataset, |source| {
             let region = regions.of(&source.variable)?;
             verifier.survey(source, region)
         })?;
-        surveys.skip_undecodable(&dataset);
-        let PerArray { arrays, skipped, mut errors } = surveys.then(|surveys| {
+        let mut found = surveys.then(|surveys| {
             let paths = surveys.iter().map(|survey| survey.subject.path()).collect_vec();
             let checks = job.shared(&paths, |share| check(&job, &surveys, share))?;
             Ok(surveys.iter().zip(checks).map(|(survey, checks)| verifier.judge(survey, checks)).collect())
         })?;
+        text::add_text(&job, &dataset, &regions, &mut found)?;
+        let PerArray { arrays, skipped, mut errors } = found;
         errors.append(&mut verifier.errors);
         if options.arrays.is_empty() && options.selection.is_all() {
             errors.extend(audit(&job, &dataset)?);

@@ -16,9 +16,9 @@ pub struct VerifyReport {
     pub arrays: Vec<ArrayVerified>,
     /// Where the rules do not hold, by array and then by step.
     pub breaches: Vec<Breach>,
-    /// The arrays whose cells cannot be decoded, such as text.
+    /// The arrays that were not checked: links into other files, and those of a type that cannot be read.
     pub skipped: Vec<Skipped>,
-    /// One for each array whose metadata or listing failed, and for each damaged entry of a zip file that is no chunk.
+    /// One for each array whose metadata, listing or codec failed, and for each damaged entry of a zip file that is no chunk.
     pub errors: Vec<Error>,
     /// The backend, the warnings and the cost.
     #[serde(flatten)]

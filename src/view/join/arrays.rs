@@ -15,7 +15,7 @@ use super::repeats::{Conflict, Repeats};
 use super::roles::{Placing, Role, Roles};
 use super::steps::Steps;
 use super::times::{self, Restated};
-use super::{Inputs, Mode, constants, groups, text, warnings};
+use super::{Inputs, Mode, constants, groups, images, text, warnings};
 use crate::convention::{DOMAIN_ATTRIBUTE, Group, Variable};
 use crate::engine::coordinates::Coordinates;
 use crate::error::{Result, error};
@@ -201,7 +201,7 @@ impl Joiner<'_> {
             joined.attributes.insert(DOMAIN_ATTRIBUTE.into(), json!(written(&variables, &layout, axis)?));
         }
         attributes::warn_of_extents(inputs.job, &joined, &self.uncorrected_groups);
-        warnings::warn_of_joined_image(inputs, &self.changes.groups, &joined, axis)?;
+        images::correct(inputs, &mut self.changes.groups, &joined, axis, &layout)?;
         self.changes.cells.insert(path, cells);
         self.changes.arrays[position] = joined;
         Ok(())

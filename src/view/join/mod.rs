@@ -11,6 +11,7 @@ mod dimension;
 mod faults;
 mod groups;
 mod growth;
+mod images;
 mod inputs;
 mod keys;
 mod late;

@@ -3,11 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use itertools::Itertools;
-
 use super::Inputs;
 use crate::convention::meaning::Disagreement;
-use crate::convention::{Group, Variable, ome};
 use crate::element::Scalar;
 use crate::engine::coordinates::{CoordinateReader, scale};
 use crate::error::Result;
@@ -27,37 +24,6 @@ pub(super) fn warn_of_other_meanings(inputs: &Inputs<'_>, path: &str) -> Result<
                     dataset.shown
                 ));
             }
-        }
-    }
-    Ok(())
-}
-
-/// Says where the first input's OME attributes do not hold for all of a level that is joined along `axis`.
-pub(super) fn warn_of_joined_image(
-    inputs: &Inputs<'_>,
-    groups: &[Group],
-    variable: &Variable,
-    axis: usize,
-) -> Result<()> {
-    let meter = &inputs.job.meter;
-    for group in groups {
-        let Some(level) = group.path_to(&variable.path) else { continue };
-        let Some(axes) = ome::axes_of(&group.attributes, level, variable.shape.len()) else { continue };
-        let image = &group.path;
-        if axes[axis] == "c" {
-            meter.warn(format!(
-                "the channels of /{image} are joined, but any omero attribute lists only the first input's"
-            ));
-        }
-        let scales = inputs.each(0, |position| {
-            let groups = inputs.datasets[position].format.groups()?;
-            Ok(groups
-                .iter()
-                .find(|group| group.path == *image)
-                .and_then(|group| ome::scale_of(&group.attributes, level)))
-        })?;
-        if !scales.iter().all_equal() {
-            meter.warn(format!("the inputs give /{image} different OME scales, and the output has the first one's"));
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use super::cell::CellType;
 use crate::buffer::zeroed;
 use crate::codec::{Scratch, Stages};
-use crate::error::{Result, bail, error};
+use crate::error::{Reason, Result, bail, error};
 use crate::format::zarr::array::{KNOWN_FIELDS, parse_grid};
 use crate::format::zarr::codecs::{codec_name, is_big_endian, parse_stages, take_transposes};
 use crate::format::zarr::convert::v3_document;
@@ -75,7 +75,7 @@ impl Layout {
             path: node.path.clone(),
             keys: Keys::parse(&document["chunk_key_encoding"])?,
             order,
-            stages: parse_stages(byte_codecs, 1)?,
+            stages: parse_stages(byte_codecs, 1).map_err(|error| error.because(Reason::UnknownCodec))?,
             sharding,
         })
     }
@@ -83,6 +83,10 @@ impl Layout {
     pub fn key(&self, index: &[u64]) -> String {
         let object = self.sharding.as_ref().map(|(_, shards)| shards.touching(&self.grid.region(index)).start());
         join(&self.path, &self.keys.key(object.as_deref().unwrap_or(index)))
+    }
+
+    pub fn has_checksum(&self) -> bool {
+        self.stages.has_checksum()
     }
 
     /// `None` if the chunk is absent.

@@ -72,6 +72,22 @@ impl TextSource for ZarrText {
         }
         Ok(text)
     }
+
+    fn check(&self, region: &Region) -> Result<bool> {
+        let layout = &self.layout;
+        let index = layout.grid.touching(region).start();
+        let check = || match layout.find(&*self.store, &index)? {
+            Some(chunk) => {
+                layout.decode(&chunk, layout.places(&index).cells(), &mut Scratch::default(), |_| Ok(())).map(|()| true)
+            }
+            None => Ok(false),
+        };
+        check().map_err(|error| error.at(layout.key(&index)))
+    }
+
+    fn has_checksum(&self) -> bool {
+        self.layout.has_checksum()
+    }
 }
 
 impl Node {

@@ -2,6 +2,7 @@
 
 use crate::element::{Bits, Class, DataType, Scalar};
 use crate::error::{Result, error};
+use crate::geometry::Strided;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Conversion {
@@ -12,6 +13,8 @@ pub(crate) struct Conversion {
     pub markers: Vec<Bits>,
     pub missing: Bits,
     pub others: Values,
+    /// For a chunk that overhangs its array, where the array's cells are. Only those are refused.
+    pub own_cells: Option<Strided>,
 }
 
 /// What becomes of the cells that are no markers.
@@ -43,6 +46,10 @@ fn cell_of<const N: usize>(bits: Bits) -> [u8; N] {
 }
 
 impl Conversion {
+    pub fn new([from, to]: [DataType; 2], markers: Vec<Bits>, missing: Bits, others: Values) -> Self {
+        Self { from, to, markers, missing, others, own_cells: None }
+    }
+
     pub fn of_cell(&self, cell: Bits) -> Result<Bits> {
         let mut converted = vec![0; self.to.size()];
         self.apply(&self.from.bytes_of(cell), &mut converted)?;
@@ -81,7 +88,7 @@ impl Conversion {
                 self.write_floats(cells, target, number);
             }
             Values::Kept { forbidden } => {
-                if let Some(found) = forbidden.iter().find(|forbidden| holds(cells, cell_of(forbidden.cell))) {
+                if let Some(found) = forbidden.iter().find(|forbidden| self.holds(cells, cell_of(forbidden.cell))) {
                     return Err(found.error.clone());
                 }
                 self.write(cells, target, |cell| cell);
@@ -90,13 +97,29 @@ impl Conversion {
         Ok(())
     }
 
+    pub fn may_refuse(&self) -> bool {
+        match &self.others {
+            Values::Scaled { .. } => false,
+            Values::Exact => self.from.size() == 8 && self.from.class() != Class::Float,
+            Values::Kept { forbidden } => !forbidden.is_empty(),
+        }
+    }
+
+    fn holds<const N: usize>(&self, cells: &[[u8; N]], wanted: [u8; N]) -> bool {
+        // It does not stop at the first, so that it is vectorised.
+        let is_anywhere = cells.iter().fold(false, |found, &cell| found | (cell == wanted));
+        is_anywhere && self.own_cells.as_ref().is_none_or(|own| own.offsets().any(|offset| cells[offset] == wanted))
+    }
+
     /// Only integers of 64 bits can be too long for the float that was chosen for them.
     fn require_exact<const N: usize>(&self, cells: &[[u8; N]]) -> Result<()> {
-        if N < 8 || self.from.class() == Class::Float {
+        if !self.may_refuse() {
             return Ok(());
         }
-        for cell in cells.iter().filter(|cell| !self.markers.contains(&DataType::bits_in(*cell))) {
+        let all = Strided::dense(&[cells.len() as u64]);
+        for cell in self.own_cells.as_ref().unwrap_or(&all).offsets().map(|offset| &cells[offset]) {
             if let Scalar::Int(whole) = self.value(cell)
+                && !self.markers.contains(&DataType::bits_in(cell))
                 && whole as f64 as i128 != whole
             {
                 return Err(error!(Refused, "no float holds its value {whole} exactly, so it cannot be unpacked"));
@@ -134,11 +157,6 @@ impl Conversion {
     }
 }
 
-/// It does not stop at the first, so that it is vectorised.
-fn holds<const N: usize>(cells: &[[u8; N]], wanted: [u8; N]) -> bool {
-    cells.iter().fold(false, |found, &cell| found | (cell == wanted))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,13 +165,7 @@ mod tests {
     fn a_whole_number_is_never_rounded() {
         let missing = f64::NAN.to_bits().into();
         let marker = DataType::Int64.netcdf_marker().unwrap();
-        let conversion = Conversion {
-            from: DataType::Int64,
-            to: DataType::Float64,
-            markers: vec![marker],
-            missing,
-            others: Values::Exact,
-        };
+        let conversion = Conversion::new([DataType::Int64, DataType::Float64], vec![marker], missing, Values::Exact);
         assert_eq!(conversion.of_cell(1 << 53).unwrap(), 2f64.powi(53).to_bits().into());
         assert_eq!(conversion.of_cell(marker).unwrap(), missing);
         assert!(conversion.of_cell((1 << 53) + 1).unwrap_err().cause().contains("9007199254740993"));
@@ -162,11 +174,12 @@ mod tests {
     #[test]
     fn a_marker_is_replaced_unless_a_cell_has_its_new_bits_already() {
         let others = Values::Kept { forbidden: vec![Forbidden { cell: 9, error: error!(Refused, "taken") }] };
-        let conversion =
-            Conversion { from: DataType::UInt8, to: DataType::UInt8, markers: vec![7], missing: 9, others };
+        let conversion = Conversion::new([DataType::UInt8; 2], vec![7], 9, others);
         let mut target = [0; 3];
         conversion.apply(&[1, 7, 3], &mut target).unwrap();
         assert_eq!(target, [1, 9, 3]);
         assert_eq!(conversion.apply(&[1, 7, 9], &mut target).unwrap_err().cause(), "taken");
+        let overhanging = Conversion { own_cells: Some(Strided::dense(&[2])), ..conversion };
+        assert!(overhanging.apply(&[1, 7, 9], &mut target).is_ok());
     }
 }

@@ -119,6 +119,9 @@ impl Scanner {
         if !options.dry_run {
             plan.execute(&job)?;
         }
+        // Letting go of its lock takes a request, which the report counts.
+        drop(plan);
+        drop(cube);
         report(&job, &grown, options)
     }
 }

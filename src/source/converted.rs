@@ -41,6 +41,16 @@ impl Converted {
         }
         Arc::new(Self { description: description.shared_in(pool), input, conversion })
     }
+
+    /// For a chunk that overhangs the array, if what lies there could be refused.
+    fn conversion_within_the_array(&self, chunk: u64) -> Option<Arc<Conversion>> {
+        if !self.conversion.may_refuse() {
+            return None;
+        }
+        let (stored_shape, _, cells) = self.input.chunk_layout(chunk);
+        (cells.shape != stored_shape)
+            .then(|| Arc::new(Conversion { own_cells: Some(cells), ..(*self.conversion).clone() }))
+    }
 }
 
 impl Source for Converted {
@@ -54,9 +64,12 @@ impl Source for Converted {
 
     fn open(&self, object: &Listed) -> Result<Option<OpenObject>> {
         let mut opened = self.input.open(object)?;
-        let chunks = opened.iter_mut().flat_map(|opened| &mut opened.chunks);
-        for own_chain in chunks.filter_map(|chunk| chunk.own_chain.as_mut()) {
-            *own_chain = Arc::new(own_chain.followed_by(&self.conversion));
+        for chunk in opened.iter_mut().flat_map(|opened| &mut opened.chunks) {
+            let own_conversion = self.conversion_within_the_array(chunk.number);
+            if own_conversion.is_some() || chunk.own_chain.is_some() {
+                let conversion = own_conversion.as_ref().unwrap_or(&self.conversion);
+                chunk.own_chain = Some(Arc::new(self.input.chain_of(chunk).followed_by(conversion)));
+            }
         }
         Ok(opened)
     }

@@ -348,7 +348,7 @@ impl Writable for Local {
             let entry = entry.map_err(io::Error::from)?;
             if entry.file_type().is_dir() {
                 folders.push(entry.into_path());
-            } else if entry.file_name().to_string_lossy().starts_with(TEMPORARY) {
+            } else if is_draft(&entry.file_name().to_string_lossy()) {
                 fs::remove_file(entry.path())?;
             }
         }
@@ -358,6 +358,11 @@ impl Writable for Local {
         }
         Ok(())
     }
+}
+
+/// An output that is being staged has more to its name, and may be another run's.
+fn is_draft(name: &str) -> bool {
+    name.strip_prefix(TEMPORARY).is_some_and(|rest| !rest.contains('-'))
 }
 
 /// Makes the names on the way from `root` to `path` durable.

@@ -167,7 +167,7 @@ pub(crate) struct OpenedFile {
 impl OpenedFile {
     /// Fails if the file has been written or replaced since it was opened.
     pub fn require_unchanged(&self, shown: &str) -> Result<()> {
-        if !(self.reopen)()?.is_still(self.object.stamp()) {
+        if !(self.reopen)().map_err(|error| error.within(shown))?.is_still(self.object.stamp()) {
             bail!(Refused, "{shown} changed while it was read; nobody may write meanwhile");
         }
         Ok(())

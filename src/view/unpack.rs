@@ -81,7 +81,7 @@ pub(super) fn unpacked(input: Arc<dyn Source>, float: DataType, pool: &Pool) -> 
         Some(Packing { scale, offset }) => Values::Scaled { scale, offset },
         None => Values::Exact,
     };
-    let conversion = Conversion { from: masking.data_type, to: float, markers, missing, others };
+    let conversion = Conversion::new([masking.data_type, float], markers, missing, others);
     let fill = conversion.of_cell(input.absent_value())?;
 
     let mut variable = input.variable.clone();

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::WritePlan;
+use super::append::forget_killed_runs;
 use crate::engine::job::Job;
 use crate::error::{Result, bail};
 use crate::format::Dataset;
@@ -79,6 +80,9 @@ impl WritePlan {
             let consolidated = if store.needs_metadata_first() { &[][..] } else { &self.consolidated };
             write_hierarchy(self.nodes.clone(), consolidated, store)?;
             output.publish()?;
+            for outermost in output.outdated_groups.iter().filter(|group| group.is_outermost) {
+                forget_killed_runs(outermost)?;
+            }
             summaries.iter().try_for_each(Document::write)
         })
     }

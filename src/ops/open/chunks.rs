@@ -77,7 +77,8 @@ impl Chunks {
             most_bytes,
             kept: Mutex::new(Kept { by_number: LruCache::unbounded(), bytes: 0 }),
             last_blank: Mutex::new(None),
-            same_at: source.described_at().into(),
+            // A web server's files keep their times when they are moved.
+            same_at: source.described_at().filter(|_| source.access.lists).into(),
         }
     }
 

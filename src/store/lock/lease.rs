@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file::LockFile;
 use super::{NAME, taken};
-use crate::error::{ErrorKind, Result, bail};
+use crate::error::{Error, ErrorKind, Result, bail};
 use crate::store::{Expected, Store};
 use crate::work::Stop;
 
@@ -64,7 +64,13 @@ impl Lease {
         let witness = LockFile::take(&claim.witness()).ok();
         let expected = await_lapse(&**store, stop)?;
         let begun = Instant::now();
-        if !claim.put(&**store, expected)? {
+        let with_advice = |error: Error| match error.is_denied() || error.ends_job() {
+            true => error,
+            false => {
+                error.during("a conditional write failed (AWS_CONDITIONAL_PUT=disabled suits a service without them)")
+            }
+        };
+        if !claim.put(&**store, expected).map_err(with_advice)? {
             return Err(taken());
         }
         let holding = Arc::new(Holding { store: store.clone(), claim: claim.into(), renewed: Some(begun).into() });

@@ -1,6 +1,7 @@
 //! `object_store` clients, shared among the locations of a job, and waiting for their requests.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use url::Url;
 use super::login::{self, Settings};
 use super::secrets::{Secrets, basic_credentials};
 use super::transport::{Connector, Pools};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, error};
 use crate::store::location::Reach;
 use crate::work::{Meter, Stop};
 
@@ -189,10 +190,12 @@ impl Client {
         };
         // tokio's own `block_on` panics on a thread of the caller's runtime, and that thread's budget is not ours.
         let _reactor = self.reactor.handle.enter();
-        match pollster::block_on(tokio::task::unconstrained(select(pin!(request), pin!(stopped)))) {
+        let wait = || match pollster::block_on(tokio::task::unconstrained(select(pin!(request), pin!(stopped)))) {
             Either::Left((outcome, _)) => Ok(outcome),
             Either::Right((error, _)) => Err(error),
-        }
+        };
+        // The client panics on an answer to a delete that names a key which was not sent.
+        catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_| Err(error!(Io, "the server's answer makes no sense")))
     }
 
     pub fn wait<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {

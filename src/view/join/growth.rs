@@ -9,6 +9,7 @@ use super::cube::{Cube, Unfinished};
 use super::cube_text::with_text_like;
 use super::late::Late;
 use super::layout::Layout;
+use super::numbers::unpacked_like_the_first;
 use super::repeats::Repeats;
 use super::roles::{Placing, Role};
 use super::{Inputs, Mode, dimension};
@@ -95,7 +96,7 @@ pub(super) struct Growing<'a> {
 impl Growing<'_> {
     /// Lays the steps that the inputs offer over the cube's, as far as they are taken.
     pub fn take(&self, offered: &Layout) -> Result<(Layout, Growth)> {
-        let Self { inputs, cube, variable, sources, .. } = *self;
+        let Self { inputs, variable, sources, .. } = *self;
         let Placing { axis, role, coordinate, steps } = self.placing;
         let coordinate = coordinate.map(|coordinate| coordinate.path.clone());
         let old_length = variable.shape[axis];
@@ -108,8 +109,7 @@ impl Growing<'_> {
             (Role::Coordinate, _) => {}
             (_, Some(Overlap::Last)) => changed = repeated.clone(),
             _ => {
-                let record = cube.unfinished.get(&variable.path).filter(|record| record.axis == axis);
-                let half_filled = record.map(|record| record.filling.clone()).unwrap_or_default();
+                let half_filled = self.half_filled(offered)?;
                 filled = Late { inputs, path: &variable.path, axis }.steps(offered, &repeated, &half_filled)?;
                 if role == Role::Bounds {
                     // A step that was made has made-up bounds, which give way to those that come with its data.
@@ -133,6 +133,33 @@ impl Growing<'_> {
         runs.sort_by_key(|run| run.to);
         let growth = Growth { axis, coordinate, old_length, repeated, filled, changed };
         Ok((Layout { length: offered.length, runs }, growth))
+    }
+
+    /// The steps that a killed run has begun to fill, as long as they hold nothing but what the inputs give.
+    fn half_filled(&self, offered: &Layout) -> Result<Runs> {
+        let Self { inputs, variable, .. } = *self;
+        let Placing { axis, role, steps, .. } = self.placing;
+        let record = self.cube.unfinished.get(&variable.path).filter(|record| record.axis == axis);
+        let recorded = record.map(|record| record.filling.clone()).unwrap_or_default();
+        let Some(steps) = steps.filter(|_| !recorded.is_empty() && role != Role::Bounds) else { return Ok(recorded) };
+        let mut sources = self.sources.to_vec();
+        if inputs.options.unpack.is_some() && !sources.is_empty() {
+            sources = unpacked_like_the_first(sources, &inputs.job.opener.pool)?;
+        }
+        let repeats = Repeats { inputs, path: &variable.path, axis, steps, sources: &sources };
+        let rewritten = repeats.with_other_cells(offered, &recorded)?;
+        match (rewritten.iter().next(), inputs.options.overlap) {
+            (Some(first), None) => {
+                let step = steps.say_place(first.start);
+                Err(error!(
+                    Refused,
+                    "a killed run began to fill the step {step}, which now has other cells than the input"
+                )
+                .suggest("overlap", Some("first"), "keeps the cube's")
+                .suggest("overlap", Some("last"), "takes the input's"))
+            }
+            _ => Ok(recorded.without(&rewritten)),
+        }
     }
 
     /// Steps past the coordinate's end are somebody's data, unless the inputs give this array those very steps.

@@ -85,7 +85,7 @@ pub(super) fn marked_like(
         forbidden.extend(markers.drain(..).map(|cell| Forbidden { cell, error: nothing_marks_it(model, cell) }));
     }
     let others = Values::Kept { forbidden };
-    let conversion = Conversion { from: data_type, to: data_type, markers, missing: missing.unwrap_or(0), others };
+    let conversion = Conversion::new([data_type; 2], markers, missing.unwrap_or(0), others);
     let fill = match conversion.of_cell(source.absent_value()) {
         Err(refusal) if has_absent_chunks(inputs, source)? => return Err(refusal),
         converted => converted.unwrap_or(model.absent_value()),

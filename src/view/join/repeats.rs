@@ -1,10 +1,12 @@
-//! Whether a listed coordinate says the same in the steps that several inputs have.
+//! Whether an array holds the same in the steps that several inputs have.
 
 use std::sync::Arc;
 
 use super::Inputs;
+use super::layout::Layout;
 use super::steps::Steps;
 use crate::buffer::zeroed;
+use crate::element::{DataType, EmptyRule};
 use crate::engine::gather;
 use crate::error::{Result, error};
 use crate::geometry::{Region, Runs, slabs};
@@ -12,7 +14,7 @@ use crate::source::Source;
 use crate::view::runs::Run;
 
 /// So many cells are compared at a time.
-const SLAB_CELLS: u64 = 1 << 16;
+const SLAB_CELLS: u64 = 1 << 18;
 
 /// One array of the inputs that have it.
 pub(super) struct Repeats<'a> {
@@ -76,12 +78,42 @@ impl Repeats<'_> {
         Ok(())
     }
 
+    /// Those of the steps that `offered` gives in which the cube has a valid cell that the input does not.
+    pub fn with_other_cells(&self, offered: &Layout, steps: &Runs) -> Result<Runs> {
+        let judge = self.sources.first().map(|cube| cube.masking().judge(EmptyRule::Auto)).transpose()?;
+        let judge = judge.map(|judge| judge.without_background());
+        let agrees = |cubes: &[u8], inputs: &[u8]| match &judge {
+            Some(judge) => {
+                let size = judge.data_type.size();
+                let mut pairs = cubes.chunks(size).zip(inputs.chunks(size));
+                pairs.all(|(cubes, inputs)| cubes == inputs || !judge.is_valid(DataType::bits_in(cubes)))
+            }
+            None => cubes.is_empty() || cubes == inputs,
+        };
+        let mut found = Runs::default();
+        for run in offered.within(steps) {
+            for place in run.places() {
+                let cubes = Run { origin: 0, from: place..place + 1, to: place };
+                if !self.all_agree([&cubes, &run.part(cubes.places())], agrees)? {
+                    found.insert(cubes.places());
+                }
+            }
+        }
+        Ok(found)
+    }
+
     fn are_equal(&self, first: &Run, second: &Run) -> Result<bool> {
+        self.all_agree([first, second], |ours, theirs| ours == theirs)
+    }
+
+    /// `agrees` gets one cell of text from each, or many numbers.
+    fn all_agree(&self, [first, second]: [&Run; 2], agrees: impl Fn(&[u8], &[u8]) -> bool) -> Result<bool> {
         let shape = &self.inputs.variables(self.path)[first.origin].shape;
         let [first_cut, second_cut] = [first, second].map(|run| run.cut(shape, self.axis));
         for slab in slabs(&first_cut.shape(), SLAB_CELLS) {
             let ours = self.cells(first.origin, &slab.shifted(&first_cut.start()))?;
-            if ours != self.cells(second.origin, &slab.shifted(&second_cut.start()))? {
+            let theirs = self.cells(second.origin, &slab.shifted(&second_cut.start()))?;
+            if !ours.iter().zip(&theirs).all(|(ours, theirs)| agrees(ours, theirs)) {
                 return Ok(false);
             }
         }

@@ -6,7 +6,7 @@ use super::record::Record;
 use crate::engine::job::Job;
 use crate::error::{Result, bail};
 use crate::format::Dataset;
-use crate::format::zarr::Hierarchy;
+use crate::format::zarr::{Hierarchy, Node};
 use crate::store::{Enclosing, Location, WriteLock};
 
 pub(crate) struct LockedCube {
@@ -35,6 +35,21 @@ impl LockedCube {
         let outermost = enclosing.iter().find(|group| group.is_outermost).unwrap_or(&enclosing[0]);
         let record = Record::read(outermost)?;
         Ok((Self { location, hierarchy, lock: Arc::new(lock), enclosing, record }, dataset))
+    }
+
+    /// Fails if the steps that it knows by no coordinate have one in a group around it, which would be left behind.
+    pub(super) fn require_no_coordinate_outside(&self, dimension: &str) -> Result<()> {
+        for group in self.groups_around() {
+            let found = Node::read(&*group.store, dimension)?.filter(|node| node.is_array && node.path != group.path);
+            if found.is_some_and(|node| node.variable().is_coordinate()) {
+                bail!(
+                    Refused,
+                    "the coordinate {dimension} lies in a group around {}, so append to that group",
+                    self.location
+                );
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn groups_around(&self) -> impl Iterator<Item = &Enclosing> {

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 pub(crate) use self::cube::LockedCube;
+pub(super) use self::record::forget_killed_runs;
 use super::plan::retile_into;
 use crate::convention::Variable;
 use crate::engine::job::{Job, side_by_side};
@@ -46,6 +47,9 @@ pub(crate) struct AppendPlan<'a> {
 
 impl<'a> AppendPlan<'a> {
     pub fn new(job: &Job<'_>, cube: &'a LockedCube, grown: &'a Grown, max_mem: u64) -> Result<Self> {
+        if grown.growths.values().any(|growth| growth.coordinate.is_none()) && is_a_name(&grown.dimension) {
+            cube.require_no_coordinate_outside(&grown.dimension)?;
+        }
         let dataset = &grown.dataset;
         let stored = &cube.hierarchy;
         let store = stored.store.clone();
@@ -187,6 +191,11 @@ impl<'a> AppendPlan<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether an array can be called so.
+fn is_a_name(dimension: &str) -> bool {
+    !dimension.starts_with('.') && !dimension.contains(['/', '\\'])
 }
 
 fn linked(key: &str) -> Error {

@@ -61,12 +61,12 @@ impl Record {
                 Stage::Lengths => {
                     let killed_runs = if entry.old_length == growth.old_length { entry.new_length } else { 0 };
                     let length = grown.dataset.array(path).map_or(0, |array| array.shape[growth.axis]);
-                    entry.filling = entry.filling.without(&growth.changed);
+                    entry.filling = entry.filling.without(&growth.repeated);
                     entry.old_length = growth.old_length;
                     entry.new_length = length.max(killed_runs);
                 }
                 Stage::Nothing => {
-                    entry.filling = entry.filling.without(&growth.changed);
+                    entry.filling = entry.filling.without(&growth.repeated);
                     entry.new_length = entry.old_length;
                 }
             }
@@ -91,4 +91,10 @@ impl Record {
             outcome => outcome,
         }
     }
+}
+
+/// For a store that has been replaced within a group.
+pub(in crate::write) fn forget_killed_runs(outermost: &Enclosing) -> Result<()> {
+    let record = Record::read(outermost)?;
+    if record.unfinished.is_empty() { Ok(()) } else { record.write(&Entries::new()) }
 }

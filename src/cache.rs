@@ -37,6 +37,12 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         self.entries.lock().clear();
     }
 
+    /// It does not wait for a load.
+    pub fn get(&self, key: &K) -> Option<V> {
+        let entry = self.entries.lock().get(key)?.clone();
+        entry.try_lock()?.get().cloned()
+    }
+
     pub fn put(&self, key: K, value: V) {
         self.entries.lock().put(key, Arc::new(ReentrantMutex::new(value.into())));
     }

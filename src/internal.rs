@@ -5,12 +5,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ndarray::{ArrayView, Dimension};
+use ndarray::{ArrayView, ArrayView2, Dimension};
 
 pub use crate::cli::{Lengths, main};
 pub use crate::engine::executor::{Brief, Dispatch, Share};
 use crate::engine::host_cells::HostCells;
 use crate::engine::job::Job;
+pub use crate::engine::pipeline::Slice;
+use crate::engine::pipeline::Wanted;
 use crate::error::Spelling;
 pub use crate::gpu::Tuning;
 pub use crate::ops::bench::{BenchReport, Measurement, median_seconds, ocean};
@@ -95,14 +97,14 @@ pub struct CellsRead {
 }
 
 pub fn read(scanner: &Scanner, store: &Location, options: &ReadOptions) -> Result<CellsRead> {
-    let wanted = scanner.want(store, options)?;
-    let data_type = wanted.source.data_type;
-    let bytes = wanted.region.cells() as usize * data_type.size();
+    let located = scanner.locate(store, options)?;
+    let data_type = located.source.data_type;
+    let bytes = located.region.cells() as usize * data_type.size();
     let mut words = crate::buffer::zeroed::<u64>(bytes.div_ceil(8))?;
-    wanted.read_into(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
-    let numpy_type = numpy_type_of(&wanted.source);
-    let warnings = wanted.job.meter.warnings().iter().map(|warning| printable(warning)).collect();
-    Ok(CellsRead { words, shape: wanted.region.shape(), numpy_type, warnings })
+    located.read_into(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
+    let numpy_type = numpy_type_of(&located.source);
+    let warnings = located.job.meter.warnings().iter().map(|warning| printable(warning)).collect();
+    Ok(CellsRead { words, shape: located.region.shape(), numpy_type, warnings })
 }
 
 fn numpy_type_of(array: &std::sync::Arc<dyn crate::source::Source>) -> String {
@@ -146,21 +148,35 @@ pub fn is_local(array: &OpenArray) -> bool {
     array.source().access.is_local
 }
 
-/// Fails if such a batch is malformed or past a limit, so that it need not be allocated to find out.
-pub fn check_batch(array: &OpenArray, patches: usize, shape: &[u64]) -> Result<()> {
-    array.batch_bytes(patches, shape).map(drop)
+/// A read of an open array that is within the limits, so that the caller may allocate its result.
+pub struct Request<'a> {
+    array: &'a OpenArray,
+    wanted: Wanted,
 }
 
-/// [`OpenArray::gather`] into the caller's bytes.
-pub fn gather(
-    array: &OpenArray,
-    origins: ndarray::ArrayView2<'_, i64>,
-    shape: &[u64],
-    pad: Option<Scalar>,
-    hooks: &Hooks,
-    target: &mut [u8],
-) -> Result<()> {
-    array.gather_into(origins, shape, pad, hooks, target)
+impl<'a> Request<'a> {
+    /// One for each axis, within the array's shape.
+    pub fn slices(array: &'a OpenArray, slices: Vec<Slice>) -> Result<Self> {
+        Ok(Self { array, wanted: array.slices(slices)? })
+    }
+
+    /// As in [`OpenArray::gather`].
+    pub fn batch(
+        array: &'a OpenArray,
+        origins: ArrayView2<'_, i64>,
+        shape: &[u64],
+        pad: Option<Scalar>,
+    ) -> Result<Self> {
+        Ok(Self { array, wanted: array.batch(origins, shape, pad)? })
+    }
+
+    pub fn shape(&self) -> Vec<u64> {
+        self.wanted.shape()
+    }
+
+    pub fn fill(&self, hooks: &Hooks, target: &mut [u8]) -> Result<()> {
+        self.array.fill(&self.wanted, hooks, target)
+    }
 }
 
 /// [`OpenArray::patches`] with hooks of its own.

@@ -209,25 +209,24 @@ fn a_store_is_loaded_with_next_to_nothing_read_back() {
 
 #[test]
 fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
-    use crate::backend::{Balancer, Reducer};
-    use crate::decode_plan::{DecodePlan, Headers};
+    use crate::backend::{Balancer, Offload};
+    use crate::gpu::{Inbox, Input, Order};
     let Some(mut gpu) = new_device() else { return };
     // Past the device's own limit, which is the one refusal of memory that every adapter gives on demand.
     gpu.tuning.batch_bytes = 2 * gpu.device.limits().max_buffer_size.next_power_of_two();
     let most_bytes = gpu.tuning.batch_bytes;
     let meter = crate::work::Meter::default();
     let scanner = with_rates(Backend::Auto, gpu, FAST_DEVICE, 1);
-    let reducer = Reducer::new(Balancer::new(&scanner.backends, &meter, most_bytes, 1), most_bytes);
-    reducer.offload.balancer.on_host(1000, || ());
+    let offload = Offload::new(Balancer::new(&scanner.backends, &meter, most_bytes, 1), most_bytes);
+    offload.balancer.on_host(1000, || ());
     let judge = crate::element::Judge::new(crate::DataType::UInt8, [], None).unwrap();
-    let question = Arc::new(crate::element::Question::new(judge, Depth::Stats.into()));
-    let (bytes, view) = (&[1u8; 4][..], crate::geometry::Strided::dense(&[4]));
-    let mut plan = DecodePlan::new(4, None).unwrap();
-    crate::decode_plan::stored::add(&mut plan, &mut Headers::new(&bytes), 0..4, 0..4).unwrap();
-    assert!(reducer.offer(&question, &view, &[0]).unwrap().send_encoded(&bytes, plan, "first").unwrap());
-    let reduced = reducer.finish().unwrap().pop().unwrap();
-    assert_eq!((reduced.tag, reduced.summary), ("first", None), "the chunk comes back for the host to judge");
-    assert!(reducer.offer(&question, &view, &[0]).is_none());
+    let task = Arc::new(crate::element::Question::new(judge, Depth::Stats.into()));
+    let input = Input::Cells { bytes: [1u8; 4][..].into(), view: crate::geometry::Strided::dense(&[4]) };
+    let inbox = Inbox::default();
+    offload.admit(4).unwrap().send(&inbox, Order { task, inputs: vec![input], detail: vec![0], tag: "first" });
+    let delivery = offload.finish(&inbox).unwrap().pop().unwrap();
+    assert_eq!((delivery.tag, delivery.answer), ("first", None), "the chunk comes back for the host to judge");
+    assert!(offload.admit(4).is_none());
     assert_eq!(meter.warnings().len(), 1);
 }
 

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 # Of the array, of its chunks and of their blocks.
 _Shapes: TypeAlias = Sequence[Sequence[int]]
 
+# From a shape to a C-contiguous array and its bytes.
+_Allocate: TypeAlias = Callable[[tuple[int, ...]], tuple[NDArray[Any], NDArray[np.uint8]]]
+
 # The keywords that python/src/call.rs reads.
 _Call: TypeAlias = dict[str, Any]
 
@@ -35,10 +38,10 @@ class OpenArray:
     def dtype(self) -> str: ...
     def warnings(self) -> list[str]: ...
     def patches(self, shape: Sequence[int], stride: Sequence[int], min_valid: float) -> NDArray[np.int64]: ...
-    def check_batch(self, patches: int, shape: Sequence[int]) -> None: ...
+    def index(self, key: object, allocate: _Allocate) -> Any: ...
     def gather(
-        self, origins: NDArray[np.int64], shape: Sequence[int], pad: str | None, target: NDArray[np.uint8]
-    ) -> None: ...
+        self, origins: NDArray[np.int64], shape: Sequence[int], pad: str | None, allocate: _Allocate
+    ) -> NDArray[Any]: ...
 
 @final
 class Report:

@@ -1,7 +1,7 @@
 """An array that stays open: NumPy's indexing, the patches that have data, and padded batches of them."""
 
 import ctypes
-import math
+import functools
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,9 +14,6 @@ from . import _native
 from ._arguments import Number, Picks, number_text, selection, size_text
 from ._calls import Joining, call, spelled_out, warn, with_scanner
 from ._places import Place, Stores, locate_each
-
-# An index with steps is read in parts, where the cells between its own would take more than this.
-_MOST_SPARE_BYTES = 32 << 20
 
 
 class _Outline(NamedTuple):
@@ -114,70 +111,24 @@ class OpenArray:
             rows = np.empty((0, self.ndim), np.int64)
         if rows.ndim != 2 or (rows.size and rows.dtype.kind not in "iu"):
             raise ValueError(f"origins are rows of {self.ndim} integers, not {rows.dtype} of the shape {rows.shape}")
-        edges = _edges(shape)
-        opened = self._own()
-        opened.check_batch(len(rows), edges)
         if rows.dtype.kind == "u":
             rows = np.minimum(rows, np.uint64(np.iinfo(np.int64).max))
-        batch_shape = (len(rows), *edges)
-        if out is None:
-            out = np.empty(batch_shape, self.dtype)
-        elif not isinstance(out, np.ndarray) or out.dtype != self.dtype:
-            raise TypeError(f"out= must be a NumPy array of {self.dtype}")
-        elif out.shape != batch_shape or not (out.flags.c_contiguous and out.flags.writeable):
-            raise ValueError(f"out= must be writable, C-contiguous and of the shape {batch_shape}")
-        target = np.asarray(out).reshape(-1).view(np.uint8)
-        opened.gather(rows.astype(np.int64), edges, number_text(pad, self.dtype), target)
-        return out
+        allocate = self._allocate if out is None else functools.partial(self._reuse, out)
+        return self._own().gather(rows.astype(np.int64), _edges(shape), number_text(pad, self.dtype), allocate)
 
     def __getitem__(self, key: Any) -> Any:
-        items = key if isinstance(key, tuple) else (key,)
-        picks = [
-            _pick(item, length) for item, length in zip(_one_for_each_axis(items, self.ndim), self.shape, strict=True)
-        ]
-        cells = self._read([pick if isinstance(pick, range) else range(pick, pick + 1) for pick in picks])
-        dropping = tuple(slice(None) if isinstance(pick, range) else 0 for pick in picks)
-        # As in NumPy, `...` keeps a single cell an array.
-        return cells[(*dropping, ...)] if any(item is ... for item in items) else cells[dropping]
+        return self._own().index(key, self._allocate)
 
-    def _read(self, ranges: list[range]) -> NDArray[Any]:
-        if not all(ranges):
-            return np.empty([len(indices) for indices in ranges], self.dtype)
-        # Where a step passes over whole chunks, each index is a patch of its own. Elsewhere one patch spans them all.
-        apart = [axis for axis, indices in enumerate(ranges) if abs(indices.step) > self.chunks[axis]]
-        counts = [len(indices) if axis in apart else 1 for axis, indices in enumerate(ranges)]
-        edges = [1 if axis in apart else abs(indices[-1] - indices[0]) + 1 for axis, indices in enumerate(ranges)]
-        kept = [1 if axis in apart else len(indices) for axis, indices in enumerate(ranges)]
-        patches = math.prod(counts)
-        self._own().check_batch(patches, kept)
+    def _allocate(self, shape: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+        cells = np.empty(shape, self.dtype)
+        return cells, cells.ravel().view(np.uint8)
 
-        spare_bytes = patches * (math.prod(edges) - math.prod(kept)) * self.dtype.itemsize
-        long_axes = [axis for axis, indices in enumerate(ranges) if abs(indices[-1] - indices[0]) >= self.chunks[axis]]
-        if spare_bytes > _MOST_SPARE_BYTES and long_axes:
-            return self._read_in_parts(ranges, long_axes[0], spare_bytes)
-
-        origins = np.indices(counts, np.int64).reshape(self.ndim, patches).T
-        for axis, indices in enumerate(ranges):
-            if counts[axis] > 1:
-                origins[:, axis] = indices[0] + origins[:, axis] * indices.step
-            else:
-                origins[:, axis] = min(indices[0], indices[-1])
-        spanned = [edge for axis, edge in enumerate(edges) if axis not in apart]
-        batch = self.gather(origins, edges).reshape([counts[axis] for axis in apart] + spanned)
-        cells = np.moveaxis(batch, range(len(apart)), apart)
-        steps: list[Any] = [np.s_[:: 1 if axis in apart else indices.step] for axis, indices in enumerate(ranges)]
-        return np.asarray(cells[(*steps, ...)], order="C")
-
-    def _read_in_parts(self, ranges: list[range], axis: int, spare_bytes: int) -> NDArray[Any]:
-        """A part is at least a chunk long, so no chunk lies in more than two along the axis."""
-        cells = np.empty([len(indices) for indices in ranges], self.dtype)
-        indices = ranges[axis]
-        in_a_chunk = math.ceil(self.chunks[axis] / abs(indices.step))
-        length = max(in_a_chunk, len(indices) * _MOST_SPARE_BYTES // spare_bytes)
-        for first in range(0, len(indices), length):
-            part = slice(first, first + length)
-            cells[(*[slice(None)] * axis, part)] = self._read([*ranges[:axis], indices[part], *ranges[axis + 1 :]])
-        return cells
+    def _reuse(self, out: NDArray[Any], shape: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+        if not isinstance(out, np.ndarray) or out.dtype != self.dtype:
+            raise TypeError(f"out= must be a NumPy array of {self.dtype}")
+        if out.shape != shape or not (out.flags.c_contiguous and out.flags.writeable):
+            raise ValueError(f"out= must be writable, C-contiguous and of the shape {shape}")
+        return out, np.asarray(out).ravel().view(np.uint8)
 
 
 def _never_drop(inherited: object) -> None:
@@ -213,27 +164,6 @@ def _edges(lengths: Iterable[int]) -> list[int]:
     if not all(0 < edge < 1 << 63 for edge in edges):
         raise ValueError(f"{edges} are not lengths above zero")
     return edges
-
-
-def _one_for_each_axis(items: tuple[Any, ...], rank: int) -> list[Any]:
-    ellipses = [position for position, item in enumerate(items) if item is ...]
-    missing = rank - len(items) + len(ellipses)
-    if len(ellipses) > 1 or missing < 0:
-        raise IndexError(f"an index takes at most one ... and {rank} integers or slices")
-    position = ellipses[0] if ellipses else len(items)
-    return [*items[:position], *[slice(None)] * missing, *items[position + 1 :]]
-
-
-def _pick(item: Any, length: int) -> int | range:
-    if isinstance(item, slice):
-        return range(length)[item]
-    if isinstance(item, np.ndarray) and item.ndim == 0:
-        item = item[()]
-    if isinstance(item, bool) or not isinstance(item, int | np.integer):
-        raise IndexError(f"only integers, slices and ... are indices here, not {type(item).__name__}")
-    if not -length <= item < length:
-        raise IndexError(f"the index {item} is out of bounds for an axis of {length}")
-    return int(item) % length
 
 
 @spelled_out

@@ -3,6 +3,7 @@
 mod arrays;
 mod call;
 mod errors;
+mod index;
 mod open;
 mod operations;
 mod options;

@@ -3,13 +3,16 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use chunkscan::{ReadOptions, internal};
+use chunkscan::internal::{self, Request};
+use chunkscan::{Hooks, ReadOptions};
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2, PyReadwriteArray1};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
+use crate::index::Index;
 use crate::{Call, exception, interruptible, scanner_of};
 
-/// A batch of at most this size is too quick to be worth a thread that waits for Ctrl-C.
+/// A result of at most this size is too quick to be worth a thread that waits for Ctrl-C.
 const QUICK_BYTES: usize = 4 << 20;
 
 /// What the call's store stands for now, if it is a pattern.
@@ -24,6 +27,7 @@ pub fn matches(py: Python<'_>, call: Call<'_>) -> PyResult<Option<Vec<OsString>>
 #[pyclass(frozen, module = "chunkscan._native")]
 pub struct OpenArray {
     array: chunkscan::OpenArray,
+    shape: Vec<u64>,
     is_local: bool,
 }
 
@@ -39,11 +43,11 @@ impl OpenArray {
         let pinned = call.get("region")?;
         let open = |hooks, _| internal::open(&scanner, &store, &options.hooks(hooks), cache_bytes, pinned);
         let array = interruptible(py, None, open)?;
-        Ok(Self { is_local: internal::is_local(&array), array })
+        Ok(Self { shape: array.shape(), is_local: internal::is_local(&array), array })
     }
 
     fn shape(&self) -> Vec<u64> {
-        self.array.shape()
+        self.shape.clone()
     }
 
     fn region(&self) -> Vec<[u64; 2]> {
@@ -81,26 +85,44 @@ impl OpenArray {
         Ok(interruptible(py, None, find)?.into_pyarray(py))
     }
 
-    fn check_batch(&self, patches: usize, shape: Vec<u64>) -> PyResult<()> {
-        internal::check_batch(&self.array, patches, &shape).map_err(exception)
+    /// `array[key]`. `allocate` makes the result from its shape.
+    fn index<'py>(&self, key: &Bound<'py, PyAny>, allocate: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let Index { slices, shape, is_scalar } = Index::parse(key, &self.shape)?;
+        let request = Request::slices(&self.array, slices).map_err(exception)?;
+        let cells = self.fill(&request, shape, allocate)?;
+        if is_scalar { cells.get_item(()) } else { Ok(cells) }
     }
 
-    fn gather(
+    fn gather<'py>(
         &self,
-        py: Python<'_>,
-        origins: PyReadonlyArray2<'_, i64>,
+        origins: PyReadonlyArray2<'py, i64>,
         shape: Vec<u64>,
         pad: Option<&str>,
-        mut target: PyReadwriteArray1<'_, u8>,
-    ) -> PyResult<()> {
+        allocate: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let pad = pad.map(str::parse).transpose().map_err(exception)?;
-        let origins = origins.as_array();
-        let target = target.as_slice_mut()?;
-        let is_quick = self.is_local && target.len() <= QUICK_BYTES;
-        let mut gather = |hooks| internal::gather(&self.array, origins, &shape, pad, &hooks, target);
-        if is_quick {
-            return py.detach(|| gather(chunkscan::Hooks::default())).map_err(exception);
+        let request = Request::batch(&self.array, origins.as_array(), &shape, pad).map_err(exception)?;
+        self.fill(&request, request.shape(), allocate)
+    }
+}
+
+impl OpenArray {
+    /// `allocate` gives a C-contiguous array, and its bytes.
+    fn fill<'py>(
+        &self,
+        request: &Request<'_>,
+        shape: Vec<u64>,
+        allocate: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = allocate.py();
+        let (cells, mut bytes): (_, PyReadwriteArray1<'_, u8>) =
+            allocate.call1((PyTuple::new(py, shape)?,))?.extract()?;
+        let target = bytes.as_slice_mut()?;
+        if self.is_local && target.len() <= QUICK_BYTES {
+            py.detach(|| request.fill(&Hooks::default(), target)).map_err(exception)?;
+        } else {
+            interruptible(py, None, |hooks, _| request.fill(&hooks, target))?;
         }
-        interruptible(py, None, |hooks, _| gather(hooks))
+        Ok(cells)
     }
 }

@@ -20,23 +20,32 @@ pub(crate) struct Balancer<'a> {
     /// Set once the job wants the device, with the thread that opens it while the CPU goes on.
     opening: OnceLock<Option<JoinHandle<()>>>,
     is_let_go: AtomicBool,
+    is_auto: bool,
 }
 
 impl<'a> Balancer<'a> {
     /// `decodable_bytes` bounds the decoded size of the chunks that the device could decode.
     pub fn new(backends: &'a Arc<Backends>, meter: &'a Meter, decodable_bytes: u64, threads: usize) -> Self {
         let balance = Mutex::new(Balance::new(decodable_bytes, threads, backends.injected));
-        Self { backends, meter, balance, opening: OnceLock::new(), is_let_go: AtomicBool::new(false) }
+        let is_auto = backends.backend == Backend::Auto;
+        Self { backends, meter, balance, opening: OnceLock::new(), is_let_go: AtomicBool::new(false), is_auto }
+    }
+
+    /// For cells that must end up on the device, which is open.
+    pub fn always(backends: &'a Arc<Backends>, meter: &'a Meter) -> Self {
+        let mut balancer = Self::new(backends, meter, 0, 1);
+        balancer.is_auto = false;
+        balancer
     }
 
     pub fn is_auto(&self) -> bool {
-        self.backends.backend == Backend::Auto
+        self.is_auto
     }
 
     /// The device, if it is to be used now.
     pub fn device(&self) -> Option<&'a Arc<Gpu>> {
         if !self.is_auto() {
-            return self.backends.copier();
+            return self.backends.open_device();
         }
         if self.opening.get().is_none() || self.is_let_go.load(Relaxed) || self.backends.abandoned.load(Relaxed) {
             return None;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::auto::Injected;
 use crate::error::{Error, Result, bail};
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, IdleFeeders};
 
 /// Where cells are reduced and repacked. The results are the same, bit for bit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +54,7 @@ pub(crate) struct Backends {
     /// Set when the device fails under `auto`, which then leaves it alone.
     pub(super) abandoned: AtomicBool,
     pub injected: Option<Injected>,
+    pub(super) feeders: IdleFeeders,
 }
 
 impl Backends {
@@ -77,6 +78,7 @@ impl Backends {
             device: OnceLock::new(),
             abandoned: AtomicBool::new(false),
             injected: None,
+            feeders: IdleFeeders::default(),
         }
     }
 

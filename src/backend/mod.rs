@@ -5,7 +5,6 @@ mod balancer;
 mod canvas;
 mod choice;
 mod offload;
-mod reducer;
 
 #[cfg(test)]
 pub(crate) use auto::Injected;
@@ -14,4 +13,3 @@ pub(crate) use canvas::Canvas;
 pub use choice::Backend;
 pub(crate) use choice::Backends;
 pub(crate) use offload::{Admission, Offload};
-pub(crate) use reducer::{Reduced, Reducer};

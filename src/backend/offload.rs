@@ -31,13 +31,13 @@ impl<'a, K: Task, T: Send + 'static> Offload<'a, K, T> {
     /// Whether cells that the host holds go to the device. Under `auto` never: it is done with them sooner than it
     /// could upload them.
     pub fn takes_cells(&self) -> bool {
-        self.balancer.backends.copier().is_some()
+        !self.balancer.is_auto() && self.balancer.device().is_some()
     }
 
     /// `None` if this thread should decode so many bytes itself.
     pub fn admit(&self, decoded_bytes: u64) -> Option<Admission<'_, K, T>> {
         let gpu = self.balancer.device()?;
-        let feeder = self.feeder.get_or_init(|| Feeder::new(gpu, self.most_bytes));
+        let feeder = self.feeder.get_or_init(|| self.balancer.backends.feeders.take(gpu, self.most_bytes));
         let has_room = feeder.has_room();
         let mut batch_limit = usize::MAX;
         if self.balancer.is_auto() {
@@ -80,14 +80,20 @@ impl<'a, K: Task, T: Send + 'static> Offload<'a, K, T> {
     }
 }
 
+impl<K: Task, T: Send + 'static> Drop for Offload<'_, K, T> {
+    fn drop(&mut self) {
+        if let Some(feeder) = self.feeder.take() {
+            self.balancer.backends.feeders.give_back(feeder);
+        }
+    }
+}
+
 impl<K: Task, T: Send + 'static> Admission<'_, K, T> {
-    /// Fails only if an input cannot be read.
-    pub fn send(&self, inbox: &Inbox<K::Answer, T>, order: Order<'_, K, T>) -> Result<()> {
+    pub fn send(&self, inbox: &Inbox<K::Answer, T>, order: Order<'_, K, T>) {
         let decoded_bytes = order.load().decoded as u64;
-        self.feeder.push(inbox, order, self.batch_limit)?;
+        self.feeder.push(inbox, order, self.batch_limit);
         if let Some(started) = self.started.filter(|_| self.balancer.is_auto()) {
             self.balancer.balance.lock().fed(decoded_bytes, started.elapsed());
         }
-        Ok(())
     }
 }

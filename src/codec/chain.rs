@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use zarrs::array::{ArrayBytes, ArrayToBytesCodecTraits, CodecChain, CodecOptions, FillValue};
 
-use super::conversion::Conversion;
 use super::filter::Filter;
 use super::guard::through_zarrs;
 use super::packer::Packer;
 use super::stage::Stage;
 use super::stages::{Scratch, Stages};
-use crate::element::{Bits, DataType};
+use crate::element::{Bits, Conversion, DataType};
 use crate::error::{Result, bail, error};
 use crate::geometry::Strided;
 
@@ -84,7 +83,7 @@ impl Chain {
         self.plain_as_stored().filter(|_| self.conversions.is_empty())
     }
 
-    fn plain_as_stored(&self) -> Option<(bool, &[Stage])> {
+    pub(super) fn plain_as_stored(&self) -> Option<(bool, &[Stage])> {
         match &self.serializer {
             Serializer::Bytes { filters, big_endian, .. } if filters.is_empty() => Some((*big_endian, &self.stages.0)),
             _ => None,

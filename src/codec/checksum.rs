@@ -1,8 +1,10 @@
 //! Four bytes before or after the data, which show whether it changed.
 
+use std::ops::Range;
+
 use crate::buffer::Buffer;
 use crate::decode_plan::SumKind;
-use crate::error::{Result, error};
+use crate::error::{Result, bail};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Algorithm {
@@ -61,18 +63,20 @@ impl Checksum {
         self.algorithm.of(data).to_le_bytes()
     }
 
-    /// The data, if the sum matches them.
-    fn checked(self, encoded: &[u8]) -> Option<&[u8]> {
+    /// Where the data lie, if the sum matches them.
+    pub(super) fn checked(self, encoded: &[u8]) -> Result<Range<usize>> {
         let parts = match self.at_start {
             true => encoded.split_first_chunk::<4>().map(|(sum, data)| (data, sum)),
             false => encoded.split_last_chunk::<4>(),
         };
-        parts.and_then(|(data, sum)| (self.of(data) == *sum).then_some(data))
+        let Some((data, _)) = parts.filter(|(data, sum)| self.of(data) == **sum) else {
+            bail!(Damaged, "the {} checksum does not match", self.name());
+        };
+        Ok(if self.at_start { 4..encoded.len() } else { 0..data.len() })
     }
 
     pub(super) fn decode(self, encoded: &[u8], decoded: &mut Buffer) -> Result<()> {
-        decoded
-            .set(self.checked(encoded).ok_or_else(|| error!(Damaged, "the {} checksum does not match", self.name()))?)
+        decoded.set(&encoded[self.checked(encoded)?])
     }
 
     pub(super) fn encode(self, data: &[u8], encoded: &mut Buffer) -> Result<()> {

@@ -6,11 +6,12 @@
 pub(crate) mod blosc;
 mod chain;
 pub(crate) mod checksum;
-mod conversion;
 mod filter;
 mod guard;
+mod lz4;
 pub(crate) mod lzma;
 pub(crate) mod packer;
+mod partial;
 mod planning;
 mod probe;
 pub(crate) mod shuffle;
@@ -20,7 +21,6 @@ pub(crate) mod value;
 mod zstd_encoder;
 
 pub(crate) use chain::{Chain, Serializer, swap_bytes};
-pub(crate) use conversion::{Conversion, Forbidden, Values};
 pub(crate) use filter::{Filter, Operation};
 pub(crate) use probe::Probe;
 pub(crate) use stage::Stage;

@@ -41,6 +41,11 @@ impl Stages {
 
     pub(super) fn undo(&self, bytes: &mut Option<&[u8]>, most_decoded: usize, scratch: &mut Scratch) -> Result<()> {
         for (position, stage) in self.0.iter().enumerate().rev() {
+            // The stored bytes need no copy to lose their checksum.
+            if let (Stage::Checksum(checksum), Some(stored)) = (stage, *bytes) {
+                *bytes = Some(&stored[checksum.checked(stored)?]);
+                continue;
+            }
             let most = if position == 0 { most_decoded } else { self.most_encoded(most_decoded) };
             scratch.apply(bytes, |encoded, decoded, planes| stage.decode(encoded, most, decoded, planes))?;
         }

@@ -1,6 +1,8 @@
 //! Strided copies on the CPU. Their twins are `shaders/copy_vectors.wgsl` and `shaders/copy_cells.wgsl`.
 
 use std::cmp::Reverse;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
 
 use crate::element::{Bits, DataType, Judge};
 use crate::geometry::{CopyAxis, Offsets, Transfer};
@@ -11,6 +13,46 @@ const PREFETCH_BYTES: usize = 2048;
 /// Carries out `transfers`, in cells of `cell_bytes`.
 pub(crate) fn copy(cell_bytes: usize, source: &[u8], transfers: &[Transfer], target: &mut [u8]) {
     by_size(cell_bytes, source, transfers, None, target);
+}
+
+/// Bytes that many threads fill at once, each its own.
+pub(crate) struct SharedTarget<'a> {
+    bytes: NonNull<[u8]>,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: its bytes are only reached through `copy`, whose callers keep their threads apart.
+unsafe impl Sync for SharedTarget<'_> {}
+
+impl<'a> SharedTarget<'a> {
+    pub fn new(bytes: &'a mut [u8]) -> Self {
+        Self { bytes: bytes.into(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// No other thread may be writing a cell of the transfer's target.
+    pub unsafe fn copy(&self, cell_bytes: usize, source: &[u8], transfer: &Transfer, only_valid: Option<&Judge>) {
+        let copy = match cell_bytes {
+            1 => copy_cells::<1>,
+            2 => copy_cells::<2>,
+            4 => copy_cells::<4>,
+            8 => copy_cells::<8>,
+            _ => copy_cells::<16>,
+        };
+        // SAFETY: as the caller has promised.
+        unsafe { copy(source, transfer, only_valid, self) }
+    }
+
+    /// # Safety
+    /// Nothing else may refer to these cells while the result lives.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the caller keeps the rows apart")]
+    unsafe fn row<const N: usize>(&self, start: usize, length: usize) -> &mut [[u8; N]] {
+        let cells = self.bytes.len() / N;
+        assert!(start <= cells && length <= cells - start, "a copy reaches past its target");
+        // SAFETY: the cells lie within the bytes that were borrowed, and an array of bytes needs no alignment.
+        unsafe { std::slice::from_raw_parts_mut(self.bytes.cast::<[u8; N]>().as_ptr().add(start), length) }
+    }
 }
 
 /// Like [`copy`], but a cell that `judge` calls missing leaves the target as it is.
@@ -51,21 +93,24 @@ pub(crate) fn merge(
 }
 
 fn by_size(cell_bytes: usize, source: &[u8], transfers: &[Transfer], only_valid: Option<&Judge>, target: &mut [u8]) {
-    let copy = match cell_bytes {
-        1 => copy_cells::<1>,
-        2 => copy_cells::<2>,
-        4 => copy_cells::<4>,
-        8 => copy_cells::<8>,
-        _ => copy_cells::<16>,
-    };
+    let target = SharedTarget::new(target);
     for transfer in transfers {
-        copy(source, transfer, only_valid, target);
+        // SAFETY: no other thread has this target.
+        unsafe { target.copy(cell_bytes, source, transfer, only_valid) };
     }
 }
 
-fn copy_cells<const N: usize>(source: &[u8], transfer: &Transfer, only_valid: Option<&Judge>, target: &mut [u8]) {
+/// # Safety
+/// As [`SharedTarget::copy`].
+unsafe fn copy_cells<const N: usize>(
+    source: &[u8],
+    transfer: &Transfer,
+    only_valid: Option<&Judge>,
+    target: &SharedTarget<'_>,
+) {
     let source = source.as_chunks::<N>().0;
-    let target = target.as_chunks_mut::<N>().0;
+    // SAFETY: these are cells of the transfer's target, and each row is let go before the next is taken.
+    let cells_at = |to: usize, length: usize| unsafe { target.row::<N>(to, length) };
     let Some((&row, outer)) = transfer.steps.split_last() else { return };
     let length = row.length;
     match (row.from, row.to, only_valid) {
@@ -80,14 +125,14 @@ fn copy_cells<const N: usize>(source: &[u8], transfer: &Transfer, only_valid: Op
                     source.get(from.wrapping_add_signed(2 * ahead)..).unwrap_or_default().as_flattened(),
                     length * N,
                 );
-                target[to..][..length].copy_from_slice(&source[from..][..length]);
+                cells_at(to, length).copy_from_slice(&source[from..][..length]);
             });
         }
-        (0, 1, None) => each_row(transfer, outer, |from, to| target[to..][..length].fill(source[from])),
-        (_, _, None) => each_row(transfer, &transfer.steps, |from, to| target[to] = source[from]),
+        (0, 1, None) => each_row(transfer, outer, |from, to| cells_at(to, length).fill(source[from])),
+        (_, _, None) => each_row(transfer, &transfer.steps, |from, to| cells_at(to, 1)[0] = source[from]),
         (_, _, Some(judge)) => each_row(transfer, &transfer.steps, |from, to| {
             if judge.is_valid(DataType::bits_in(&source[from])) {
-                target[to] = source[from];
+                cells_at(to, 1)[0] = source[from];
             }
         }),
     }

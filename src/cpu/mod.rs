@@ -11,5 +11,5 @@ mod reduce;
 
 pub(crate) use answer::answer;
 pub(crate) use compare::compare;
-pub(crate) use copy::{copy, merge, overlay};
+pub(crate) use copy::{SharedTarget, copy, merge, overlay};
 pub(crate) use reduce::reduce;

@@ -1,5 +1,6 @@
 //! Cell types, the emptiness rule, and what a reduction finds. No I/O.
 
+mod conversion;
 mod counting;
 mod data_type;
 mod difference;
@@ -10,6 +11,7 @@ mod scalar;
 mod steps;
 mod summary;
 
+pub(crate) use conversion::{Conversion, Forbidden, Values};
 pub(crate) use counting::{Bins, Counting, Stretch};
 pub(crate) use data_type::{Bits, Class, FloatForm, new_cells, require_element};
 pub use data_type::{DataType, Element};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::gather;
 use super::job::Job;
+use super::pipeline;
 use crate::buffer::zeroed;
 use crate::cache::Cache;
 use crate::convention::{Coordinate, Scale, Search, Variable};
@@ -175,7 +175,7 @@ impl<'a> CoordinateReader<'a> {
             self.held = 0..0;
             self.cells.clear();
             self.cells.resize((piece.end - piece.start) as usize * size, 0);
-            gather::to_host(self.job, self.source, &Region::new([piece.clone()]), &mut self.cells)?;
+            pipeline::to_host(self.job, self.source, &Region::new([piece.clone()]), &mut self.cells)?;
             self.held = piece;
         }
         Ok(self.scale.value(&self.cells[(index - self.held.start) as usize * size..][..size]))
@@ -185,7 +185,7 @@ impl<'a> CoordinateReader<'a> {
 /// All of a 1-D array.
 pub(crate) fn read(job: &Job<'_>, source: &Arc<dyn Source>) -> Result<Coordinate> {
     let mut cells = zeroed(limits::COORDINATE_VALUES.check(source.chunks.cells())? as usize * source.data_type.size())?;
-    gather::to_host(job, source, &Region::whole(source.shape()), &mut cells)?;
+    pipeline::to_host(job, source, &Region::whole(source.shape()), &mut cells)?;
     Ok(Coordinate { scale: scale(&**source)?, cells })
 }
 

@@ -1,11 +1,10 @@
-//! What the operations share: jobs, the survey of chunks, and retiling.
+//! What the operations share: jobs, the pipeline that reads, the survey of chunks, and retiling.
 
 pub(crate) mod coordinates;
 pub(crate) mod executor;
-pub(crate) mod gather;
 pub(crate) mod host_cells;
 pub(crate) mod job;
-pub(crate) mod load;
+pub(crate) mod pipeline;
 pub(crate) mod report;
 pub(crate) mod retile;
 mod scanner;

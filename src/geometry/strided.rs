@@ -1,6 +1,7 @@
 //! Where the cells of a box lie in a flat buffer.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use super::Region;
 
@@ -55,6 +56,15 @@ impl Strided {
         Self { offset: self.offset.wrapping_add_signed(shift), shape: part.shape(), strides: self.strides.clone() }
     }
 
+    /// So many cells along each axis, at even steps from its first to its last.
+    pub fn thinned_to(mut self, shape: &[u64]) -> Self {
+        for (length, stride, &count) in itertools::izip!(&mut self.shape, &mut self.strides, shape) {
+            *stride *= (*length - 1).checked_div(count - 1).unwrap_or(1) as isize;
+            *length = count;
+        }
+        self
+    }
+
     /// Each step along an axis as a box of its own, or without an axis the whole box.
     pub fn steps(&self, axis: Option<usize>) -> impl Iterator<Item = Self> {
         (0..axis.map_or(1, |axis| self.shape[axis] as isize)).map(move |position| {
@@ -105,6 +115,17 @@ impl Strided {
             packed.strides[axis] *= -1;
         }
         packed
+    }
+
+    /// Rising ranges of cells that hold the box, with no gap between them of `gap` cells or fewer.
+    pub fn stretches(&self, gap: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (mut rows, _) = self.rows();
+        let mut length = 1;
+        while let Some(&stride) = rows.strides.last().filter(|&&stride| stride as usize <= length + gap) {
+            length += (rows.shape.pop().unwrap_or(1) as usize - 1) * stride as usize;
+            rows.strides.pop();
+        }
+        rows.offsets().map(move |start| start..start + length)
     }
 
     /// The length of the longest contiguous runs that make up the box, and where each starts, in C order.

@@ -21,9 +21,9 @@ const RECORD_WORDS: usize = 10;
 
 /// Finding where the two inputs of an order differ. They have one shape, and no stride is negative.
 pub(crate) struct Compare {
+    pub equality: Equality,
     /// Its markers are the one-sided ones.
     judge: Judge,
-    any_nan: bool,
 }
 
 /// Recorded comparisons, waiting for their records.
@@ -37,7 +37,7 @@ impl Compare {
     pub fn new(equality: &Equality) -> Result<Self> {
         let markers = equality.one_sided.clone();
         limits::MARKERS.check(markers.len() as u64)?;
-        Ok(Self { judge: Judge { markers, ..Judge::new(equality.data_type, [], None)? }, any_nan: equality.any_nan })
+        Ok(Self { judge: Judge { markers, ..Judge::new(equality.data_type, [], None)? }, equality: equality.clone() })
     }
 
     fn kernel(&self) -> Kernel {
@@ -88,7 +88,7 @@ impl Task for Compare {
             recorded.orders.push(order);
         }
         let judging = Parameters::judging(&self.judge);
-        let template = if self.any_nan { judging } else { judging.ignoring_nan() };
+        let template = if self.equality.any_nan { judging } else { judging.ignoring_nan() };
         for ((first, second), table, parameters) in tables.finish(template) {
             let records = commands.zeros(u64::from(parameters.groups) * 4 * RECORD_WORDS as u64);
             let bindings = [&cells.windows[first], &cells.windows[second], &records];

@@ -31,6 +31,6 @@ pub(crate) use decode::Load;
 #[cfg(feature = "cli")]
 pub(crate) use device::Account;
 pub(crate) use device::Gpu;
-pub(crate) use feeder::{Delivery, Feeder, Inbox, Input, Order, Task, Timing};
+pub(crate) use feeder::{Delivery, Feeder, IdleFeeders, Inbox, Input, Order, Task, Timing};
 pub(crate) use memory::DeviceBytes;
 pub use tuning::Tuning;

@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::buffer::Buffer;
-use crate::codec::Scratch;
 use crate::convention::FillRole;
-use crate::cpu;
-use crate::element::{Class, DataType, Judge, Measures, Scalar, Summary};
+use crate::element::{Class, Judge, Scalar, Summary};
 use crate::engine::job::Job;
+use crate::engine::pipeline::only_cell;
 use crate::engine::survey::Survey;
-use crate::source::{ChunkReader, Source};
+use crate::source::{Buffers, ChunkReader, Source};
 
 /// Empty chunks that were kept for one reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -109,15 +107,11 @@ impl KeptCounts {
 
 /// The command that frees chunks like `example`, which depends on what they really hold.
 fn remedy(job: &Job<'_>, array: &Arc<dyn Source>, example: u64) -> String {
-    let mut encoded = Buffer::default();
-    let mut scratch = Scratch::default();
     let data_type = array.data_type;
-    let decoded = ChunkReader::on_demand(array).read_stored(example, &mut encoded, &mut scratch, &job.meter);
-    let uniform = decoded.ok().and_then(|chunk| {
-        let first = DataType::bits_in(&chunk.bytes[..data_type.size()]);
-        let judge = Judge::new(data_type, [first], Some(first)).ok()?;
-        cpu::reduce(chunk.bytes, &chunk.cells, &judge, Measures::FLAGS).all_fill.then_some(first)
-    });
+    let reader = ChunkReader::on_demand(array);
+    let mut buffers = Buffers::default();
+    let chunk = reader.open_stored(example, &mut buffers);
+    let uniform = chunk.and_then(|mut chunk| only_cell(&chunk.decode_all(&job.meter)?, data_type)).ok().flatten();
     let variable = &array.variable;
     let masking = array.masking();
     let convert =

@@ -7,9 +7,7 @@ use ndarray::{ArrayView, Dimension};
 use zarrs::array::Array;
 use zarrs::storage::ReadableStorageTraits;
 
-use crate::buffer::Buffer;
 use crate::cache::Cache;
-use crate::codec::Scratch;
 use crate::cpu;
 use crate::element::{Element, new_cells, require_element};
 use crate::engine::host_cells::HostCells;
@@ -17,13 +15,13 @@ use crate::error::{Error, Result, bail};
 use crate::format::open_foreign;
 use crate::geometry::{Atlas, BlockLayout, ChunkGrid, Grid, Placement, Region, Strided};
 use crate::limits;
-use crate::source::ChunkReader;
+use crate::source::{Buffers, ChunkReader, Decoded};
 use crate::work::Meter;
 
 const DEFAULT_CACHE_BYTES: usize = 256 << 20;
 
-/// The bytes of a source chunk, and where its cells lie in them.
-type Loaded = Arc<(Vec<u8>, Strided)>;
+/// A source chunk.
+type Loaded = Arc<Decoded<'static>>;
 
 enum Backing<'a> {
     InMemory(HostCells<'a>),
@@ -65,21 +63,10 @@ impl<'a, T: Element> BlockProxy<'a, T> {
         let grid = array.chunks.clone();
         let reader = ChunkReader::on_demand(&array);
         Self::chunked(layout, grid, move |chunk| {
-            let array = &reader.array;
-            let mut encoded = Buffer::default();
-            let mut scratch = Scratch::default();
-            Ok(Arc::new(
-                match reader
-                    .read(chunk, &mut encoded, &mut scratch, &meter)
-                    .map_err(|error| error.in_array(&array.variable.path))?
-                {
-                    Some(decoded) => (decoded.bytes.to_vec(), decoded.cells),
-                    None => (
-                        array.data_type.bytes_of(array.absent_value()),
-                        Strided::repeated(&array.chunks.region_of(chunk).shape()),
-                    ),
-                },
-            ))
+            let in_array = |error: Error| error.in_array(&reader.array.variable.path);
+            let mut buffers = Buffers::default();
+            let mut chunk = reader.open(chunk, &mut buffers).map_err(in_array)?;
+            Ok(Arc::new(chunk.decode_all(&meter).map_err(in_array)?.into_owned()))
         })
     }
 
@@ -118,7 +105,8 @@ impl<'a, T: Element> BlockProxy<'a, T> {
                     region.cells()
                 );
             }
-            Ok(Arc::new((bytemuck::cast_slice(&cells).to_vec(), Strided::dense(&region.shape()))))
+            let bytes = bytemuck::cast_slice(&cells).to_vec().into();
+            Ok(Arc::new(Decoded { bytes, cells: Strided::dense(&region.shape()), region }))
         })
     }
 
@@ -195,9 +183,8 @@ impl<'a, T: Element> BlockProxy<'a, T> {
                 Backing::InMemory(source) => source.with_region(region, |bytes, cells| place(bytes, cells, region)),
                 Backing::Chunked { grid, load, cache } => grid.touching(region).indices().try_for_each(|index| {
                     let number = grid.number(&index);
-                    let chunk = grid.region(&index);
                     let loaded = cache.get_or_load(number, || load(number))?;
-                    place(&loaded.0, &loaded.1, &chunk)
+                    place(&loaded.bytes, &loaded.cells, &loaded.region)
                 }),
             }
         };

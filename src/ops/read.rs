@@ -9,7 +9,7 @@ use super::{Resident, Scanner};
 use crate::element::{Element, require_element};
 use crate::engine::coordinates::Coordinates;
 use crate::engine::job::{Hooks, Job};
-use crate::engine::{Selection, gather};
+use crate::engine::{Selection, pipeline};
 use crate::error::{Result, bail};
 use crate::geometry::Region;
 use crate::limits;
@@ -35,13 +35,13 @@ pub struct ReadOptions {
 setters!(ReadOptions { array: some(impl Into<String>), selection: (Selection), join: (JoinOptions), hooks: (Hooks) });
 
 /// A region of an array that is open and has yet to be read.
-pub(crate) struct Wanted<'a> {
+pub(crate) struct Located<'a> {
     pub job: Job<'a>,
     pub source: Arc<dyn Source>,
     pub region: Region,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> Located<'a> {
     /// A region of any size. `pinned` is what the selection came to when another process opened the array.
     pub(super) fn find(
         job: Job<'a>,
@@ -80,13 +80,13 @@ impl<'a> Wanted<'a> {
         if self.job.backends().copier().is_some() {
             return self.load()?.read_whole(target);
         }
-        gather::to_host(&self.job, &self.source, &self.region, target)?;
+        pipeline::to_host(&self.job, &self.source, &self.region, target)?;
         self.source.require_same_encoding(std::slice::from_ref(&self.region))
     }
 
     fn load(&self) -> Result<Resident> {
         let resident = self.job.scanner.allocate(self.source.data_type, &self.region.shape())?;
-        crate::engine::load::to_device(&self.job, &resident.gpu, &self.source, &self.region, &resident.memory)?;
+        pipeline::to_device(&self.job, &self.source, &self.region, &resident.memory)?;
         self.source.require_same_encoding(std::slice::from_ref(&self.region))?;
         Ok(resident)
     }
@@ -106,9 +106,9 @@ impl Scanner {
     /// # Errors
     /// If there is no such array, `T` is not its type, the selection does not fit, or a chunk cannot be read.
     pub fn read<T: Element>(&self, store: impl Into<Location>, options: &ReadOptions) -> Result<ArrayD<T>> {
-        let wanted = self.want(&store.into(), options)?;
-        require_element::<T>(wanted.source.data_type)?;
-        new_array(&wanted.region.shape(), |target| wanted.read_into(target))
+        let located = self.locate(&store.into(), options)?;
+        require_element::<T>(located.source.data_type)?;
+        new_array(&located.region.shape(), |target| located.read_into(target))
     }
 
     /// Like [`Self::read`], but the chunks are decoded on the device where it can, and the cells stay there.
@@ -116,12 +116,12 @@ impl Scanner {
     /// # Errors
     /// As [`Self::read`] and [`Self::upload`].
     pub fn load(&self, store: impl Into<Location>, options: &ReadOptions) -> Result<Resident> {
-        self.want(&store.into(), options)?.load()
+        self.locate(&store.into(), options)?.load()
     }
 
-    pub(crate) fn want(&self, location: &Location, options: &ReadOptions) -> Result<Wanted<'_>> {
-        let wanted = Wanted::find(Job::new(self, &options.hooks), location, options, None)?;
-        limits::MEMORY_BYTES.check_product([wanted.region.cells(), wanted.source.data_type.size() as u64])?;
-        Ok(wanted)
+    pub(crate) fn locate(&self, location: &Location, options: &ReadOptions) -> Result<Located<'_>> {
+        let located = Located::find(Job::new(self, &options.hooks), location, options, None)?;
+        limits::MEMORY_BYTES.check_product([located.region.cells(), located.source.data_type.size() as u64])?;
+        Ok(located)
     }
 }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{Description, Listed, OpenObject, Source};
-use crate::codec::Conversion;
 use crate::convention::Variable;
-use crate::element::Bits;
+use crate::element::{Bits, Conversion};
 use crate::error::Result;
 use crate::geometry::Region;
 use crate::shared::{Pool, Shared};

@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{ChunkReader, Description, Listed, OpenObject, Source, worked_out};
-use crate::buffer::Buffer;
-use crate::codec::Scratch;
+use super::{Buffers, ChunkReader, Decoded, Description, Listed, OpenObject, Source, worked_out};
 use crate::convention::Variable;
 use crate::element::{Bits, DataType};
 use crate::error::Result;
-use crate::geometry::{Region, Strided};
+use crate::geometry::Region;
 use crate::work::Meter;
 
 /// From a cell of the input to one of the result.
@@ -47,14 +45,10 @@ impl Mapping {
     /// Fills `target` with a whole chunk, in C order.
     fn work_out(&self, chunk: u64, target: &mut [u8]) -> Result<()> {
         let input = &self.input.array;
-        let mut encoded = Buffer::default();
-        let mut scratch = Scratch::default();
-        let absent = input.data_type.bytes_of(input.absent_value());
-        let (_, region, places) = self.description.chunk_layout(chunk);
-        let (bytes, cells) = match self.input.read(chunk, &mut encoded, &mut scratch, &self.meter)? {
-            Some(decoded) => (decoded.bytes, decoded.cells),
-            None => (&absent[..], Strided::repeated(&region.shape())),
-        };
+        let (_, _, places) = self.description.chunk_layout(chunk);
+        let mut buffers = Buffers::default();
+        let mut stored = self.input.open(chunk, &mut buffers)?;
+        let Decoded { bytes, cells, .. } = stored.decode_all(&self.meter)?;
 
         let [input_size, size] = [input.data_type, self.description.data_type].map(DataType::size);
         target.fill(0);

@@ -2,6 +2,7 @@
 
 pub(crate) mod agreement;
 mod ahead;
+mod chunk;
 mod converted;
 mod made_up;
 mod mapped;
@@ -16,11 +17,12 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub(crate) use chunk::{Buffers, Chunk, Decoded, Encoded};
 pub(crate) use converted::Converted;
 pub(crate) use made_up::MadeUp;
 pub(crate) use mapped::Mapped;
 pub(crate) use part::Part;
-pub(crate) use reader::{ChunkReader, Decoded, OpenShards};
+pub(crate) use reader::{ChunkReader, OpenShards};
 pub(crate) use restyled::Restyled;
 pub(crate) use stitched::Stitched;
 
@@ -269,12 +271,6 @@ impl Description {
     /// What a chunk decodes to, with its overhang.
     pub fn stored_bytes(&self, chunk: u64) -> u64 {
         self.stored_shape(chunk).iter().product::<u64>() * self.data_type.size() as u64
-    }
-
-    /// Where the cells of `part`, which lies within a chunk, are once that is decoded.
-    pub fn view_in(&self, chunk: u64, part: &Region) -> Strided {
-        let (_, region, cells) = self.chunk_layout(chunk);
-        cells.window(&part.relative_to(&region.start()))
     }
 
     /// A chunk's stored shape, its region, and where the array's cells lie in it once it is decoded.

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::ahead::ReadAhead;
-use super::{Description, Listed, Source, StoredChunk};
-use crate::buffer::Buffer;
+use super::{Buffers, Chunk, Decoded, Description, Encoded, Listed, Source, StoredChunk};
 use crate::cache::Cache;
-use crate::codec::Scratch;
-use crate::decode_plan::DecodePlan;
 use crate::error::{Result, error};
-use crate::geometry::{Region, Strided};
-use crate::store::{SpanReader, Stamp};
+use crate::geometry::Region;
+use crate::store::Stamp;
 use crate::work::{Meter, Stop};
+
+/// A remote chunk up to so many granules comes with the first request, since a second would cost more.
+const WHOLE_GRANULES: u64 = 16;
 
 /// The stored chunks of an object, by number.
 type Chunks = Arc<[StoredChunk]>;
@@ -66,20 +66,6 @@ impl Seen {
     }
 }
 
-/// The cells of a decoded chunk.
-pub(crate) struct Decoded<'a> {
-    pub bytes: &'a [u8],
-    pub region: Region,
-    pub cells: Strided,
-}
-
-impl Decoded<'_> {
-    /// Where the cells of `part`, which lies within the chunk, are.
-    pub fn window(&self, part: &Region) -> Strided {
-        self.cells.window(&part.relative_to(&self.region.start()))
-    }
-}
-
 /// Finds chunks by number, from many threads, without reading a shard's index each time.
 pub(crate) struct ChunkReader {
     pub array: Arc<dyn Source>,
@@ -112,6 +98,11 @@ impl ChunkReader {
         listing.sort_unstable();
         let ahead = ReadAhead::new(array, listing.len());
         Ok(Self { array: array.clone(), listing: Some(listing), ahead, shards: shards.clone() })
+    }
+
+    /// Another of its array, which shares its shards.
+    pub fn with_listing(&self, region: &Region, stop: &Stop) -> Result<Self> {
+        Self::listed(&self.array, region, &self.shards, stop)
     }
 
     /// Drops the indices of shards that it or its array keeps.
@@ -169,11 +160,6 @@ impl ChunkReader {
         self.locate(chunk, false)
     }
 
-    /// Like [`Self::find`], for a chunk that will be fetched whole.
-    pub fn find_to_read(&self, chunk: u64) -> Result<Option<StoredChunk>> {
-        self.locate(chunk, true)
-    }
-
     fn locate(&self, chunk: u64, will_be_read: bool) -> Result<Option<StoredChunk>> {
         let stored = self.object(self.array.objects.number(&self.array.object_of(chunk)), will_be_read)?;
         Ok(stored.binary_search_by_key(&chunk, |it| it.number).ok().map(|position| stored[position].clone()))
@@ -185,64 +171,37 @@ impl ChunkReader {
             .ok_or_else(|| self.array.blame(chunk, error!(Io, "the chunk vanished while the array was read")))
     }
 
-    /// A reader of a chunk's stored bytes that has read none yet.
-    pub fn begin<'a>(&self, chunk: &'a StoredChunk, encoded: &'a mut Buffer) -> Result<SpanReader<'a>> {
+    /// For a chunk that is about to be decoded, whole or in part.
+    pub fn open<'a>(&'a self, chunk: u64, buffers: &'a mut Buffers) -> Result<Chunk<'a>> {
         let array = &self.array;
-        let checked = array.chain_of(chunk).check_length(chunk.span.len(), &array.stored_shape(chunk.number));
-        checked.map_err(|error| array.blame(chunk.number, error))?;
-        Ok(SpanReader::new(&chunk.span, array.access, encoded))
+        let is_fetched_whole =
+            !array.chain.is_seekable() || array.chunk_bytes() <= WHOLE_GRANULES * array.access.granule;
+        match self.locate(chunk, is_fetched_whole)? {
+            Some(stored) => Encoded::new(array, stored, buffers).map(Chunk::Encoded),
+            None => Ok(Chunk::absent(array, chunk)),
+        }
     }
 
-    /// Reads a chunk's stored bytes into `encoded`.
-    pub fn fetch(&self, chunk: &StoredChunk, encoded: &mut Buffer) -> Result<()> {
-        self.begin(chunk, encoded)?.all().map_err(|error| self.array.blame(chunk.number, error))?;
+    /// Like [`Self::open`] and [`Self::find_stored`] in one.
+    pub fn open_stored<'a>(&'a self, chunk: u64, buffers: &'a mut Buffers) -> Result<Encoded<'a>> {
+        Encoded::new(&self.array, self.find_stored(chunk)?, buffers)
+    }
+
+    /// Shows `visit` each piece that a chunk has of `region`, with its cells, one after another on this thread.
+    pub fn each_piece(
+        &self,
+        region: &Region,
+        meter: &Meter,
+        mut visit: impl FnMut(&Region, &Decoded<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let grid = &self.array.chunks;
+        let mut buffers = Buffers::default();
+        for index in grid.touching(region).indices() {
+            let Some(piece) = grid.region(&index).intersection(region) else { continue };
+            let mut chunk = self.open(grid.number(&index), &mut buffers)?;
+            visit(&piece, &chunk.decode(std::slice::from_ref(&piece), meter)?)?;
+        }
         Ok(())
-    }
-
-    /// How a device would decode a chunk, if it can.
-    pub fn plan(&self, chunk: &StoredChunk, bytes: &mut SpanReader<'_>) -> Result<Option<DecodePlan>> {
-        bytes.hold_unless_direct().map_err(|error| self.array.blame(chunk.number, error))?;
-        Ok(self.array.chain_of(chunk).plan(bytes, &self.array.stored_shape(chunk.number)))
-    }
-
-    /// Decodes what [`Self::fetch`] has read.
-    pub fn decode<'a>(
-        &self,
-        chunk: &StoredChunk,
-        encoded: &'a [u8],
-        scratch: &'a mut Scratch,
-        meter: &Meter,
-    ) -> Result<Decoded<'a>> {
-        let (shape, region, cells) = self.array.chunk_layout(chunk.number);
-        let bytes = self.array.chain_of(chunk).decode(encoded, &shape, scratch);
-        let bytes = bytes.map_err(|error| self.array.blame(chunk.number, error))?;
-        meter.bytes_decoded.add(bytes.len() as u64);
-        Ok(Decoded { bytes, region, cells })
-    }
-
-    /// `None` if the chunk is absent.
-    pub fn read<'a>(
-        &self,
-        chunk: u64,
-        encoded: &'a mut Buffer,
-        scratch: &'a mut Scratch,
-        meter: &Meter,
-    ) -> Result<Option<Decoded<'a>>> {
-        let Some(stored) = self.find_to_read(chunk)? else { return Ok(None) };
-        self.fetch(&stored, encoded)?;
-        self.decode(&stored, encoded, scratch, meter).map(Some)
-    }
-
-    pub fn read_stored<'a>(
-        &self,
-        chunk: u64,
-        encoded: &'a mut Buffer,
-        scratch: &'a mut Scratch,
-        meter: &Meter,
-    ) -> Result<Decoded<'a>> {
-        let stored = self.find_stored(chunk)?;
-        self.fetch(&stored, encoded)?;
-        self.decode(&stored, encoded, scratch, meter)
     }
 
     /// `None` if the listing lacks the object.

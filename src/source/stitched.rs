@@ -9,11 +9,10 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::{ChunkReader, Description, Listed, OpenObject, OpenShards, Part, Source, StoredChunk, worked_out};
-use crate::buffer::Buffer;
-use crate::codec::Scratch;
 use crate::convention::Variable;
+use crate::cpu;
 use crate::error::{Error, Result, error};
-use crate::geometry::{ChunkGrid, Grid, Overlaps, Region, Strided};
+use crate::geometry::{ChunkGrid, Grid, Overlaps, Region, Transfer};
 use crate::limits;
 use crate::store::Access;
 use crate::work::Meter;
@@ -29,7 +28,7 @@ struct Stitching {
 }
 
 /// The cells of a part's array that one chunk of the whole has.
-struct Piece {
+struct Share {
     part: Part,
     region: Region,
 }
@@ -78,7 +77,7 @@ fn grid_of(shape: &[u64], parts: &[Part]) -> Result<ChunkGrid> {
     Grid::from_runs(axes).over(shape)
 }
 
-impl Piece {
+impl Share {
     fn blame(&self, error: Error) -> Error {
         match &self.part.input {
             Some(name) if !error.ends_job() => error.in_input(name),
@@ -107,28 +106,28 @@ impl Piece {
 }
 
 impl Stitching {
-    fn piece(&self, index: &[u64]) -> Result<Piece> {
+    fn share(&self, index: &[u64]) -> Result<Share> {
         let region = self.description.chunks.region(index);
         let position = self.windows.with(&region).find(|&position| self.parts[position].window().contains(&region));
         let part = &self.parts[position.ok_or_else(|| error!(InvalidMetadata, "no input covers {region}"))?];
-        Ok(Piece { region: part.to_source(&region), part: part.clone() })
+        Ok(Share { region: part.to_source(&region), part: part.clone() })
     }
 
-    fn open(self: &Arc<Self>, number: u64, piece: &Piece) -> Result<Option<StoredChunk>> {
+    fn open(self: &Arc<Self>, number: u64, share: &Share) -> Result<Option<StoredChunk>> {
         let whole = &self.description;
-        let array = &piece.part.array;
+        let array = &share.part.array;
         let reader = ChunkReader::sharing(array, &self.shards);
-        let touched = piece.chunks();
+        let touched = share.chunks();
         let found = touched.iter().filter_map(|&chunk| reader.find(chunk).transpose()).next().transpose()?;
         let Some(stored) = found else {
             let is_absent = array.absent_value() == whole.absent_value();
             return Ok((!is_absent).then(|| self.put_together(number, 0)));
         };
-        let is_the_same_chunk = array.chunks.region_of(stored.number) == piece.region
+        let is_the_same_chunk = array.chunks.region_of(stored.number) == share.region
             && array.stored_shape(stored.number) == whole.stored_shape(number)
             && array.chain.order == whole.chain.order;
         if !is_the_same_chunk {
-            return Ok(Some(self.put_together(number, piece.stored_size(&reader, &stored)?)));
+            return Ok(Some(self.put_together(number, share.stored_size(&reader, &stored)?)));
         }
         let other_chain = || (!array.chain.decodes_like(&whole.chain)).then(|| Arc::new(array.chain.clone()));
         Ok(Some(StoredChunk { number, span: stored.span, own_chain: stored.own_chain.or_else(other_chain) }))
@@ -137,32 +136,22 @@ impl Stitching {
     fn put_together(self: &Arc<Self>, number: u64, stored_size: u64) -> StoredChunk {
         let stitching = self.clone();
         worked_out::chunk(&self.description, number, stored_size, move |target| {
-            let piece = stitching.piece(&stitching.description.chunks.index(number))?;
-            stitching.copy(number, &piece, target).map_err(|error| piece.blame(error))
+            let share = stitching.share(&stitching.description.chunks.index(number))?;
+            stitching.copy(number, &share, target).map_err(|error| share.blame(error))
         })
     }
 
-    fn copy(&self, number: u64, piece: &Piece, target: &mut [u8]) -> Result<()> {
-        let array = &piece.part.array;
+    fn copy(&self, number: u64, share: &Share, target: &mut [u8]) -> Result<()> {
+        let array = &share.part.array;
         let reader = ChunkReader::sharing(array, &self.shards);
         let (_, _, places) = self.description.chunk_layout(number);
         let size = array.data_type.size();
-        let absent = array.data_type.bytes_of(array.absent_value());
-        let mut encoded = Buffer::default();
-        let mut scratch = Scratch::default();
         target.fill(0);
-        for chunk in piece.chunks() {
-            let Some(shared) = array.chunks.region_of(chunk).intersection(&piece.region) else { continue };
-            let (bytes, cells) = match reader.read(chunk, &mut encoded, &mut scratch, &self.meter)? {
-                Some(decoded) => (decoded.bytes, decoded.window(&shared)),
-                None => (&absent[..], Strided::repeated(&shared.shape())),
-            };
-            let own_places = places.window(&shared.relative_to(&piece.region.start()));
-            for (from, to) in cells.offsets().zip(own_places.offsets()) {
-                target[to * size..][..size].copy_from_slice(&bytes[from * size..][..size]);
-            }
-        }
-        Ok(())
+        reader.each_piece(&share.region, &self.meter, |shared, decoded| {
+            let place = places.window(&shared.relative_to(&share.region.start()));
+            cpu::copy(size, &decoded.bytes, &[Transfer::between(&decoded.window(shared), &place)], target);
+            Ok(())
+        })
     }
 }
 
@@ -176,13 +165,13 @@ impl Source for Stitched {
     }
 
     fn open(&self, object: &Listed) -> Result<Option<OpenObject>> {
-        let piece = self.0.piece(&object.index)?;
-        let chunk = self.0.open(self.0.description.chunks.number(&object.index), &piece);
-        Ok(chunk.map_err(|error| piece.blame(error))?.map(worked_out::alone))
+        let share = self.0.share(&object.index)?;
+        let chunk = self.0.open(self.0.description.chunks.number(&object.index), &share);
+        Ok(chunk.map_err(|error| share.blame(error))?.map(worked_out::alone))
     }
 
     fn key(&self, object: &[u64]) -> String {
-        let Ok(Piece { part, region }) = self.0.piece(object) else { return self.0.description.variable.path.clone() };
+        let Ok(Share { part, region }) = self.0.share(object) else { return self.0.description.variable.path.clone() };
         let key = part.array.key(&part.array.objects.touching(&region).start());
         match &part.input {
             Some(name) => format!("{name}/{key}"),

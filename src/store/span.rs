@@ -145,20 +145,24 @@ pub(crate) fn coalesce<T>(items: &[T], span: impl Fn(&T) -> &Span, largest: u64,
 
 /// Reads parts of a span on demand. Reading on from what it holds keeps that, so a probe's bytes serve the decode.
 pub(crate) struct SpanReader<'a> {
-    span: &'a Span,
+    span: Span,
     access: Access,
     start: u64,
     held: &'a mut Buffer,
 }
 
 impl<'a> SpanReader<'a> {
-    pub fn new(span: &'a Span, access: Access, held: &'a mut Buffer) -> Self {
+    pub fn new(span: Span, access: Access, held: &'a mut Buffer) -> Self {
         held.truncate(0);
         Self { span, access, start: 0, held }
     }
 
     pub fn len(&self) -> u64 {
         self.span.len()
+    }
+
+    pub fn span(&self) -> &Span {
+        &self.span
     }
 
     pub fn get(&mut self, range: Range<u64>) -> Result<&[u8]> {
@@ -192,6 +196,16 @@ impl<'a> SpanReader<'a> {
         self.get(position..end.min(self.len()))
     }
 
+    /// Without holding what it has to fetch.
+    pub fn read_into(&self, position: u64, target: &mut [u8]) -> Result<()> {
+        let start = position.checked_sub(self.start).map(|start| start as usize);
+        match start.and_then(|start| self.held.get(start..start + target.len())) {
+            Some(held) => target.copy_from_slice(held),
+            None => self.span.read(position, target)?,
+        }
+        Ok(())
+    }
+
     fn forget_before(&mut self, position: u64) {
         self.start = position;
         self.held.truncate(0);
@@ -216,11 +230,6 @@ impl EncodedBytes for SpanReader<'_> {
     }
 
     fn read(&self, position: usize, target: &mut [u8]) -> Result<()> {
-        let start = position.checked_sub(self.start as usize);
-        match start.and_then(|start| self.held.get(start..start + target.len())) {
-            Some(held) => target.copy_from_slice(held),
-            None => self.span.read(position as u64, target)?,
-        }
-        Ok(())
+        self.read_into(position as u64, target)
     }
 }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::changes::Changes;
-use crate::codec::{Conversion, Values};
 use crate::convention::{FillRole, MARKER_ATTRIBUTES, PACKING_ATTRIBUTES, Packing, VALID_ATTRIBUTES, Variable};
-use crate::element::{BACKGROUND, Class, DataType, EmptyRule, Masking, Scalar};
+use crate::element::{BACKGROUND, Class, Conversion, DataType, EmptyRule, Masking, Scalar, Values};
 use crate::engine::job::Job;
 use crate::error::{Result, bail};
 use crate::format::Dataset;

@@ -8,7 +8,6 @@ use itertools::Itertools;
 
 use super::plan::{Content, Kept, Rewrite};
 use super::{ArrayWritten, WritePlan};
-use crate::buffer::Buffer;
 use crate::codec::Scratch;
 use crate::cpu;
 use crate::element::Equality;
@@ -19,7 +18,7 @@ use crate::error::{Result, bail, error};
 use crate::format::Objects;
 use crate::format::zarr::{ChunkWriter, Node, TextWriter, ZarrArray};
 use crate::source::text::TextSource;
-use crate::source::{ChunkReader, OpenShards, Source};
+use crate::source::{Buffers, Chunk, ChunkReader, OpenShards, Source};
 use crate::store::{OutputStore, Stamp, Store, split};
 
 impl WritePlan {
@@ -135,7 +134,7 @@ impl Writer<'_> {
         let Some(own) = retile.region_of(self.share) else { return Ok(()) };
         let shards = OpenShards::for_workers(workers, [&target]);
         let written = job.on_workers(workers, || ChunkReader::listed(&target, &own, &shards, &job.opener.stop))?;
-        let new_sink = |_| Verifier { job, written: &written, encoded: Buffer::default() };
+        let new_sink = |_| Verifier { job, written: &written, buffers: Buffers::default() };
         let expected = retile.run(job, workers, self.share, &self.scratch_folder, new_sink)?;
         let found = written.stored_within(&own)?.len() as u64;
         if found != expected {
@@ -222,17 +221,20 @@ impl Sink for ChunkWriter<'_> {
 struct Verifier<'a> {
     job: &'a Job<'a>,
     written: &'a ChunkReader,
-    encoded: Buffer,
+    buffers: Buffers,
 }
 
 impl Sink for Verifier<'_> {
-    fn put(&mut self, chunk: u64, cells: &[u8], scratch: &mut Scratch) -> Result<()> {
+    fn put(&mut self, chunk: u64, cells: &[u8], _: &mut Scratch) -> Result<()> {
         let array = &self.written.array;
-        let found = self.written.read(chunk, &mut self.encoded, scratch, &self.job.meter)?;
-        let is_same = found.is_some_and(|found| {
-            cpu::compare(&Equality::of_bits(array.data_type), (cells, &found.cells), (found.bytes, &found.cells)).cells
-                == 0
-        });
+        let is_same = match self.written.open(chunk, &mut self.buffers)? {
+            Chunk::Decoded(_) => false,
+            Chunk::Encoded(mut stored) => {
+                let found = stored.decode_all(&self.job.meter)?;
+                let equality = Equality::of_bits(array.data_type);
+                cpu::compare(&equality, (cells, &found.cells), (&found.bytes, &found.cells)).cells == 0
+            }
+        };
         if !is_same {
             return Err(array.blame(chunk, error!(Damaged, "it does not read back as the cells that it was made from")));
         }

@@ -1,11 +1,11 @@
-//! Finding the streams of a Blosc 1 chunk, and decoding them or planning that.
+//! A whole Blosc 1 chunk: decoding it, or planning that for a device.
 
 use std::ops::Range;
 
+use super::block::decode_block;
 use super::header::{HEADER_BYTES, Header, LZ4, ZLIB, ZSTD, word};
 use super::native;
 use crate::buffer::Buffer;
-use crate::codec::shuffle::unshuffle;
 use crate::decode_plan::{self, DecodePlan, Headers, Planner, Shuffle, take_first};
 use crate::error::{Result, bail, error};
 
@@ -73,39 +73,15 @@ pub(crate) fn plan(headers: &mut Headers<'_>, chunk: Range<usize>, decoded_bytes
     Some(plan)
 }
 
-/// Fills `decoded` from one stream.
-pub(crate) fn decode_lz4_stream(stream: &[u8], decoded: &mut [u8]) -> Result<()> {
-    if stream.len() == decoded.len() {
-        decoded.copy_from_slice(stream);
-        return Ok(());
-    }
-    match lz4::block::decompress_to_buffer(stream, Some(decoded.len() as i32), decoded) {
-        Ok(written) if written == decoded.len() => Ok(()),
-        Ok(written) => bail!(Damaged, "an LZ4 stream gave {written} bytes, expected {}", decoded.len()),
-        Err(_) => bail!(Damaged, "an LZ4 stream is damaged"),
-    }
-}
-
 /// Decodes a chunk of at most `most_decoded` bytes. `planes` is working memory.
 pub(crate) fn decode(chunk: &[u8], most_decoded: usize, decoded: &mut Buffer, planes: &mut Buffer) -> Result<()> {
     let header = Header::parse(chunk, chunk.len() as u64, most_decoded)?;
     let decoded = decoded.reset(header.decoded_bytes)?;
-    if !header.is_simple_lz4() {
+    if !header.is_simple_lz4() || header.is_plain() {
         return native::decode(chunk, decoded);
     }
-    let mut streams = streams(&header, &mut Headers::new(&chunk), 0..chunk.len())?.into_iter().peekable();
-    let width = header.shuffle();
-    for block in header.blocks() {
-        let target = if width > 1 { planes.reset(block.len())? } else { &mut decoded[block.clone()] };
-        while let Some(stream) = streams.next_if(|stream| stream.decoded.end <= block.end) {
-            decode_lz4_stream(
-                &chunk[stream.encoded.clone()],
-                &mut target[stream.decoded.start - block.start..][..stream.decoded.len()],
-            )?;
-        }
-        if width > 1 {
-            unshuffle(width, planes, &mut decoded[block]);
-        }
+    for (block, offset) in header.blocks().zip(header.offsets(&chunk[header.table()])?) {
+        decode_block(&header, &chunk[offset..], 0..block.len(), &mut decoded[block], planes)?;
     }
     Ok(())
 }

@@ -124,11 +124,26 @@ impl Header {
         if split { type_size } else { 1 }
     }
 
-    /// Makes `chunk` a chunk of one whole block, whose streams are `streams`.
-    pub fn around_block(&self, streams: &[u8], chunk: &mut Buffer) -> Result<()> {
+    /// The stored bytes of each block, from [`Self::offsets`]. One ends where the next in the chunk starts.
+    pub fn extents(&self, offsets: &[usize]) -> Vec<Range<usize>> {
+        let mut starts = offsets.to_vec();
+        starts.sort_unstable();
+        let end_of = |start: usize| starts.get(starts.partition_point(|&other| other <= start)).copied();
+        offsets.iter().map(|&start| start..end_of(start).unwrap_or(self.encoded_bytes)).collect()
+    }
+
+    /// Makes `chunk` a chunk of one block of this decoded length, whose streams are `streams`.
+    pub(super) fn around_block(&self, streams: &[u8], block_bytes: usize, chunk: &mut Buffer) -> Result<()> {
         let first_stream = HEADER_BYTES + 4;
-        let sizes = [self.block_bytes, self.block_bytes, first_stream + streams.len(), first_stream]
-            .map(|size| (size as u32).to_le_bytes());
-        chunk.set(&[&self.start, sizes.as_flattened(), streams].concat())
+        let mut start = self.start;
+        if self.streams_in(block_bytes) == 1 {
+            start[2] |= NOT_SPLIT;
+        }
+        let sizes = [block_bytes, block_bytes, first_stream + streams.len(), first_stream];
+        let bytes = chunk.reset(first_stream + streams.len())?;
+        bytes[..4].copy_from_slice(&start);
+        bytes[4..first_stream].copy_from_slice(sizes.map(|size| (size as u32).to_le_bytes()).as_flattened());
+        bytes[first_stream..].copy_from_slice(streams);
+        Ok(())
     }
 }

@@ -267,7 +267,6 @@ impl Search<'_> {
             return self.stream(Compressed { reader, position: HEADER_BYTES as u64 }, &mut scratch.result);
         }
         let offsets = header.offsets(reader.get(header.table().start as u64..header.table().end as u64)?)?;
-        let starts = itertools::sorted(offsets.iter().copied()).collect::<Vec<_>>();
         let cell_bytes = self.probe.judge.data_type.size();
         let streams = header.streams_in(header.block_bytes);
         let in_planes = header.is_simple_lz4()
@@ -275,20 +274,20 @@ impl Search<'_> {
             && header.block_bytes.is_multiple_of(cell_bytes);
 
         // A short last block is laid out differently, and is left to the full decode.
-        for (block, offset) in header.blocks().zip(offsets).filter(|(block, _)| block.len() == header.block_bytes) {
+        for (block, stored) in
+            header.blocks().zip(header.extents(&offsets)).filter(|(block, _)| block.len() == header.block_bytes)
+        {
             let top = if self.probe.big_endian { 0 } else { cell_bytes - 1 };
             let found = match &self.probe.by_byte {
                 Some(top_byte) if in_planes => {
-                    let stream = nth_stream(reader, offset as u64, top)?;
+                    let stream = nth_stream(reader, stored.start as u64, top)?;
                     blosc::decode_lz4_stream(stream, scratch.result.reset(block.len() / streams)?)?;
                     self.finds(block.start / cell_bytes, &scratch.result, top_byte)
                 }
                 _ => {
-                    let end = starts
-                        .get(starts.partition_point(|&start| start <= offset))
-                        .map_or(length, |&next| next as u64);
-                    header.around_block(reader.get(offset as u64..end)?, &mut scratch.spare)?;
-                    if blosc::decode(&scratch.spare, block.len(), &mut scratch.result, &mut scratch.planes).is_err() {
+                    let encoded = reader.get(stored.start as u64..stored.end as u64)?;
+                    let target = scratch.result.reset(block.len())?;
+                    if blosc::decode_block(&header, encoded, 0..block.len(), target, &mut scratch.planes).is_err() {
                         return Ok(false);
                     }
                     self.finds_in_stored(block.start, &mut scratch.result)

@@ -6,18 +6,17 @@ use std::ops::Range;
 use super::feed::{Feed, Input};
 use crate::backend::Canvas;
 use crate::buffer::Buffer;
-use crate::codec::Scratch;
 use crate::element::{Bits, DataType, Judge};
 use crate::engine::job::Job;
 use crate::error::Result;
 use crate::geometry::{Atlas, AtlasEntry, Transfer};
+use crate::source::Buffers;
 
 /// All the memory of one worker.
 #[derive(Default)]
 pub(super) struct Workspace {
     pub atlas: Buffer,
-    pub encoded: Buffer,
-    pub scratch: Scratch,
+    pub buffers: Buffers,
 }
 
 /// What one layer adds to an assembly.
@@ -55,7 +54,7 @@ impl<'a> Assembly<'a> {
             return Ok(Vec::new());
         }
         let cell_bytes = self.data_type.size();
-        let Workspace { atlas, encoded, scratch } = workspace;
+        let Workspace { atlas, buffers } = workspace;
         let bytes = atlas.reset(self.atlas.cells() * cell_bytes)?;
         let mut canvas = match self.keeps_missing {
             true => Canvas::keeping_missing(cell_bytes, bytes)?,
@@ -67,7 +66,7 @@ impl<'a> Assembly<'a> {
             canvas.next_pass()?;
             for input in layer.inputs {
                 self.job.proceed()?;
-                self.lay_input(&layer, input, &mut canvas, encoded, scratch)?;
+                self.lay_input(&layer, input, &mut canvas, buffers)?;
             }
             canvas.next_pass()?;
         }
@@ -105,17 +104,17 @@ impl<'a> Assembly<'a> {
         layer: &Laid<'c>,
         input: &Input<'_>,
         canvas: &mut Canvas<'c>,
-        encoded: &mut Buffer,
-        scratch: &mut Scratch,
+        buffers: &mut Buffers,
     ) -> Result<()> {
         // A staged piece also holds the fill value where its source stores nothing.
         let stored = match self.keeps_missing && layer.only_valid.is_some() {
             true => layer.feed.stored(&input.wanted)?.into_iter().map(|chunk| chunk.wanted).collect(),
             false => vec![input.wanted.clone()],
         };
-        let source = input.read(self.job, self.data_type.size(), encoded, scratch)?;
-        let transfers = stored.iter().flat_map(|wanted| self.atlas.placing(&source.window(wanted), wanted));
-        canvas.layer(source.bytes, transfers.collect(), layer.only_valid)
+        input.read(self.job, self.data_type.size(), buffers, |source| {
+            let transfers = stored.iter().flat_map(|wanted| self.atlas.placing(&source.window(wanted), wanted));
+            canvas.layer(&source.bytes, transfers.collect(), layer.only_valid)
+        })
     }
 
     /// Where the fill value is due: what a layer writes but does not store, and for the first also all that it leaves out.

@@ -7,12 +7,10 @@ use itertools::Either;
 
 use super::layer::Layer;
 use super::spill::Spill;
-use crate::buffer::Buffer;
-use crate::codec::Scratch;
 use crate::engine::job::{Job, side_by_side};
 use crate::error::Result;
 use crate::geometry::{Overlaps, Region, Strided};
-use crate::source::{ChunkReader, Decoded, OpenShards, Part};
+use crate::source::{Buffers, ChunkReader, Decoded, OpenShards, Part};
 use crate::store::read_at;
 
 /// Plain cells in C order in a temporary file, all within one tile.
@@ -116,24 +114,27 @@ impl<'a> Feed<'a> {
 }
 
 impl Input<'_> {
-    pub fn read<'m>(
+    /// Shows `look` the cells that are wanted.
+    pub fn read(
         &self,
         job: &Job<'_>,
         cell_bytes: usize,
-        encoded: &'m mut Buffer,
-        scratch: &'m mut Scratch,
-    ) -> Result<Decoded<'m>> {
+        buffers: &mut Buffers,
+        look: impl FnOnce(Decoded<'_>) -> Result<()>,
+    ) -> Result<()> {
         let region = self.wanted.clone();
         match self.origin {
             Origin::Chunk(ListedPart { part, reader, .. }, chunk) => {
-                let decoded = reader.read_stored(chunk, encoded, scratch, &job.meter)?;
-                Ok(Decoded { bytes: decoded.bytes, cells: decoded.window(&part.to_source(&region)), region })
+                let piece = part.to_source(&region);
+                let mut chunk = reader.open_stored(chunk, buffers)?;
+                let decoded = chunk.decode(std::slice::from_ref(&piece), &job.meter)?;
+                look(Decoded { cells: decoded.window(&piece), bytes: decoded.bytes, region })
             }
             Origin::Spilled(file, offset) => {
                 let cells = Strided::dense(&region.shape());
-                let bytes = encoded.reset(cells.cells() * cell_bytes)?;
+                let bytes = buffers.encoded.reset(cells.cells() * cell_bytes)?;
                 read_at(file, offset, bytes)?;
-                Ok(Decoded { bytes, region, cells })
+                look(Decoded { bytes: (&*bytes).into(), region, cells })
             }
         }
     }

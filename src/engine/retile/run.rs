@@ -148,7 +148,7 @@ impl Run<'_> {
         }
         for entry in &kept {
             job.proceed()?;
-            sink.put(entry.number, &workspace.atlas[assembly.bytes_of(entry)], &mut workspace.scratch)?;
+            sink.put(entry.number, &workspace.atlas[assembly.bytes_of(entry)], &mut workspace.buffers.scratch)?;
         }
         Ok(kept.len() as u64)
     }
@@ -200,15 +200,17 @@ impl Run<'_> {
         let mut written = 0;
         for Unchanged { number, reader, source } in chunks {
             self.job.proceed()?;
-            let stored = reader.find_stored(source)?;
-            reader.fetch(&stored, &mut workspace.encoded)?;
-            let decoded = reader.decode(&stored, &workspace.encoded, &mut workspace.scratch, &self.job.meter)?;
-            if fill.is_some() && cpu::reduce(decoded.bytes, &decoded.cells, &judge, Measures::FLAGS).all_fill {
+            let mut stored = reader.open_stored(source, &mut workspace.buffers)?;
+            let keeps_its_bytes = stored.has_the_arrays_codecs();
+            let decoded = stored.decode_all(&self.job.meter)?;
+            if fill.is_some() && cpu::reduce(&decoded.bytes, &decoded.cells, &judge, Measures::FLAGS).all_fill {
                 continue;
             }
-            match stored.own_chain {
-                None => sink.put_unchanged(number, decoded.bytes, &workspace.encoded)?,
-                Some(_) => sink.put(number, decoded.bytes, &mut Scratch::default())?,
+            if keeps_its_bytes {
+                let (cells, encoded) = stored.decoded_and_stored()?;
+                sink.put_unchanged(number, cells, encoded)?;
+            } else {
+                sink.put(number, &decoded.bytes, &mut Scratch::default())?;
             }
             written += 1;
         }

@@ -1,9 +1,12 @@
 //! Chunks that are not in the page cache. Many threads then wait for the disk, and as few as ever compute.
 
+use std::sync::Arc;
+
 use parking_lot::{Condvar, Mutex};
 
 use super::subject::Survey;
-use crate::source::Listed;
+use crate::geometry::{Region, unravel};
+use crate::source::{Listed, Source};
 
 const READS_IN_FLIGHT: u64 = 32;
 /// What all those threads may hold. Larger chunks keep a disk busy with fewer.
@@ -25,17 +28,30 @@ pub(super) fn readers(surveys: &[Survey<'_>]) -> Option<usize> {
     }
     let is_cold = |sample: u64| {
         // Multiples of the golden ratio spread evenly, and fall in with no pattern of the grid.
-        let mut number = ((u128::from(sample.wrapping_mul(0x9e37_79b9_7f4a_7c15)) * u128::from(total)) >> 64) as u64;
-        let (source, objects) = arrays
-            .iter()
-            .find(|(_, objects)| number.checked_sub(objects.cells()).inspect(|&rest| number = rest).is_none())?;
-        let index = std::iter::zip(crate::geometry::unravel(number, &objects.shape()), objects.start())
-            .map(|(a, b)| a + b)
-            .collect();
+        let number = ((u128::from(sample.wrapping_mul(0x9e37_79b9_7f4a_7c15)) * u128::from(total)) >> 64) as u64;
+        let (source, index) = nth_object(&arrays, number)?;
         Some(source.open(&Listed::new(index, None)).ok()??.chunks.first()?.span.is_cold())
     };
     let found: Vec<bool> = (1..=SAMPLES).filter_map(is_cold).collect();
     (4 * found.iter().filter(|&&is_cold| is_cold).count() > found.len()).then_some(readers as usize)
+}
+
+/// Counts through the objects of one array after another.
+fn nth_object<'a>(
+    arrays: &[(&'a Arc<dyn Source>, Region)],
+    mut number: u64,
+) -> Option<(&'a Arc<dyn Source>, Vec<u64>)> {
+    for (source, objects) in arrays {
+        if number < objects.cells() {
+            let from_the_start = unravel(number, &objects.shape());
+            return Some((
+                source,
+                from_the_start.iter().zip(objects.start()).map(|(along, start)| start + along).collect(),
+            ));
+        }
+        number -= objects.cells();
+    }
+    None
 }
 
 /// Lets only so many threads compute at once.

@@ -5,13 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::surveyor::{Running, Surveyor, Tag, pending};
+use super::surveyor::{Running, Surveyor, pending};
 use crate::cpu;
 use crate::element::{Measures, Summary};
 use crate::engine::host_cells::HostCells;
+use crate::engine::pipeline::Answered;
 use crate::error::Result;
 use crate::geometry::{Region, Strided, slabs};
 use crate::gpu::{DeviceBytes, Gpu};
+use crate::source::{Chunk, Decoded};
 
 /// Chunks are judged this many at a time, which bounds the memory for their summaries.
 const BATCH_CHUNKS: usize = 1 << 16;
@@ -43,16 +45,17 @@ impl Surveyor<'_> {
         running.in_batches(|chunks| {
             let batch = pending(None, false);
             chunks.par_iter().try_for_each(|(chunk, region)| {
-                let chunk = *chunk;
-                let encoded_bytes = running.bytes_in(region);
-                let tag =
-                    || Tag { survey: running.position, object: batch.clone(), chunk, encoded_bytes, encoded: None };
-                let offer = |bytes: &[u8], view: &Strided| {
-                    self.reducer.offer_cells(&running.survey.question, bytes, view, &region.start(), tag)
+                let work = running.work(&batch, *chunk, region.clone(), running.bytes_in(region));
+                let answered = if self.pipeline.takes_cells() {
+                    cells.with_region(region, |bytes, view| {
+                        let decoded = Decoded { bytes: bytes.into(), region: region.clone(), cells: view.clone() };
+                        Ok(self.pipeline.run(&mut [Chunk::Decoded(decoded)], work))
+                    })?
+                } else {
+                    Some(Answered { tag: work.tag, answer: Ok(self.reduce_in_slabs(running, cells, region)?) })
                 };
-                if !(self.reducer.offload.takes_cells() && cells.with_region(region, offer)?) {
-                    let summary = self.reduce_in_slabs(running, cells, region)?;
-                    running.record(&batch, chunk, encoded_bytes, Ok(summary.into()))?;
+                if let Some(answered) = answered {
+                    self.take_in(running, answered)?;
                 }
                 self.tick(running)
             })?;

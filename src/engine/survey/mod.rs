@@ -1,7 +1,6 @@
 //! A verdict on every stored chunk of some arrays, wherever their cells are. Whatever asks about chunks stands on it.
 
 mod cold;
-mod known_empty;
 mod memory;
 mod refine;
 mod search;
@@ -14,6 +13,6 @@ mod verdict;
 pub(crate) use refine::refine;
 pub(crate) use search::holds_cell;
 pub(crate) use steps::{AskedSteps, steps_with_valid_cells};
-pub(crate) use subject::{Subject, Survey};
+pub(crate) use subject::{Shortcuts, Subject, Survey};
 pub(crate) use surveyor::survey;
 pub(crate) use verdict::{Finding, Judged, Verdict};

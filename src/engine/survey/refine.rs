@@ -6,14 +6,13 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::Survey;
-use crate::buffer::{Buffer, Lender};
-use crate::codec::Scratch;
+use crate::buffer::Lender;
 use crate::cpu;
 use crate::element::{Measures, Summary};
 use crate::engine::job::{Job, Ticker, side_by_side};
 use crate::error::Result;
 use crate::geometry::{Region, Runs, hull};
-use crate::source::ChunkReader;
+use crate::source::{Buffers, ChunkReader};
 
 /// Measures those of the `probed` chunks that can add to the steps that are `covered`, or to the `bounds`.
 pub(crate) fn refine(
@@ -43,7 +42,7 @@ struct Refiner<'a> {
     job: &'a Job<'a>,
     survey: &'a Survey<'a>,
     reader: ChunkReader,
-    buffers: Lender<(Buffer, Scratch)>,
+    buffers: Lender<Buffers>,
 }
 
 impl Refiner<'_> {
@@ -52,11 +51,12 @@ impl Refiner<'_> {
     }
 
     fn measure(&self, chunk: u64, measures: Measures) -> Result<Summary> {
-        self.buffers.lend(|(encoded, scratch)| {
-            let decoded = self.reader.read_stored(chunk, encoded, scratch, &self.job.meter)?;
-            let clip = self.survey.clip(chunk);
-            Ok(cpu::reduce(decoded.bytes, &decoded.window(&clip), &self.survey.question.judge, measures)
-                .shifted(&clip.start()))
+        self.buffers.lend(|buffers| {
+            let piece = self.survey.clip(chunk);
+            let mut chunk = self.reader.open_stored(chunk, buffers)?;
+            let decoded = chunk.decode(std::slice::from_ref(&piece), &self.job.meter)?;
+            let summary = cpu::reduce(&decoded.bytes, &decoded.window(&piece), &self.survey.question.judge, measures);
+            Ok(summary.shifted(&piece.start()))
         })
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Finding, Judged, Subject, Survey, survey};
+use super::{Finding, Judged, Shortcuts, Subject, Survey, survey};
 use crate::element::{Bits, Judge, Measures, Question};
 use crate::engine::executor::Share;
 use crate::engine::job::Job;
@@ -17,7 +17,7 @@ pub(crate) fn holds_cell(job: &Job<'_>, source: &Arc<dyn Source>, cell: Bits) ->
     let judge = Judge::new(source.data_type, [cell], source.fill)?;
     let question = Arc::new(Question::new(judge, Measures { count: true, ..Measures::FLAGS }));
     let region = Region::whole(source.shape());
-    let surveys = [Survey { subject: Subject::Stored(source.clone()), question, region, shortcuts: true }];
+    let surveys = [Survey { subject: Subject::Stored(source.clone()), question, region, shortcuts: Shortcuts::All }];
     let stored_cells = AtomicU64::new(0);
     let other_cells = AtomicU64::new(0);
     let count = |_, judged: Judged| {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Finding, Judged, Subject, Survey, refine, survey};
+use super::{Finding, Judged, Shortcuts, Subject, Survey, refine, survey};
 use crate::element::{EmptyRule, Measures, Question};
 use crate::engine::executor::Share;
 use crate::engine::job::Job;
@@ -37,7 +37,7 @@ pub(crate) fn steps_with_valid_cells(job: &Job<'_>, asked: &[AskedSteps], axis: 
         let judge = source.masking().judge(EmptyRule::Auto)?.without_background();
         let question = Arc::new(Question::new(judge, Measures { steps: Some(axis), ..Measures::FLAGS }));
         let region = Region::whole(source.shape()).with_range(axis, steps.clone());
-        surveys.push(Survey { subject: Subject::Stored(source.clone()), question, region, shortcuts: true });
+        surveys.push(Survey { subject: Subject::Stored(source.clone()), question, region, shortcuts: Shortcuts::All });
     }
     let all_seen = surveys.iter().map(|_| Mutex::new(Seen::default())).collect_vec();
     let visit = |position: usize, judged: Judged| all_seen[position].lock().add(&surveys[position], axis, &judged);

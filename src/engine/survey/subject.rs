@@ -52,8 +52,23 @@ pub(crate) struct Survey<'a> {
     pub question: Arc<Question>,
     /// Only the chunks that overlap it are read, and only their cells inside it are judged.
     pub region: Region,
-    /// Whether a chunk may be judged from a part of it, or by its likeness to another.
-    pub shortcuts: bool,
+    pub shortcuts: Shortcuts,
+}
+
+/// How a chunk may be judged without decoding all of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shortcuts {
+    /// By its likeness to another, by a probe, or from the piece that is asked for.
+    All,
+    /// Only by its likeness to another, so that no damage is missed.
+    Likeness,
+    None,
+}
+
+impl Shortcuts {
+    pub fn unless(no_shortcuts: bool) -> Self {
+        if no_shortcuts { Self::None } else { Self::All }
+    }
 }
 
 impl Survey<'_> {
@@ -88,6 +103,6 @@ impl Survey<'_> {
     }
 
     pub(super) fn may_probe(&self) -> bool {
-        self.shortcuts && !self.question.needs_every_cell()
+        self.shortcuts == Shortcuts::All && !self.question.needs_every_cell()
     }
 }

@@ -6,18 +6,14 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::cold::{self, Turns};
-use super::known_empty::KnownEmpty;
 use super::subject::{Subject, Survey};
 use super::verdict::{Finding, Judged, JudgedObject, Verdict};
-use crate::backend::{Balancer, Reduced, Reducer};
-use crate::buffer::{Buffer, Lender};
-use crate::codec::Scratch;
-use crate::cpu;
-use crate::element::Summary;
+use crate::element::{Question, Summary};
 use crate::engine::executor::Share;
 use crate::engine::job::{Job, Ticker, side_by_side};
+use crate::engine::pipeline::{Answered, Blank, Blanks, Pipeline, Volume, Work};
 use crate::error::{Error, Result};
-use crate::source::ChunkReader;
+use crate::geometry::Region;
 
 /// Takes the position of a survey and some of its chunks, on any thread. An error from it ends that survey.
 pub(crate) type Visit<'a> = &'a (dyn Fn(usize, Judged) -> Result<()> + Sync);
@@ -29,13 +25,13 @@ pub(super) fn pending(object: Option<JudgedObject>, has_others: bool) -> Pending
     Arc::new(Mutex::new(Judged { object, has_others, verdicts: Ok(Vec::new()) }))
 }
 
-/// What is kept of a chunk while the device has it. No open file is, since thousands of chunks may be there.
+/// Says which chunk an answer is for.
 pub(super) struct Tag {
     pub survey: usize,
     pub object: Pending,
     pub chunk: u64,
     pub encoded_bytes: u64,
-    /// Kept if they are few enough that the chunk may well be empty.
+    /// Its stored bytes, if the next chunk with the same ones is to be recognised as empty too.
     pub encoded: Option<Vec<u8>>,
 }
 
@@ -43,7 +39,7 @@ pub(super) struct Tag {
 pub(super) struct Running<'a> {
     pub position: usize,
     pub survey: &'a Survey<'a>,
-    pub known_empty: KnownEmpty,
+    pub known_empty: Blanks<Summary>,
     pub ticker: Ticker<'a>,
     failure: Mutex<Option<Error>>,
 }
@@ -54,8 +50,7 @@ pub(super) struct Surveyor<'a> {
     all_running: Vec<Running<'a>>,
     pub share: Share,
     pub visit: Visit<'a>,
-    pub reducer: Reducer<'a, Tag>,
-    pub buffers: Lender<(Buffer, Scratch)>,
+    pub pipeline: Pipeline<'a, Question, Tag>,
     /// Where more threads read than may compute.
     pub turns: Option<Turns>,
 }
@@ -71,18 +66,17 @@ pub(crate) fn survey(job: &Job<'_>, surveys: &[Survey<'_>], share: Share, visit:
         all_running: surveys.iter().enumerate().map(|(position, survey)| Running::new(job, position, survey)).collect(),
         share,
         visit,
-        reducer: reducer_for(job, surveys, share),
-        buffers: Lender::default(),
+        pipeline: Pipeline::new(job, volume(surveys, share)),
         turns: readers.map(|_| Turns::new(workers)),
     };
     job.on_workers(readers.unwrap_or(workers), || {
         side_by_side(&surveyor.all_running, |running| surveyor.run(running))?;
-        surveyor.deliver(surveyor.reducer.finish()?)
+        surveyor.deliver(surveyor.pipeline.finish()?)
     })?;
     Ok(surveyor.all_running.iter().map(Running::outcome).collect())
 }
 
-fn reducer_for<'a>(job: &'a Job<'a>, surveys: &[Survey<'_>], share: Share) -> Reducer<'a, Tag> {
+fn volume(surveys: &[Survey<'_>], share: Share) -> Volume {
     let mut all_bytes = 0u64;
     let mut decodable_bytes = 0u64;
     for survey in surveys {
@@ -91,8 +85,7 @@ fn reducer_for<'a>(job: &'a Job<'a>, surveys: &[Survey<'_>], share: Share) -> Re
             decodable_bytes = decodable_bytes.saturating_add(survey.most_bytes());
         }
     }
-    let balancer = Balancer::new(job.backends(), &job.meter, decodable_bytes / share.count, job.scanner.threads);
-    Reducer::new(balancer, all_bytes / share.count)
+    Volume { all: all_bytes / share.count, decodable: decodable_bytes / share.count }
 }
 
 impl Surveyor<'_> {
@@ -108,50 +101,27 @@ impl Surveyor<'_> {
 
     /// Takes in what the device has finished, and fails if the survey is over.
     pub fn tick(&self, running: &Running<'_>) -> Result<()> {
-        self.deliver(self.reducer.collect()?)?;
+        self.deliver(self.pipeline.collect()?)?;
         running.ticker.advance(1)?;
         running.failure.lock().clone().map_or(Ok(()), Err)
     }
 
-    fn deliver(&self, reduced: Vec<Reduced<Tag>>) -> Result<()> {
-        if reduced.is_empty() {
+    fn deliver(&self, answers: Vec<Answered<Question, Tag>>) -> Result<()> {
+        if answers.is_empty() {
             return Ok(());
         }
-        reduced.into_par_iter().try_for_each(|Reduced { tag, summary }| {
-            let running = &self.all_running[tag.survey];
-            running.absorb(self.take_in(running, tag, summary))
+        answers.into_par_iter().try_for_each(|answered| {
+            let running = &self.all_running[answered.tag.survey];
+            running.absorb(self.take_in(running, answered))
         })
     }
 
-    fn take_in(&self, running: &Running<'_>, tag: Tag, summary: Option<Summary>) -> Result<()> {
-        let survey = running.survey;
-        if let (Some(source), Some(encoded), Some(summary)) = (survey.subject.source(), &tag.encoded, &summary) {
-            let (stored_shape, region, _) = source.chunk_layout(tag.chunk);
-            let judged = survey.clip(tag.chunk).relative_to(&region.start());
-            running.known_empty.learn(encoded, stored_shape, judged, summary);
+    pub fn take_in(&self, running: &Running<'_>, Answered { tag, answer }: Answered<Question, Tag>) -> Result<()> {
+        if let (Some(encoded), Ok(summary)) = (tag.encoded, &answer) {
+            running.learn(tag.chunk, encoded, summary);
         }
-        let summary = summary.map_or_else(|| self.again(survey, tag.chunk), Ok);
-        running.record(&tag.object, tag.chunk, tag.encoded_bytes, summary.map(Finding::from))?;
+        running.record(&tag.object, tag.chunk, tag.encoded_bytes, answer.map(Finding::from))?;
         self.release(running, tag.object)
-    }
-
-    /// Reads a chunk again, because the device could not vouch for it.
-    fn again(&self, survey: &Survey<'_>, chunk: u64) -> Result<Summary> {
-        let question = &*survey.question;
-        let clip = survey.clip(chunk);
-        let origin = clip.start();
-        match &survey.subject {
-            Subject::Stored(source) => self.buffers.lend(|(encoded, scratch)| {
-                let decoded = ChunkReader::on_demand(source).read_stored(chunk, encoded, scratch, &self.job.meter)?;
-                Ok(cpu::answer(decoded.bytes, &decoded.window(&clip), &origin, question))
-            }),
-            Subject::Host(cells, _) => {
-                cells.with_region(&clip, |bytes, view| Ok(cpu::answer(bytes, view, &origin, question)))
-            }
-            Subject::Device(gpu, bytes, cells, ..) => {
-                Ok(gpu.answer(bytes, &[(cells.window(&clip), origin)], question)?.remove(0))
-            }
-        }
     }
 
     pub fn release(&self, running: &Running<'_>, object: Pending) -> Result<()> {
@@ -167,7 +137,22 @@ impl<'a> Running<'a> {
     fn new(job: &'a Job<'a>, position: usize, survey: &'a Survey<'a>) -> Self {
         let chunks = survey.subject.grid().touching(&survey.region).cells();
         let ticker = job.ticker(survey.subject.path(), chunks);
-        Self { position, survey, known_empty: KnownEmpty::default(), ticker, failure: Mutex::default() }
+        Self { position, survey, known_empty: Blanks::default(), ticker, failure: Mutex::default() }
+    }
+
+    /// Asking the survey's question of a chunk's judged cells.
+    pub fn work(&self, object: &Pending, chunk: u64, piece: Region, encoded_bytes: u64) -> Work<Question, Tag> {
+        let tag = Tag { survey: self.position, object: object.clone(), chunk, encoded_bytes, encoded: None };
+        Work { operation: self.survey.question.clone(), detail: piece.start(), piece, tag }
+    }
+
+    /// Remembers a chunk if it is empty.
+    fn learn(&self, chunk: u64, encoded: Vec<u8>, summary: &Summary) {
+        let Some(source) = self.survey.subject.source().filter(|_| !summary.has_data) else { return };
+        let (stored_shape, region, _) = source.chunk_layout(chunk);
+        let piece = self.survey.clip(chunk).relative_to(&region.start());
+        let finding = summary.clone();
+        self.known_empty.learn(Blank { encoded, stored_shape, piece, is_uniform: summary.all_fill, finding });
     }
 
     /// Keeps a failure to its own array, unless it ends the job.

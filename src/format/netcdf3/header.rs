@@ -58,7 +58,7 @@ pub(super) fn cell_bytes(numbers: Option<Numbers>) -> usize {
 
 pub(super) fn read(file: &Span, access: Access) -> Result<Header> {
     let mut buffer = Buffer::default();
-    let mut parser = Parser { reader: SpanReader::new(file, access, &mut buffer), position: 0, widths: [0; 2] };
+    let mut parser = Parser { reader: SpanReader::new(file.clone(), access, &mut buffer), position: 0, widths: [0; 2] };
     parser.widths = widths_of(parser.bytes(4)?).ok_or_else(|| error!(Damaged, "the netCDF signature is missing"))?;
     let open_count = u64::MAX >> (64 - 8 * parser.widths[0]);
     let records = Some(parser.count()?).filter(|&count| count != open_count);

@@ -46,6 +46,10 @@ impl Outcomes {
         self.failure.get()
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failure.get().is_some() || self.panic.lock().is_some()
+    }
+
     pub fn fail(&self, error: Error) {
         _ = self.failure.set(error);
     }
@@ -121,7 +125,7 @@ fn by_task<K: Task, T>(items: &[Item<K, T>]) -> impl Iterator<Item = &[Item<K, T
 pub(super) struct Batch<K: Task, T> {
     slot: wgpu::Buffer,
     /// Counts the slot as taken.
-    _turn: Box<dyn Send>,
+    turn: Box<dyn Send>,
     items: Vec<Item<K, T>>,
 }
 
@@ -142,7 +146,7 @@ pub(super) struct Flight<K: Task, T> {
 
 impl<K: Task, T> Batch<K, T> {
     pub fn new(slot: wgpu::Buffer, turn: Box<dyn Send>) -> Self {
-        Self { slot, _turn: turn, items: Vec::new() }
+        Self { slot, turn, items: Vec::new() }
     }
 
     pub fn add(&mut self, item: Item<K, T>) {
@@ -224,6 +228,8 @@ impl<K: Task, T> Flight<K, T> {
         let free_since = outcomes.last_landing.lock().replace(landed).map_or(sent, |last| last.max(sent));
         let timing = Timing { decoded_bytes, host: recording + landed.elapsed(), device: landed - free_since };
         outcomes.timings.lock().push(timing);
+        // Whoever has its last answer finds the feeder idle.
+        drop(batch.turn);
         for (item, answer) in batch.items.into_iter().zip(answers) {
             if let Some(answer) = answer {
                 let decoded_inputs = item.encoded().count() as u64;

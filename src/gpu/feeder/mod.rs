@@ -4,6 +4,7 @@
 //! hands it to the feeder's own two threads, of which one submits and one waits. So a reader waits only for a free slot.
 
 mod batch;
+mod idle;
 mod inbox;
 mod order;
 mod slots;
@@ -11,12 +12,13 @@ mod slots;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
+use cpu_time::ThreadTime;
 use parking_lot::Mutex;
 
 pub(crate) use self::batch::Timing;
 use self::batch::{Batch, Item, Outcomes};
+pub(crate) use self::idle::IdleFeeders;
 pub(crate) use self::inbox::{Delivery, Inbox};
 pub(crate) use self::order::{Input, Order, Placed, Task};
 use self::slots::Slots;
@@ -41,11 +43,23 @@ struct Threads(Mutex<Vec<JoinHandle<()>>>);
 impl Threads {
     fn spawn(&self, gpu: &Arc<Gpu>, work: impl FnOnce(&Gpu) + Send + 'static) {
         let gpu = gpu.clone();
-        self.0.lock().push(std::thread::spawn(move || {
-            work(&gpu);
-            gpu.account.lock().feeding += cpu_time::ThreadTime::try_now().map_or(Duration::ZERO, |it| it.as_duration());
-        }));
+        let mut threads = self.0.lock();
+        threads.retain(|thread| !thread.is_finished());
+        threads.push(std::thread::spawn(move || work(&gpu)));
     }
+}
+
+/// Counts the processor time of a step of the feeder's threads.
+fn accounted<R>(gpu: &Gpu, step: impl FnOnce() -> R) -> R {
+    let started = ThreadTime::try_now();
+    let result = step();
+    gpu.account.lock().feeding += started.and_then(|started| started.try_elapsed()).unwrap_or_default();
+    result
+}
+
+/// `most_bytes` bounds what will be pushed, so that a small job gets small buffers.
+fn slot_bytes(gpu: &Gpu, most_bytes: u64) -> usize {
+    gpu.tuning.batch_bytes.min(most_bytes.saturating_mul(2).max(1 << 16)).next_power_of_two() as usize
 }
 
 impl Drop for Threads {
@@ -58,9 +72,7 @@ impl Drop for Threads {
 }
 
 impl<K: Task, T: Send + 'static> Feeder<K, T> {
-    /// `most_bytes` bounds what will be pushed, so that a small job gets small buffers.
-    pub fn new(gpu: &Arc<Gpu>, most_bytes: u64) -> Self {
-        let slot_bytes = gpu.tuning.batch_bytes.min(most_bytes.saturating_mul(2).max(1 << 16)).next_power_of_two();
+    fn new(gpu: &Arc<Gpu>, most_bytes: u64) -> Self {
         let (to_submit, full) = mpsc::channel::<Batch<K, T>>();
         let (to_await, in_flight) = mpsc::channel();
         let outcomes = Arc::new(Outcomes::default());
@@ -69,7 +81,7 @@ impl<K: Task, T: Send + 'static> Feeder<K, T> {
         let of_submitting = outcomes.clone();
         threads.spawn(gpu, move |gpu| {
             for batch in full {
-                if let Some(flight) = batch.submit(gpu, &of_submitting) {
+                if let Some(flight) = accounted(gpu, || batch.submit(gpu, &of_submitting)) {
                     _ = to_await.send(flight);
                 }
             }
@@ -77,12 +89,19 @@ impl<K: Task, T: Send + 'static> Feeder<K, T> {
         let of_landing = outcomes.clone();
         threads.spawn(gpu, move |gpu| {
             for flight in in_flight {
-                flight.land(gpu, &of_landing);
+                accounted(gpu, || flight.land(gpu, &of_landing));
             }
             gpu.keep_pipelines();
         });
-        let slots = Slots::new(gpu, slot_bytes as usize, to_submit);
+        let slots = Slots::new(gpu, slot_bytes(gpu, most_bytes), to_submit);
         Self { gpu: gpu.clone(), slots, outcomes, is_compiling: AtomicBool::new(false), threads }
+    }
+
+    /// For the next job.
+    fn make_ready(&self) {
+        self.take_timings();
+        self.is_compiling.store(false, Relaxed);
+        self.gpu.keep_pipelines();
     }
 
     /// Why the device cannot go on. Every order is still delivered, without an answer, and only after this is set.
@@ -112,8 +131,8 @@ impl<K: Task, T: Send + 'static> Feeder<K, T> {
 
     /// Sends an order that [`Self::fits`]. A batch is full at `batch_limit` decoded bytes.
     ///
-    /// It fails only if an input cannot be read, and then nothing is delivered.
-    pub fn push(&self, inbox: &Inbox<K::Answer, T>, order: Order<'_, K, T>, batch_limit: usize) -> Result<()> {
+    /// If an input cannot be read, the order comes back without an answer, and the host finds out why.
+    pub fn push(&self, inbox: &Inbox<K::Answer, T>, order: Order<'_, K, T>, batch_limit: usize) {
         self.compile_ahead(&order);
         let claim = match self.failure() {
             Some(error) => Err(error.clone()),
@@ -122,13 +141,13 @@ impl<K: Task, T: Send + 'static> Feeder<K, T> {
         let filled = claim.and_then(|claim| Ok((claim.fill(&self.gpu, &order)?, claim)));
         match filled {
             Ok((placements, claim)) => claim.add(Item::new(order, placements, inbox)),
-            Err(error) if error.kind() == ErrorKind::Gpu => {
-                self.outcomes.fail(error);
+            Err(error) => {
+                if error.kind() == ErrorKind::Gpu {
+                    self.outcomes.fail(error);
+                }
                 drop(inbox.receipt(order.tag));
             }
-            Err(error) => return Err(error),
         }
-        Ok(())
     }
 
     /// Sends the open batch, and waits for all that `inbox` is owed. No other thread may be pushing for that inbox.
@@ -161,7 +180,7 @@ impl<K: Task> Feeder<K, ()> {
     pub fn answer(gpu: &Arc<Gpu>, order: Order<'_, K, ()>) -> Result<Option<K::Answer>> {
         let feeder = Self::new(gpu, order.load().uploaded as u64);
         let inbox = Inbox::default();
-        feeder.push(&inbox, order, usize::MAX)?;
+        feeder.push(&inbox, order, usize::MAX);
         let answer = feeder.finish(&inbox).pop().and_then(|delivery| delivery.answer);
         feeder.failure().cloned().map_or(Ok(answer), Err)
     }

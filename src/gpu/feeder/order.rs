@@ -1,5 +1,6 @@
 //! What the device is asked to do with one chunk, or with a pair.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::decode_plan::{DecodePlan, EncodedBytes};
@@ -48,7 +49,7 @@ pub(crate) struct Placed<'a, Detail> {
 
 pub(crate) enum Input<'a> {
     /// Only the cells of the view go up.
-    Cells { bytes: &'a [u8], view: Strided },
+    Cells { bytes: Cow<'a, [u8]>, view: Strided },
     /// The view is into what the bytes decode to.
     Encoded { bytes: &'a dyn EncodedBytes, plan: DecodePlan, view: Strided },
 }

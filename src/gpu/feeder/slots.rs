@@ -84,6 +84,10 @@ impl<K: Task, T> Slots<K, T> {
         *self.free.count.lock() > 0
     }
 
+    pub fn are_all_free(&self) -> bool {
+        *self.free.count.lock() == SLOTS
+    }
+
     pub fn holds(&self, load: Load) -> bool {
         load.uploaded <= self.bytes && load.fits(&self.gpu.tuning)
     }

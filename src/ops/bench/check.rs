@@ -196,7 +196,7 @@ fn compares(gpu: &Arc<Gpu>, data_type: DataType, any_nan: bool) -> Result<bool> 
     let equality = Equality { data_type, any_nan, one_sided };
     let task = Arc::new(Compare::new(&equality)?);
     for (second, view) in [(&bytes, part()), (&others, part()), (&others, whole())] {
-        let inputs = [&bytes, second].map(|bytes| Input::Cells { bytes, view: view.clone() });
+        let inputs = [&bytes, second].map(|bytes| Input::Cells { bytes: bytes.into(), view: view.clone() });
         let found = Feeder::answer(gpu, Order { task: task.clone(), inputs: inputs.into(), detail: (), tag: () })?;
         if found != Some(cpu::compare(&equality, (&bytes, &view), (second, &view))) {
             return Ok(false);

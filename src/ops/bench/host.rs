@@ -13,7 +13,7 @@ use crate::element::{EmptyRule, Measures, Question};
 use crate::engine::Scanner;
 use crate::engine::executor::Share;
 use crate::engine::job::{Hooks, Job};
-use crate::engine::survey::{Subject, Survey, survey};
+use crate::engine::survey::{Shortcuts, Subject, Survey, survey};
 use crate::error::Result;
 use crate::geometry::Region;
 use crate::source::Source;
@@ -99,7 +99,7 @@ fn reduce_all(job: &Job<'_>, arrays: &[Arc<dyn Source>]) -> Result<()> {
             subject: Subject::Stored(array.clone()),
             question: Arc::new(Question::new(array.masking().judge(EmptyRule::Auto)?, Measures::STATS)),
             region: Region::whole(array.shape()),
-            shortcuts: false,
+            shortcuts: Shortcuts::None,
         });
     }
     survey(job, &surveys, Share::ALL, &|_, judged| judged.all_readable().map(drop))?.into_iter().collect()

@@ -12,10 +12,10 @@ use serde::Serialize;
 use self::matching::{Matches, match_up};
 use self::walk::{Compared, Pair};
 use super::{Run, Scanner, Skipped};
-use crate::backend::{Balancer, Offload};
 use crate::engine::Selection;
 use crate::engine::executor::Share;
 use crate::engine::job::{Hooks, Job, side_by_side};
+use crate::engine::pipeline::{Pipeline, Volume};
 use crate::engine::report::PerArray;
 use crate::engine::retile::DEFAULT_MAX_MEM;
 use crate::error::{Error, Result};
@@ -153,10 +153,10 @@ fn compare_all(job: &Job<'_>, pairs: &[Pair]) -> Result<Vec<Result<ArrayDiff>>> 
 
 /// Arrays in the same chunks need no tiles, so they share the threads. The others each take the whole budget.
 fn compare_share(job: &Job<'_>, pairs: &[Pair], share: Share) -> Result<Vec<Result<Compared>>> {
-    let decodable_bytes = pairs.iter().map(Pair::decodable_bytes).fold(0, u64::saturating_add);
-    let balancer = Balancer::new(job.backends(), &job.meter, decodable_bytes, job.scanner.threads);
-    let device = Offload::new(balancer, pairs.iter().map(Pair::most_upload).max().unwrap_or(0));
-    let compare = |pair: &Pair| match pair.compare(job, &device, share) {
+    let decodable = pairs.iter().map(Pair::decodable_bytes).fold(0, u64::saturating_add);
+    let pipeline =
+        Pipeline::new(job, Volume { all: pairs.iter().map(Pair::most_upload).max().unwrap_or(0), decodable });
+    let compare = |pair: &Pair| match pair.compare(job, &pipeline, share) {
         Err(error) if error.ends_job() => Err(error),
         outcome => Ok(outcome),
     };

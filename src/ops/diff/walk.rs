@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::DiffOptions;
-use super::comparer::{Comparison, Device, Side};
+use super::comparer::{Comparison, Comparisons};
 use crate::codec::Scratch;
 use crate::element::{Bits, Difference, EmptyRule, Equality};
 use crate::engine::executor::{Partial, Share};
@@ -17,7 +17,7 @@ use crate::engine::retile::{Retile, Sink};
 use crate::error::Result;
 use crate::geometry::{ChunkGrid, Placement, Region, Runs, Strided};
 use crate::limits::require_memory;
-use crate::source::{ChunkReader, Description, OpenShards, Part, Source};
+use crate::source::{Chunk, ChunkReader, Decoded, Description, OpenShards, Part, Source};
 use crate::store::Access;
 
 /// Two arrays of one type, which both hold a region.
@@ -105,7 +105,7 @@ impl Pair {
     }
 
     /// Compares the tiles in which either side stores something.
-    pub fn compare(&self, job: &Job<'_>, device: &Device<'_>, share: Share) -> Result<Compared> {
+    pub fn compare(&self, job: &Job<'_>, pipeline: &Comparisons<'_>, share: Share) -> Result<Compared> {
         let workers = job.workers_for(self.accesses(), 0);
         let Some(own) = self.retile.region_of(share).and_then(|own| own.intersection(&self.region)) else {
             return Ok(Compared::default());
@@ -115,7 +115,7 @@ impl Pair {
             job.on_workers(workers, || ChunkReader::listed(&self.arrays[side], &own, &shards, &job.opener.stop))
         };
         let first = if self.is_aligned() { listed(0)? } else { ChunkReader::on_demand(&self.arrays[0]) };
-        let comparison = Comparison::new(job, device, [first, listed(1)?], &self.equality)?;
+        let comparison = Comparison::new(pipeline.branch(), [first, listed(1)?], &self.equality)?;
 
         let done = Mutex::new(Runs::default());
         if !self.is_aligned() {
@@ -155,21 +155,26 @@ impl Pair {
     fn compare_tiles(&self, job: &Job<'_>, comparison: &Comparison<'_>, tiles: &[u64]) -> Result<()> {
         let ticker = job.ticker(self.path(), tiles.len() as u64);
         tiles.par_iter().try_for_each(|&tile| {
-            let first = match self.is_aligned() {
-                true => comparison.side(0, self.arrays[0].chunks.number(&self.tiles.index(tile)))?,
-                false => Side::Fill,
-            };
-            self.against_second(comparison, &first, tile)?;
+            let cells = self.clip(tile);
+            if self.is_aligned() {
+                let [first, second] = self.arrays.each_ref().map(|array| array.chunks.number(&self.tiles.index(tile)));
+                let compare =
+                    |buffers: &mut _| comparison.compare(comparison.readers[0].open(first, buffers)?, second, cells);
+                comparison.pipeline.buffers.lend(compare)?;
+            } else {
+                let first = &self.arrays[0];
+                self.against_second(comparison, &Decoded::repeated(first, first.absent_value(), cells), tile)?;
+            }
             ticker.advance(1)
         })
     }
 
-    fn against_second(&self, comparison: &Comparison<'_>, first: &Side<'_>, tile: u64) -> Result<()> {
+    fn against_second(&self, comparison: &Comparison<'_>, first: &Decoded<'_>, tile: u64) -> Result<()> {
         let grid = &self.arrays[1].chunks;
         let cells = self.clip(tile);
         for index in grid.touching(&cells).indices() {
             if let Some(shared) = grid.region(&index).intersection(&cells) {
-                comparison.compare([first, &comparison.side(1, grid.number(&index))?], &shared)?;
+                comparison.compare(Chunk::Decoded(first.borrowed()), grid.number(&index), shared)?;
             }
         }
         Ok(())
@@ -207,8 +212,9 @@ impl Sink for TileSink<'_> {
     fn put(&mut self, tile: u64, bytes: &[u8], _: &mut Scratch) -> Result<()> {
         let tiles = &self.pair.tiles;
         self.done.lock().insert(tile..tile + 1);
-        let first =
-            Side::Cells { bytes, cells: Strided::dense(&tiles.longest_edges()), origin: tiles.region_of(tile).start() };
+        let region = tiles.region_of(tile);
+        let cells = Strided { shape: region.shape(), ..Strided::dense(&tiles.longest_edges()) };
+        let first = Decoded { bytes: bytes.into(), region, cells };
         self.pair.against_second(self.comparison, &first, tile)
     }
 

@@ -1,16 +1,15 @@
 //! An array that stays open, for many small reads.
 
-mod chunks;
-mod gather;
 mod patches;
+mod read;
 
 use std::sync::Arc;
 
-use self::chunks::Chunks;
-use super::read::Wanted;
+use super::read::Located;
 use super::{ReadOptions, Scanner};
 use crate::element::DataType;
 use crate::engine::job::{Hooks, Job};
+use crate::engine::pipeline::Supply;
 use crate::error::{Result, bail};
 use crate::geometry::Region;
 use crate::limits;
@@ -26,7 +25,7 @@ pub struct OpenArray {
     source: Arc<dyn Source>,
     /// The selection.
     region: Region,
-    chunks: Chunks,
+    supply: Supply,
     hooks: Hooks,
     warnings: Vec<String>,
 }
@@ -59,14 +58,14 @@ impl Scanner {
     ) -> Result<OpenArray> {
         let mut job = Job::new(self, &options.hooks);
         job.opener.outlives_its_job = true;
-        let wanted = Wanted::find(job, store, options, pinned)?;
+        let located = Located::find(job, store, options, pinned)?;
         Ok(OpenArray {
             scanner: self.clone(),
-            chunks: Chunks::new(&wanted.source, cache_bytes, wanted.job.opener.files.clone()),
-            source: wanted.source,
-            region: wanted.region,
+            supply: Supply::lasting(&located.source, cache_bytes, located.job.opener.files.clone()),
+            source: located.source,
+            region: located.region,
             hooks: options.hooks.clone(),
-            warnings: wanted.job.meter.warnings(),
+            warnings: located.job.meter.warnings(),
         })
     }
 }

@@ -9,19 +9,15 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::OpenArray;
-use super::chunks::Reading;
-use crate::backend::{Balancer, Reducer};
 use crate::buffer::require_available;
-use crate::cpu;
-use crate::element::{EmptyRule, Measures, Question, Summary};
+use crate::element::{EmptyRule, Measures, Question};
 use crate::engine::job::{Hooks, Job};
+use crate::engine::pipeline::{Answered, Pipeline, Reading, Volume, Work};
 use crate::error::{Result, bail, error};
 use crate::geometry::{Region, ravel, unravel};
 use crate::limits;
-use crate::source::ChunkReader;
+use crate::source::Chunk;
 
-/// The device's answers are awaited after this many chunks, which bounds the memory for them.
-const ROUND_CHUNKS: usize = 1024;
 /// What a patch takes while it is counted, besides its origin.
 const TALLY_BYTES: u64 = 64;
 
@@ -44,6 +40,13 @@ impl PatchGrid<'_> {
         Region::new(izip!(index, self.shape, self.stride, self.selection.ranges()).map(range))
     }
 
+    /// Counting those cells of a patch that lie in `region`.
+    fn count_of(&self, question: &Arc<Question>, index: &[u64], region: &Region) -> Option<Work<Question, Counted>> {
+        let piece = self.cells_of(index).intersection(region)?;
+        let tag = Counted { patch: ravel(index, &self.counts), cells: piece.cells() };
+        Some(Work { operation: question.clone(), detail: piece.start(), piece, tag })
+    }
+
     /// The indices of the patches that have a cell of `region`, which lies in the selection.
     fn touching(&self, region: &Region) -> Region {
         let own = region.relative_to(&self.selection.start());
@@ -62,12 +65,10 @@ struct Tally {
     missing: u64,
 }
 
-/// Some cells of a patch, on their way to be counted.
-#[derive(Clone)]
-struct Piece {
+/// Says whose an answer is.
+struct Counted {
     patch: u64,
-    chunk: u64,
-    cells: Region,
+    cells: u64,
 }
 
 impl OpenArray {
@@ -105,8 +106,7 @@ impl OpenArray {
         let question = Arc::new(Question::new(judge, Measures { count: true, ..Measures::FLAGS }));
         let workers = job.workers_for([self.source.access], self.source.working_bytes());
         let tally = |reading: &Reading<'_>| job.on_workers(workers, || self.tally(&job, reading, &grid, &question));
-        let tallies = self.chunks.read(Some(&self.region), tally);
-        let tallies = tallies.map_err(|error| error.in_array(&self.source.variable.path))?;
+        let tallies = self.supply.read(&job.meter, Some(&self.region), tally)?;
 
         let patch_cells = Region::whole(shape).cells() as f64;
         let mut origins = Vec::new();
@@ -139,8 +139,7 @@ impl OpenArray {
             return Ok(BTreeMap::new());
         }
         let source = &self.source;
-        let stored = ChunkReader::listed(source, &self.region, &self.chunks.shards, &job.opener.stop)?
-            .stored_within(&self.region)?;
+        let stored = self.supply.reader.with_listing(&self.region, &job.opener.stop)?.stored_within(&self.region)?;
         let own_cells = stored.iter().filter_map(|&chunk| source.chunks.region_of(chunk).intersection(&self.region));
         let touched = own_cells.map(|cells| grid.touching(&cells).cells()).fold(0, u64::saturating_add);
         let in_the_grid = grid.counts.iter().copied().fold(1, u64::saturating_mul);
@@ -148,60 +147,39 @@ impl OpenArray {
         require_available(most_patches * (TALLY_BYTES + 8 * grid.counts.len() as u64))?;
 
         let tallies = Mutex::new(BTreeMap::<u64, Tally>::new());
-        let add = |piece: &Piece, summary: Summary| {
+        let take_in = |answers: Vec<Answered<Question, Counted>>| {
             let mut tallies = tallies.lock();
-            let tally = tallies.entry(piece.patch).or_default();
-            tally.stored += piece.cells.cells();
-            tally.data += summary.valid;
-            tally.missing += summary.missing;
-        };
-        let count_on_host = |piece: &Piece, bytes: &[u8]| {
-            let view = source.view_in(piece.chunk, &piece.cells);
-            add(piece, cpu::answer(bytes, &view, &piece.cells.start(), question));
-            Ok(())
-        };
-        let with_bytes = |chunk: u64, look: &dyn Fn(&[u8]) -> Result<()>| {
-            let vanished = || source.blame(chunk, error!(Io, "the chunk vanished while the array was read"));
-            reading.with(chunk, &job.meter, |cells| look(cells.ok_or_else(vanished)?))
-        };
-
-        let balancer = Balancer::new(job.backends(), &job.meter, 0, self.scanner.threads);
-        let reducer = Reducer::new(balancer, source.chunk_bytes().saturating_mul(stored.len() as u64));
-        let count = |piece: Piece, bytes: &[u8]| {
-            job.proceed()?;
-            if reducer.offload.takes_cells() {
-                let view = source.view_in(piece.chunk, &piece.cells);
-                if reducer.offer_cells(question, bytes, &view, &piece.cells.start(), || piece.clone())? {
-                    return Ok(());
-                }
+            for Answered { tag, answer } in answers {
+                let summary = answer?;
+                let tally = tallies.entry(tag.patch).or_default();
+                tally.stored += tag.cells;
+                tally.data += summary.valid;
+                tally.missing += summary.missing;
             }
-            count_on_host(&piece, bytes)
+            Result::<()>::Ok(())
         };
+        let pipeline =
+            Pipeline::new(job, Volume { all: source.chunk_bytes().saturating_mul(stored.len() as u64), decodable: 0 });
         let ticker = job.ticker(&source.variable.path, stored.len() as u64);
-        for round in stored.chunks(ROUND_CHUNKS) {
-            round.par_iter().try_for_each(|&chunk| {
-                ticker.advance(1)?;
-                let Some(own) = source.chunks.region_of(chunk).intersection(&self.region) else { return Ok(()) };
-                let patches = grid.touching(&own);
-                if patches.ranges().iter().any(|range| range.is_empty()) {
-                    return Ok(());
-                }
-                with_bytes(chunk, &|bytes| {
-                    for index in patches.indices() {
-                        if let Some(cells) = grid.cells_of(&index).intersection(&own) {
-                            count(Piece { patch: ravel(&index, &grid.counts), chunk, cells }, bytes)?;
-                        }
-                    }
-                    Ok(())
-                })
-            })?;
-            for reduced in reducer.finish()? {
-                match reduced.summary {
-                    Some(summary) => add(&reduced.tag, summary),
-                    None => with_bytes(reduced.tag.chunk, &|bytes| count_on_host(&reduced.tag, bytes))?,
-                }
+        stored.par_iter().try_for_each(|&chunk| {
+            ticker.advance(1)?;
+            let Some(own) = source.chunks.region_of(chunk).intersection(&self.region) else { return Ok(()) };
+            let patches = grid.touching(&own);
+            if patches.ranges().iter().any(|range| range.is_empty()) {
+                return Ok(());
             }
-        }
+            let own_cells = std::slice::from_ref(&own);
+            reading.with(chunk, own_cells, |chunk| {
+                let mut decoded = [Chunk::Decoded(chunk.decode(own_cells, &job.meter)?)];
+                for work in patches.indices().filter_map(|index| grid.count_of(question, &index, &own)) {
+                    job.proceed()?;
+                    take_in(Vec::from_iter(pipeline.run(&mut decoded, work)))?;
+                }
+                Ok(())
+            })?;
+            take_in(pipeline.collect()?)
+        })?;
+        take_in(pipeline.finish()?)?;
         Ok(tallies.into_inner())
     }
 }

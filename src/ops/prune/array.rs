@@ -10,7 +10,7 @@ use super::count::{Change, Count};
 use super::{ArrayPruned, PruneOptions};
 use crate::element::{Measures, Question};
 use crate::engine::job::Job;
-use crate::engine::survey::{Finding, Judged, Subject, Survey, Verdict};
+use crate::engine::survey::{Finding, Judged, Shortcuts, Subject, Survey, Verdict};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::zarr::ZarrArray;
 use crate::geometry::Region;
@@ -43,8 +43,12 @@ impl<'a> ArrayPrune<'a> {
     ) -> Result<Self> {
         array.node.require_one_meaning(&*array.store)?;
         let question = Question::new(job.judge(&array.masking(), options.empty)?, Measures::FLAGS);
-        let survey =
-            Survey { subject: Subject::Stored(array.clone()), question: Arc::new(question), region, shortcuts: true };
+        let survey = Survey {
+            subject: Subject::Stored(array.clone()),
+            question: Arc::new(question),
+            region,
+            shortcuts: Shortcuts::All,
+        };
         Ok(Self { array, survey, options, store, lock, count: Mutex::default(), waiting: Mutex::default() })
     }
 

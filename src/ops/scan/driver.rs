@@ -11,7 +11,7 @@ use crate::engine::coordinates::{Along, Coordinates, require_dimension};
 use crate::engine::executor::Share;
 use crate::engine::job::Job;
 use crate::engine::report::PerArray;
-use crate::engine::survey::{Subject, Survey};
+use crate::engine::survey::{Shortcuts, Subject, Survey};
 use crate::error::{Result, bail};
 use crate::format::Dataset;
 use crate::geometry::Region;
@@ -75,7 +75,7 @@ pub(in crate::ops) fn stored_domain(job: &Job<'_>, source: &Arc<dyn Source>, jud
         subject: Subject::Stored(source.clone()),
         question,
         region: Region::whole(source.shape()),
-        shortcuts: true,
+        shortcuts: Shortcuts::All,
     };
     Ok(tallies(job, &[survey], Share::ALL)?.remove(0)?.summary.bounds)
 }
@@ -96,7 +96,8 @@ fn prepare<'a>(
     let measures = Measures { steps, ..options.full_depth().into() };
     let mut question = Question::new(job.judge(&masking, options.empty)?, measures);
     question.wants_moments = options.mean && data_type.finite_keys().is_some();
-    let survey = Survey { subject, question: Arc::new(question), region, shortcuts: !options.no_shortcuts };
+    let survey =
+        Survey { subject, question: Arc::new(question), region, shortcuts: Shortcuts::unless(options.no_shortcuts) };
     survey.require_room_for_steps()?;
     Ok(survey)
 }

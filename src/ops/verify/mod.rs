@@ -23,7 +23,7 @@ use crate::element::{Measures, Question};
 use crate::engine::coordinates::{Along, Coordinates};
 use crate::engine::job::Job;
 use crate::engine::report::PerArray;
-use crate::engine::survey::{Subject, Survey};
+use crate::engine::survey::{Shortcuts, Subject, Survey};
 use crate::error::{Error, Result, bail};
 use crate::format::Dataset;
 use crate::geometry::Region;
@@ -137,7 +137,12 @@ impl<'a> Verifier<'a> {
         if self.options.varying && steps.is_some() && !self.supporting.contains(&variable.path) {
             question = question.with_digests(source.shape());
         }
-        let survey = Survey { subject: Subject::Stored(source), question: Arc::new(question), region, shortcuts: true };
+        let survey = Survey {
+            subject: Subject::Stored(source),
+            question: Arc::new(question),
+            region,
+            shortcuts: Shortcuts::Likeness,
+        };
         survey.require_room_for_steps()?;
         Ok(survey)
     }

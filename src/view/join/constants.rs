@@ -6,7 +6,7 @@ use super::markers::marked_like;
 use super::warnings::warn_of_other_meanings;
 use crate::buffer::zeroed;
 use crate::convention::Variable;
-use crate::engine::gather;
+use crate::engine::pipeline;
 use crate::error::{Error, Result, error};
 use crate::format::Dataset;
 use crate::geometry::Region;
@@ -72,7 +72,7 @@ fn require_equal_numbers(inputs: &Inputs<'_>, variable: &Variable) -> Result<()>
         inputs.job.require_room(working_bytes)?;
         let read = |position: usize| -> Result<Vec<u8>> {
             let mut cells = zeroed(bytes as usize)?;
-            gather::to_host(inputs.job, &sources[position], &batch, &mut cells)?;
+            pipeline::to_host(inputs.job, &sources[position], &batch, &mut cells)?;
             Ok(cells)
         };
         let expected = read(0).map_err(|error| inputs.blame(0, error))?;

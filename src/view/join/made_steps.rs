@@ -11,7 +11,7 @@ use crate::buffer::zeroed;
 use crate::convention::{Clock, Instant, TimeCells, Variable};
 use crate::element::{Bits, DataType};
 use crate::engine::coordinates::scale;
-use crate::engine::gather;
+use crate::engine::pipeline;
 use crate::error::{Result, error};
 use crate::source::{MadeUp, Part, Source};
 use crate::view::runs::Run;
@@ -79,7 +79,7 @@ impl Numbers<'_> {
         let region = run.cut(&self.joined.shape, self.axis);
         let size = source.data_type.size();
         let mut cells = zeroed(region.cells() as usize * size)?;
-        gather::to_host(self.inputs.job, source, &region, &mut cells)?;
+        pipeline::to_host(self.inputs.job, source, &region, &mut cells)?;
         cells.chunks(size).map(|cell| times.instant(DataType::bits_in(cell))).collect()
     }
 

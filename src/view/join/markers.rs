@@ -5,8 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::Inputs;
-use crate::codec::{Conversion, Forbidden, Values};
-use crate::element::{Bits, Class, Scalar};
+use crate::element::{Bits, Class, Conversion, Forbidden, Scalar, Values};
 use crate::engine::survey::holds_cell;
 use crate::error::{Error, Result, error};
 use crate::geometry::Region;

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use crate::convention::{Clock, Declaration, FillRole, Instant, NameFormat, Rounding, TimeCells, Variable};
 use crate::element::{Bits, DataType};
-use crate::engine::gather;
 use crate::engine::job::Job;
+use crate::engine::pipeline;
 use crate::error::{Result, bail, error};
 use crate::format::Dataset;
 use crate::geometry::{ChunkGrid, Region};
@@ -115,7 +115,7 @@ fn instants_of(job: &Job<'_>, dataset: &Dataset, array: &Variable, time: &Variab
     let times = TimeCells::new(clock, array, &source.masking(), true)?.with_rounding(Rounding::Likely);
     let size = source.data_type.size();
     let mut cells = vec![0; whole.cells() as usize * size];
-    gather::to_host(job, &source, &whole, &mut cells)?;
+    pipeline::to_host(job, &source, &whole, &mut cells)?;
     cells.chunks(size).map(|cell| times.instant(DataType::bits_in(cell))).collect()
 }
 

@@ -9,8 +9,8 @@ use super::Inputs;
 use super::dimension::{Dimension, is_scalar_named};
 use super::named_time::set_time_from_name;
 use crate::convention::{DOMAIN_ATTRIBUTE, Variable};
-use crate::engine::gather;
 use crate::engine::job::Job;
+use crate::engine::pipeline;
 use crate::error::{Result, bail};
 use crate::format::Dataset;
 use crate::geometry::Region;
@@ -153,7 +153,7 @@ fn only_cell(job: &Job<'_>, dataset: &Dataset, scalar: &Variable) -> Result<Vec<
     }
     let source = dataset.format.open(scalar)?;
     let mut cell = vec![0; source.data_type.size()];
-    gather::to_host(job, &source, &whole, &mut cell)?;
+    pipeline::to_host(job, &source, &whole, &mut cell)?;
     Ok(cell)
 }
 

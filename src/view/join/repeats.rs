@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::steps::Steps;
 use crate::buffer::zeroed;
 use crate::element::{DataType, EmptyRule};
-use crate::engine::gather;
+use crate::engine::pipeline;
 use crate::error::{Result, error};
 use crate::geometry::{Region, Runs, slabs};
 use crate::source::Source;
@@ -125,7 +125,7 @@ impl Repeats<'_> {
         let read = || match self.sources.get(position) {
             Some(source) => {
                 let mut cells = zeroed(region.cells() as usize * source.data_type.size())?;
-                gather::to_host(inputs.job, source, region, &mut cells)?;
+                pipeline::to_host(inputs.job, source, region, &mut cells)?;
                 Ok(vec![cells])
             }
             None => {

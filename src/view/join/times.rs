@@ -7,14 +7,11 @@ use itertools::Itertools;
 use serde_json::{Map, Value};
 
 use super::Inputs;
-use crate::buffer::Buffer;
-use crate::codec::Scratch;
 use crate::convention::{Clock, Instant, Rounding, TimeCells, Variable};
 use crate::element::{Bits, DataType};
 use crate::error::{Result, bail, error};
-use crate::geometry::Strided;
 use crate::limits;
-use crate::source::{ChunkReader, Description, Mapped, Source, agreement};
+use crate::source::{Buffers, ChunkReader, Decoded, Description, Mapped, Source, agreement};
 
 /// A time or its bounds as the join has them.
 pub(super) struct Restated {
@@ -263,17 +260,13 @@ fn restating(own: TimeCells, target: TimeCells) -> impl Fn(Bits) -> Result<Bits>
 fn each_cell(inputs: &Inputs<'_>, source: &Arc<dyn Source>, take: &mut dyn FnMut(Bits) -> Result<bool>) -> Result<()> {
     let reader = ChunkReader::on_demand(source);
     let size = source.data_type.size();
-    let absent = source.data_type.bytes_of(source.absent_value());
-    let mut encoded = Buffer::default();
-    let mut scratch = Scratch::default();
-    for chunk in 0..source.chunks.len() {
+    let mut buffers = Buffers::default();
+    for number in 0..source.chunks.len() {
         inputs.job.proceed()?;
-        let (bytes, cells) = match reader.read(chunk, &mut encoded, &mut scratch, &inputs.job.meter)? {
-            Some(decoded) => (decoded.bytes, decoded.cells),
-            // One cell speaks for an absent chunk.
-            None => (&absent[..], Strided::dense(&[])),
-        };
-        for offset in cells.offsets() {
+        let mut chunk = reader.open(number, &mut buffers)?;
+        let Decoded { bytes, cells, .. } = chunk.decode_all(&inputs.job.meter)?;
+        // One cell speaks for an absent chunk.
+        for offset in cells.offsets().take(bytes.len() / size) {
             if !take(DataType::bits_in(&bytes[offset * size..][..size]))? {
                 return Ok(());
             }

@@ -1,6 +1,6 @@
 //! A last step of decoding, from the cells that are stored to those that a view gives.
 
-use crate::element::{Bits, Class, DataType, Scalar};
+use super::{Bits, Class, DataType, Scalar};
 use crate::error::{Result, error};
 use crate::geometry::Strided;
 

@@ -155,14 +155,21 @@ def has_bits_of(cells, value):
     return cells.view(raw) == np.array(value, cells.dtype).view(raw)
 
 
+def is_zero(fill):
+    return fill is not None and not any(np.asarray(fill).tobytes())
+
+
 def reference_scan(cells, chunks=CHUNKS, fill=NAN, markers=None, *, dense=True):
-    """The fields of `scan --stats --list empty`. Without `markers`, the fill value is the only one."""
+    """The fields of `scan --stats --list empty`. Without `markers`, the fill value is one, or background if it is 0."""
     is_fill = np.zeros(cells.shape, bool) if fill is None else has_bits_of(cells, fill)
     valid = np.asarray(cells == cells)
     for marker in [fill] if markers is None else markers:
         valid = valid & ~has_bits_of(cells, marker)
+    data = valid
+    if markers is None and is_zero(fill):
+        valid = np.asarray(cells == cells)
     grid = list(chunk_slices(cells.shape, chunks))
-    empty = [index for index, where in grid if not valid[where].any()]
+    empty = [index for index, where in grid if not data[where].any()]
     all_fill = [index for index, where in grid if is_fill[where].all()]
     values = cells[valid].astype({"b": "i8", "m": "i8", "M": "i8"}.get(cells.dtype.kind, cells.dtype))
     has_extremes = values.size > 0 and cells.dtype.kind != "c"
@@ -173,7 +180,7 @@ def reference_scan(cells, chunks=CHUNKS, fill=NAN, markers=None, *, dense=True):
         "empty": len(empty),
         "prunable": sum(index in empty for index in all_fill) if dense else 0,
         "listed": empty,
-        "domain": [[int(axis.min()), int(axis.max()) + 1] for axis in np.argwhere(valid).T] if valid.any() else None,
+        "domain": [[int(axis.min()), int(axis.max()) + 1] for axis in np.argwhere(data).T] if data.any() else None,
         "valid": int(valid.sum()),
         "min": values.min().item() if has_extremes else None,
         "max": values.max().item() if has_extremes else None,

@@ -155,3 +155,13 @@ def test_no_cell_that_had_data_ever_changes(cli, stops, tmp_path, seed):
     assert_tree_holds(cube, model)
     assert_summary_is_true(cube)
     assert not list(cube.rglob(".chunkscan-*"))
+
+
+def test_prune_clears_a_draft_in_a_group_but_not_a_staged_output(cli, tmp_path):
+    root = write_tree(tmp_path / "cube.zarr", {"sea/v": [1, 2]})
+    drafts = [root / ".chunkscan-tmp-a1B2c3", root / "sea/.chunkscan-tmp-a1B2c3"]
+    staged = root / "sea/.chunkscan-tmp-0badcafe-a1B2c3"
+    for path in [*drafts, staged]:
+        path.write_text("{")
+    cli("prune", root)
+    assert list(root.rglob(".chunkscan-tmp-*")) == [staged]

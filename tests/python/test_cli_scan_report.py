@@ -13,7 +13,7 @@ from stores import NAN, by_path, patches, reference_scan, write, write_ocean
 
 
 def data_cells(cli, path, *flags):
-    """With one cell to a chunk, the chunks with data are the valid cells."""
+    """With one cell to a chunk, the chunks with data are the cells of data."""
     [array] = cli.json("scan", path, "--list", "data", *flags)["arrays"]
     return [index for [index] in array["listed"]], array["missing"]
 
@@ -21,7 +21,7 @@ def data_cells(cli, path, *flags):
 @pytest.mark.parametrize(
     ("options", "rule", "valid", "markers"),
     [
-        ({}, "auto", [1, 2, 3, 4], [0]),
+        ({}, "auto", [1, 2, 3, 4], []),
         ({}, "nan", [0, 1, 2, 3, 4], []),
         ({}, "-1", [0, 1, 3, 4], [-1]),
         ({}, "-0.0", [0, 2, 3, 4], [0]),
@@ -33,7 +33,7 @@ def data_cells(cli, path, *flags):
         ({"attributes": {"_FillValue": "AAAAAAAA8L8="}}, "auto", [0, 1, 3, 4], [-1]),
         ({"attributes": {"_FillValue": NAN}}, "auto", [0, 1, 2, 3, 4], []),
         ({"dimension_names": ["x"]}, "auto", [0, 1, 2, 3, 4], []),
-        ({"dimension_names": ["y"]}, "auto", [1, 2, 3, 4], [0]),
+        ({"dimension_names": ["y"]}, "auto", [1, 2, 3, 4], []),
         ({"zarr_format": 2, "fill": None}, "auto", [0, 1, 2, 3, 4], []),
         ({"zarr_format": 2, "fill": None}, "fill", [0, 1, 2, 3, 4], []),
     ],

@@ -135,7 +135,7 @@ def test_what_is_no_store_gets_advice(cli, tmp_path, command):
     advice = {
         "a.nc": "neither netCDF",
         "a.h5": "a.h5",
-        "a.zip": "not a Zarr store",
+        "a.zip": "without a Zarr store",
         "folder": "not a Zarr store",
         "pipe": "folder",
     }

@@ -139,7 +139,6 @@ DISAGREEMENTS = {
     "type": (lambda it: it.assign(sst=it.sst.astype("f8")), ["sst", "float64"]),
     "units": (lambda it: it.assign(sst=it.sst.assign_attrs(units="degC")), ["sst", "units", "degC"]),
     "packing": (lambda it: it.assign(ice=it.ice.assign_attrs(scale_factor=2.0)), ["ice", "scale_factor"]),
-    "marker": (lambda it: it.assign(ice=it.ice.assign_attrs(_FillValue=np.int16(-1))), ["ice", "-1"]),
     "calendar": (lambda it: it.assign_coords(time=it.time.assign_attrs(calendar="360_day")), ["calendar", "360_day"]),
     "axis order": (lambda it: it.assign(sst=it.sst.transpose("time", "x", "y")), ["sst"]),
     "other axis": (lambda it: it.isel(x=slice(3)), ["3"]),

@@ -194,7 +194,7 @@ def test_an_image_lists_only_the_levels_that_were_chosen(tmp_path):
     assert "not chosen" in str(chunkscan.rechunk(tmp_path / "a", tmp_path / "c.zarr", array="notes").warnings)
 
 
-def test_joined_images_warn_of_channels_and_of_other_scales(tmp_path):
+def test_joined_images_warn_of_other_scales(tmp_path):
     def image(name, size):
         level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, size]}]}
         multiscales = [{"version": "0.4", "axes": [{"name": "c"}, {"name": "x"}], "datasets": [level]}]
@@ -202,8 +202,7 @@ def test_joined_images_warn_of_channels_and_of_other_scales(tmp_path):
         return write(tmp_path / name, np.ones((1, 2)), (1, 2), name="0", zarr_format=2)
 
     fine, coarse = image("a", 0.5), image("b", 2)
-    [warning] = chunkscan.concat([fine, fine], tmp_path / "c.zarr", dim="c").warnings
-    assert "omero" in warning
+    assert not chunkscan.concat([fine, fine], tmp_path / "c.zarr", dim="c").warnings
     [warning] = chunkscan.concat([fine, coarse], tmp_path / "d.zarr", dim="x").warnings
     assert "scales" in warning
 

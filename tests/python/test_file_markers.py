@@ -1,7 +1,5 @@
 """Which cells of a netCDF or HDF5 file are missing: only those that its writer marked, or netCDF's defaults."""
 
-import re
-
 import h5py
 import netCDF4
 import numpy as np
@@ -58,11 +56,11 @@ def test_a_byte_has_the_marker_that_it_is_given(cli, path, output):
 
 
 @pytest.mark.parametrize("fill", [None, False], ids=["filling", "no filling"])
-def test_beside_a_missing_value_the_default_fill_is_valid(cli, path, output, fill):
+def test_beside_a_missing_value_the_default_fill_is_missing(cli, path, output, fill):
     with create(path, x=4) as file:
         add(file, "v", ["x"], np.int16([0, -1, -32767, 8]), fill, missing_value=np.int16(-1))
     cli("rechunk", path, output)
-    assert statistics(cli, path) == statistics(cli, output) == {"v": (3, -32767, 8)}
+    assert statistics(cli, path) == statistics(cli, output) == {"v": (2, 0, 8)}
 
 
 @pytest.mark.parametrize("depth", [[], ["--domain"], ["--no-shortcuts"], ["--stats"]], ids=str)
@@ -142,11 +140,10 @@ def test_the_unwritten_end_of_a_coordinate_is_missing(cli, path, output, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i4", "f4"])
-def test_the_table_names_the_rule_that_counts_zeros(cli, tmp_path, dtype):
+def test_the_table_names_the_background(cli, tmp_path, dtype):
     store = write(tmp_path / "a.zarr", np.array([0, 3, 0, 0, 9], dtype), (2,), 0)
-    assert statistics(cli, store) == {"": (2, 3, 9)}
-    [rule] = set(re.findall(r"--empty[ =](\w+)", cli("scan", store, "--stats").stdout))
-    assert statistics(cli, store, "--empty", rule) == {"": (5, 0, 9)}
+    assert "(background 0" in cli("scan", store).stdout
+    assert statistics(cli, store) == {"": (5, 0, 9)}
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,10 @@ def assert_as_h5py(path, backend="cpu"):
     with h5py.File(path) as file:
         dataset = file["v"]
         cells, chunks, fill = dataset[...], dataset.chunks or dataset.shape, dataset.fillvalue
+        is_chosen = dataset.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
         stored = dataset.id.get_num_chunks() if dataset.chunks else int(dataset.id.get_storage_size() > 0)
     assert_same_bits(chunkscan.read(path, array="v", backend=backend), cells)
-    expected = reference_scan(cells, chunks, fill) | {"stored": stored}
+    expected = reference_scan(cells, chunks, fill, [fill] if is_chosen else None) | {"stored": stored}
     for depth, more in [
         ({}, []),
         ({"no_shortcuts": True}, []),
@@ -131,7 +132,7 @@ def test_filters(path, tmp_path, filters, dtype):
     cells = assert_as_h5py(path)
     assert not chunkscan.verify(path).arrays["v"].damaged
     cells[4, 12, 16] = 1
-    write(tmp_path / "other.zarr", cells, SHAPE, 0, name="v")
+    write(tmp_path / "other.zarr", cells, SHAPE, 0, name="v", attributes={"missing_value": background(dtype)})
     [found] = chunkscan.diff(path, tmp_path / "other.zarr").arrays
     assert (found.differing, found.differing_region) == (1, ((4, 5), (12, 13), (16, 17)))
 

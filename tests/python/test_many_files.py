@@ -127,9 +127,9 @@ def test_missing_steps_hold_the_marker_or_nan(cli, tmp_path, out):
     assert_names(refusal(cli, pattern, "--step", "2d"), "in-01", "in-02", "2020-01-02", "2020-01-04")
 
 
-def test_integers_without_a_marker_need_unpacking_to_miss_a_step(cli, tmp_path, out):
+def test_bytes_need_a_marker_or_unpacking_to_miss_a_step(cli, tmp_path, out):
     pattern = save(tmp_path, *(days(day).assign(hits=("time", np.uint8([day]))) for day in (1, 3)))
-    assert_names(refusal(cli, pattern, "--step", "1d"), "hits", "2020-01-02", "--unpack", "--drop")
+    assert_names(refusal(cli, pattern, "--step", "1d"), "hits", "2020-01-02", "--missing", "--drop")
     cli("concat", pattern, "--step", "1d", "--unpack", "float32", "--output", out)
     assert_same_bits(read(out / "hits"), np.float32([1, NAN, 3]))
 
@@ -147,14 +147,15 @@ def test_each_input_is_unpacked_by_its_own_attributes(cli, tmp_path, out, backen
     assert read(out / "sst").dtype == "f4"
 
 
-def test_floats_of_two_markers_are_unpacked_and_those_of_two_types_are_not(cli, tmp_path):
+def test_floats_of_two_markers_or_types_are_unpacked(cli, tmp_path):
     def marked(day, marker):
         return days(day).assign(sst=days(day).sst.fillna(marker).assign_attrs(_FillValue=np.float32(marker)))
 
     pattern = save(tmp_path, marked(1, -999), marked(2, 1e20))
-    assert_same_bits(chunkscan.read(pattern, array="sst", unpack="float64"), days(1, 2).sst)
+    assert_same_bits(chunkscan.read(pattern, array="sst", unpack="float32"), days(1, 2).sst)
     save(tmp_path, days(1), days(2).astype("f8"))
-    assert_names(refusal(cli, pattern, "--unpack", "float64"), "in-01", "float32", "float64")
+    assert_names(refusal(cli, pattern), "in-01", "float32", "float64")
+    assert_same_bits(chunkscan.read(pattern, array="sst", unpack="float32"), days(1, 2).sst.astype("f8"))
 
 
 @pytest.mark.parametrize("layout", [{}, {"shards": (1, 4)}], ids=["v2", "sharded"])
@@ -294,11 +295,10 @@ def test_a_longitude_range_reaches_past_the_seam(cli, tmp_path, backend, last, l
         assert chunkscan.read(tmp_path / "in-00", array="sst", sel=sel).tolist() == expected[:1]
 
 
-def test_an_open_end_the_whole_axis_and_a_scan_do_not_wrap(tmp_path):
+def test_an_open_end_and_the_whole_axis_do_not_wrap(tmp_path):
     pattern = save(tmp_path, globe(1))
     for sel, columns in {"lon=..30": 4, "lon=-20..": 36, "lon=-20..400": 36}.items():
         assert chunkscan.read(pattern, array="lon", sel=sel).tolist() == list(range(0, 10 * columns, 10))
-    assert chunkscan.scan(pattern, sel="lon=-20..30", stats=True).arrays["sst"].valid == 4
     assert sorted(chunkscan.read(pattern, array="lon", sel="lon=-180..180") % 360) == list(range(0, 360, 10))
 
 

@@ -134,7 +134,7 @@ def test_a_merge_is_xarrays_and_a_pattern_is_the_merge(tmp_path, kind, seed):
     part = {"time": slice(start, start + 4), "y": slice(1, 4)}
     for name, stored in read_dataset(cube, decode_cf=False).items():
         cells = chunkscan.read(case.paths, array=name, **options)
-        assert_same_bits(cells, stored)
+        assert_same_bits(cells, stored.astype(np.promote_types(stored.dtype, options.get("unpack", stored.dtype))))
     cut = tmp_path / "cut.zarr"
     chunkscan.rechunk(pattern, cut, isel=part, backend=backend, **options)
     xr.testing.assert_equal(read_dataset(cut), case.expected.isel(part))

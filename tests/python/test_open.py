@@ -163,7 +163,8 @@ def test_every_type(tmp_path, backend, dtype):
     cells = patches(dtype, marker)
     write(tmp_path, cells, (3, 7, 9), marker, dense=False)
     array = chunkscan.open(tmp_path, backend=backend)
-    assert_opens_as(array, cells, marker, (cells == cells) & ~stores.has_bits_of(cells, marker))
+    data = (cells == cells) & ~stores.has_bits_of(cells, marker)
+    assert_opens_as(array, cells, marker, data, has_background=stores.is_zero(marker))
 
 
 def test_bfloat16(tmp_path, backend):
@@ -178,8 +179,8 @@ def test_bfloat16(tmp_path, backend):
 def test_layouts(tmp_path, backend, name):
     layout = LAYOUTS[name]
     cells = layout.write(tmp_path, dense=False)
-    valid = ~stores.has_bits_of(cells, layout.fill)
-    assert_opens_as(chunkscan.open(tmp_path, backend=backend), cells, layout.fill, valid)
+    array, data = chunkscan.open(tmp_path, backend=backend), ~stores.has_bits_of(cells, layout.fill)
+    assert_opens_as(array, cells, layout.fill, data, has_background=stores.is_zero(layout.fill))
 
 
 @pytest.mark.parametrize("shards", [None, (4, 8, 12)])

@@ -209,9 +209,9 @@ def test_rechunk_without_chunks_keeps_them(store, output):
 
 def test_the_rule_cf(output):
     write(output, np.array([0, 0, 0, 5], "i2"), (2,), fill_value=0, config={})
-    assert chunkscan.scan(output, stats=True).arrays[0].valid == 1
+    assert chunkscan.scan(output, stats=True).arrays[0].empty == 1
     with pytest.warns(UserWarning, match="absent"):
-        assert chunkscan.scan(output, stats=True, empty="cf").arrays[0].valid == 4
+        assert chunkscan.scan(output, stats=True, empty="cf").arrays[0].empty == 0
 
 
 def test_consolidate(tmp_path, output):

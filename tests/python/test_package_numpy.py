@@ -24,16 +24,17 @@ def scan(cells, **options):
     return array
 
 
-def assert_finds(array, is_valid, edges):
+def assert_finds(array, is_data, edges, background=0):
+    """`background` counts the valid cells that are no data."""
     starts = [np.cumsum([0, *axis]) for axis in edges]
     empty = [
         index
         for index in np.ndindex(*map(len, edges))
-        if not is_valid[tuple(slice(axis[i], axis[i + 1]) for axis, i in zip(starts, index, strict=True))].any()
+        if not is_data[tuple(slice(axis[i], axis[i + 1]) for axis, i in zip(starts, index, strict=True))].any()
     ]
     assert list(array.indices("empty")) == empty
-    assert array.valid == is_valid.sum()
-    assert array.domain == tuple((axis.min(), axis.max() + 1) for axis in is_valid.nonzero())
+    assert array.valid == is_data.sum() + background
+    assert array.domain == tuple((axis.min(), axis.max() + 1) for axis in is_data.nonzero())
 
 
 def regular(shape, edge):
@@ -67,7 +68,8 @@ LAYOUTS = {
 def test_scan_of_each_type(dtype):
     cells = sparse(dtype, 0)
     array = scan(cells, chunks=3, fill_value=cells[0, 0, 0], stats=True)
-    assert_finds(array, cells != cells[0, 0, 0], regular(cells.shape, 3))
+    is_data = cells != cells[0, 0, 0]
+    assert_finds(array, is_data, regular(cells.shape, 3), background=(~is_data).sum())
     assert array.prunable == array.empty
     assert array.max == {"b": 1, "c": None}.get(cells.dtype.kind, 10)
 

@@ -21,6 +21,7 @@ from buckets import (
     is_put,
     is_recheck,
     reads,
+    set_times,
     write_array,
 )
 from servers import Response, Server, afterwards, answer, beforehand, cut_body, short_body
@@ -148,6 +149,8 @@ class TestOtherWriters:
         layout = {"name": None, "chunks": (2,), "shards": (4,), "compressors": None}
         remote = write_array(bucket.folder / "in.zarr", np.array([1, 2, np.nan, np.nan], "f4"), **layout)
         newer = write_array(tmp_path / "newer.zarr", np.array([1, 2, 3, 4], "f4"), **layout)
+        # This server lists no ETags, so a write within the same second could not be told.
+        set_times(remote, 1_000_000)
         when = is_put if moment == "put" else lambda request: request.headers.get("range") == "bytes=0-0"
         change = beforehand(lambda: shutil.copyfile(newer / "c/0", remote / "c/0"))
         bucket.proxy.inject(change, lambda request: request.path.endswith("c/0") and when(request), times=1)

@@ -114,8 +114,9 @@ def test_a_range_is_in_physical_units(archive, cells, breaches):
 def test_absent_chunks_breach_a_range_if_they_are_valid(archive, cells, breaches):
     cells[:2, :, :5] = 0
     store = archive(cells, fill=0, dense=False)
-    assert not breaches(store, "--range", "270..")
-    assert list(breaches(store, "--range", "270..", "--empty", "nan")) == [("sst", "range", None)]
+    assert not breaches(store, "--range", "270..", "--empty", "fill")
+    for rule in ["auto", "nan"]:
+        assert list(breaches(store, "--range", "270..", "--empty", rule)) == [("sst", "range", None)]
 
 
 def test_freshness_goes_by_the_last_step_with_data(archive, cells, breaches):

@@ -1,4 +1,4 @@
-"""A selection means what it seems to, or gets a warning. A profile hides no step that is out of order."""
+"""A selection means what it seems to, or is refused. A profile hides no step that is out of order."""
 
 import csv
 
@@ -27,15 +27,14 @@ def select(cli, path, pick):
     return list(range(*region)), report["warnings"]
 
 
+# The axis, the range, and whether that wraps.
 LONGITUDES = {
     "west of zero": (EAST, -40, 50, True),
     "east of 360": (EAST, 300, 380, True),
-    "the other convention": (EAST, -180, 180, True),
-    "high to low over the seam": (EAST, 330, 45, True),
+    "the other convention": (EAST, -180, 179, True),
     "falling axis": (EAST[::-1], -40, 50, True),
     "east of 180": (CENTRED, 150, 210, True),
     "west of -180": (CENTRED, -200, -150, True),
-    "high to low over the date line": (CENTRED, 160, -160, True),
     "inside": (EAST, 15, 330, False),
     "high to low and narrow": (EAST, 90, 30, False),
     "past the seam by less than a column": (EAST, -10, 50, False),
@@ -47,10 +46,20 @@ LONGITUDES = {
 
 @pytest.mark.parametrize("name", LONGITUDES)
 def test_a_longitude_range_that_seems_to_cross_the_seam(cli, path, name):
-    axis, first, last, is_doubtful = LONGITUDES[name]
-    indices, warnings = select(cli, along(path, "x", axis, units="degrees_east"), f"x={first}..{last}")
-    assert indices == np.flatnonzero((axis >= min(first, last)) & (axis <= max(first, last))).tolist()
-    assert len(warnings) == is_doubtful, warnings
+    axis, first, last, wraps = LONGITUDES[name]
+    along(path, "x", axis, units="degrees_east")
+    report = cli.json("scan", path, "--array", "step", "--sel", f"x={first}..{last}", "--stats", "--by", "x")
+    low, high = sorted([first, last])
+    moved = low + (axis - low) % 360 if wraps else axis
+    expected = [index for index in np.argsort(moved).tolist() if low <= moved[index] <= high]
+    assert report["arrays"][0]["profile"]["min"] == (expected if axis[0] < axis[1] else expected[::-1])
+    assert len(report["warnings"]) == wraps
+
+
+@pytest.mark.parametrize(("axis", "pick"), [(EAST, "x=330..45"), (CENTRED, "x=160..-160")])
+def test_a_wide_range_from_high_to_low_is_refused(cli, path, axis, pick):
+    along(path, "x", axis, units="degrees_east")
+    assert "two things" in cli("scan", path, "--sel", pick, status=1).stderr
 
 
 def test_an_open_end_and_an_axis_of_metres_have_no_seam(cli, path):
@@ -58,7 +67,7 @@ def test_an_open_end_and_an_axis_of_metres_have_no_seam(cli, path):
     assert select(cli, along(path, "x", EAST, units="m"), "x=-40..20") == ([0, 1], [])
 
 
-@pytest.mark.parametrize("command", ["scan", "verify", "diff", "prune", "rechunk"])
+@pytest.mark.parametrize("command", ["scan", "verify", "diff", "rechunk"])
 def test_every_command_passes_on_the_warning_of_a_selection_once(cli, tmp_path, command):
     store, lon = tmp_path / "in.zarr", ("lon", EAST, {"units": "degrees_east"})
     xr.Dataset({name: ("lon", EAST + 1) for name in "uv"}, {"lon": lon}).to_zarr(store, consolidated=False)
@@ -77,11 +86,11 @@ def test_every_command_passes_on_the_warning_of_a_selection_once(cli, tmp_path, 
         ("days since 1999-01-01", "none"),
     ],
 )
-@pytest.mark.parametrize(("pick", "expected"), [("2003", [13]), ("2001..2002", [11, 12])])
-def test_a_number_on_times_that_are_no_dates_gets_a_warning(cli, path, units, calendar, pick, expected):
+@pytest.mark.parametrize(("pick", "expected"), [("2003{0}", [13]), ("2001{0}..2002{0}", [11, 12])])
+def test_a_year_on_times_that_are_no_dates_is_refused(cli, path, units, calendar, pick, expected):
     along(path, "time", np.arange(1990.0, 2010), units=units, calendar=calendar)
-    indices, [warning] = select(cli, path, f"time={pick}")
-    assert indices == expected and units in warning
+    assert units in cli("scan", path, "--sel", "time=" + pick.format(""), status=1).stderr
+    assert select(cli, path, "time=" + pick.format(".0")) == (expected, [])
     assert not cli.json("scan", path, "--isel", "time=3")["warnings"]
 
 

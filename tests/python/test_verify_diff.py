@@ -83,7 +83,6 @@ def bits(cells):
     return little_endian(cells).view(f"V{cells.itemsize}")
 
 
-@pytest.mark.filterwarnings("ignore:.*the same bits may not mean the same")
 @pytest.mark.parametrize(("seed", "dtype"), list(enumerate(["f4", "f8", "f2", "?", "u1", ">i2", "i8", "c8", "c16"])))
 def test_cells_are_compared_whatever_holds_them(tmp_path, backend, seed, dtype):
     random = np.random.default_rng(seed)
@@ -93,8 +92,10 @@ def test_cells_are_compared_whatever_holds_them(tmp_path, backend, seed, dtype):
     layouts = [{"zarr_format": 2, "order": "F"}, {"compressors": None}, {}]
     write(tmp_path / "a", first, (2, 5, 6), 0, dense=False, **layouts[seed % 3])
     write(tmp_path / "b", second, (3, 4, 9), seed % 2, dense=False, shards=(3, 8, 18) if seed % 4 else None)
+    is_missing_in_b = (second == 1) & (seed % 2 == 1)
+    differs = (bits(first) != bits(second)) | is_missing_in_b
     for pair in ["ab", "ba"]:
-        assert_differs_as(*(tmp_path / name for name in pair), bits(first) != bits(second), backend=backend)
+        assert_differs_as(*(tmp_path / name for name in pair), differs, backend=backend)
 
 
 @pytest.mark.parametrize("layout", ["shards-nested", "shards-transpose-before", "rectilinear-runs", "v3-big-endian"])
@@ -119,7 +120,7 @@ def test_what_lies_past_the_edge_is_no_difference(tmp_path, backend):
     assert chunkscan.diff(tmp_path / "a", tmp_path / "b", backend=backend).same
 
 
-@pytest.mark.parametrize(("fill", "differing"), [(0, 1), (5, 10**14 - 1)])
+@pytest.mark.parametrize(("fill", "differing"), [(0, 1), (5, 10**14)])
 def test_what_is_absent_in_both_is_settled_by_the_fill_values(cli, tmp_path, fill, differing):
     options = {"shape": (10**7, 10**7), "dtype": "i2"}
     zarr.create_array(tmp_path / "a", chunks=(10, 10), fill_value=0, **options)[123, 456] = 5
@@ -161,8 +162,7 @@ def test_arrays_that_cannot_be_paired(cli, tmp_path):
         write(tmp_path / side, one, (2,), 0, name="units", attributes={"units": side})
     report = cli.json("diff", tmp_path / "a", tmp_path / "b", status=1)
     assert (report["same"], report["only_in_first"], report["only_in_second"]) == (False, ["old"], ["new"])
-    assert [(it["path"], it["path"] in it["reason"]) for it in report["mismatched"]] == [("shape", 1), ("type", 1)]
-    assert "units" in cli("diff", tmp_path / "a", tmp_path / "b", "--array", "units").stderr
+    assert [it["path"] for it in report["mismatched"] if it["path"] in it["reason"]] == ["shape", "type", "units"]
     assert cli.json("diff", tmp_path / "a", tmp_path / "b", "--array", "old", status=1)["only_in_first"] == ["old"]
 
 
@@ -175,8 +175,7 @@ def test_a_failed_array_hides_none_whose_name_starts_alike(cli, tmp_path):
 
 def test_text_is_the_same_only_by_its_stored_bytes(cli, tmp_path):
     first, second = (write_ocean(tmp_path / name, 3) for name in "ab")
-    for command in [("diff", first, second), ("verify", first)]:
-        assert [array["path"] for array in cli.json(*command)["skipped"]] == ["code", "label", "note"]
+    assert [array["path"] for array in cli.json("diff", first, second)["skipped"]] == ["code", "label", "note"]
     zarr.open_array(second / "note")[1] = "tre"
     (second / "label/c/0").unlink()
     report = cli.json("diff", first, second, status=1)

@@ -18,11 +18,12 @@ def cut(cells, origins, shape, pad):
     return batch
 
 
-def origins_with_data(valid, shape, stride, min_valid=0):
+def origins_with_data(data, shape, stride, min_valid=0, valid=None):
+    valid = data if valid is None else valid
     found = []
     for origin in itertools.product(*(range(0, end, step) for end, step in zip(valid.shape, stride, strict=True))):
-        count = valid[tuple(slice(start, start + edge) for start, edge in zip(origin, shape, strict=True))].sum()
-        if count and count / math.prod(shape) >= min_valid:
+        where = tuple(slice(start, start + edge) for start, edge in zip(origin, shape, strict=True))
+        if data[where].any() and valid[where].sum() / math.prod(shape) >= min_valid:
             found.append(origin)
     return np.array(found, np.int64).reshape(len(found), valid.ndim)
 
@@ -51,16 +52,17 @@ def random_key(random, lengths):
     return tuple([items, items[:stop], [*items[:start], ..., *items[stop:]]][random.integers(3)])
 
 
-def assert_opens_as(array, cells, pad=np.nan, valid=None, *, seed=0, rounds=2):
-    """Without `valid`, only NaN and NaT are missing."""
+def assert_opens_as(array, cells, pad=np.nan, data=None, *, has_background=False, seed=0, rounds=2):
+    """Without `data`, only NaN and NaT are missing."""
     random = np.random.default_rng(seed)
-    valid = cells == cells if valid is None else valid
+    data = cells == cells if data is None else data
+    valid = cells == cells if has_background else data
     assert (array.shape, array.dtype) == (cells.shape, cells.dtype.newbyteorder("="))
     for _ in range(rounds):
         shape, stride = random_edges(random, cells.shape), random_edges(random, cells.shape)
         min_valid = random.choice([0, 0, 0.25, 0.5, 1])
         found = array.patches(shape, stride=stride, min_valid=min_valid)
-        expected = origins_with_data(valid, shape, stride, min_valid)
+        expected = origins_with_data(data, shape, stride, min_valid, valid)
         np.testing.assert_array_equal(found, expected, f"{shape=} {stride=} {min_valid=}", strict=True)
         origins = np.concatenate([found[:4], random_origins(random, cells.shape, shape, 8)])
         assert_same_bits(array.gather(origins, shape), cut(cells, origins, shape, pad))

@@ -36,20 +36,6 @@ var<workgroup> shared_tally: Tallied;
 // What a lane adds to `first`, `second` and `any_bits`.
 alias Part = vec3<u32>;
 
-fn row_of(group: u32) -> u32 {
-    var low = launch.first;
-    var high = launch.end;
-    while high - low > 1u {
-        let middle = (low + high) / 2u;
-        if rows[middle].first_group <= group {
-            low = middle;
-        } else {
-            high = middle;
-        }
-    }
-    return low;
-}
-
 fn times_x(value: u32, polynomial: u32) -> u32 {
     return (value >> 1u) ^ (polynomial * (value & 1u));
 }

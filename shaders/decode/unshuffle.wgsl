@@ -14,7 +14,7 @@ struct ShuffleRow {
     of_bits: u32,
 }
 
-@group(0) @binding(1) var<storage, read> chunks: array<ShuffleRow>;
+@group(0) @binding(1) var<storage, read> rows: array<ShuffleRow>;
 @group(0) @binding(2) var<storage, read> planes: array<u32>;
 @group(0) @binding(3) var<storage, read_write> cells: array<u32>;
 
@@ -27,20 +27,6 @@ struct Place {
     elements: u32,
     element: u32,
     plane: u32,
-}
-
-fn chunk_of(group: u32) -> ShuffleRow {
-    var low = launch.first;
-    var high = launch.end;
-    while high - low > 1u {
-        let middle = (low + high) / 2u;
-        if chunks[middle].first_group <= group {
-            low = middle;
-        } else {
-            high = middle;
-        }
-    }
-    return chunks[low];
 }
 
 fn place_of(chunk: ShuffleRow, position: u32) -> Place {
@@ -99,7 +85,7 @@ fn main(
     if group >= launch.groups {
         return;
     }
-    let chunk = chunk_of(group);
+    let chunk = rows[row_of(group)];
     var position = 4u * ((group - chunk.first_group) * launch.steps * WORKGROUP_SIZE + lane);
     for (var n = 0u; n < launch.steps && position < chunk.bytes; n++) {
         let a = place_of(chunk, position);

@@ -6,7 +6,7 @@ use super::blosc;
 use super::chain::Chain;
 use super::checksum::Checksum;
 use super::stage::Stage;
-use crate::decode_plan::{self, DecodePlan, EncodedBytes, Headers, Planner, Shuffle, Sum, SumKind, Summed};
+use crate::decode_plan::{self, DecodePlan, EncodedBytes, Headers, Lookup, Planner, Shuffle, Sum, SumKind, Summed};
 
 const SUM_BYTES: usize = 4;
 
@@ -41,7 +41,10 @@ fn compressor(stage: &Stage) -> Option<Compressor> {
 
 impl DeviceChain {
     fn of(chain: &Chain) -> Option<Self> {
-        let (false, mut stages) = chain.plain()? else { return None };
+        let (false, mut stages) = chain.plain_as_stored()? else { return None };
+        if !chain.conversions.is_empty() && !Lookup::can_do(&chain.conversions) {
+            return None;
+        }
         let mut cell_sum = None;
         if let [Stage::Checksum(checksum), rest @ ..] = stages {
             cell_sum = Some(checksum.algorithm.on_device().filter(|_| !checksum.at_start)?);
@@ -107,6 +110,7 @@ impl Chain {
 
     /// How a device would decode a chunk. Whatever is wrong with one is for [`Self::decode`] to say.
     pub fn plan(&self, chunk: &dyn EncodedBytes, shape: &[u64]) -> Option<DecodePlan> {
-        DeviceChain::of(self)?.plan(chunk, self.serialized_bytes(shape))
+        let plan = DeviceChain::of(self)?.plan(chunk, self.serialized_bytes(shape))?;
+        Some(DecodePlan { lookup: Lookup::new(&self.conversions, self.layout(shape).cells()), ..plan })
     }
 }

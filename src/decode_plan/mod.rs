@@ -6,6 +6,7 @@
 mod bytes;
 pub(crate) mod deflate;
 pub(crate) mod entropy;
+mod lookup;
 pub(crate) mod lz4;
 mod plan;
 pub(crate) mod stored;
@@ -16,6 +17,7 @@ pub(crate) mod zstd_headers;
 use std::ops::Range;
 
 pub(crate) use bytes::{EncodedBytes, Headers, take_first, take_last};
+pub(crate) use lookup::Lookup;
 pub(crate) use plan::{Block, DecodePlan, Literals, Parser, Shuffle, Stream};
 pub(crate) use sum::{Sum, SumKind, Summed, Tallied};
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::lookup::Lookup;
 use super::sum::Sum;
 
 /// The longest chunk, encoded or decoded. Lengths within it can be added in 32 bits.
@@ -13,6 +14,8 @@ pub(crate) struct DecodePlan {
     pub decoded_bytes: usize,
     /// What to undo once the streams are decoded.
     pub filter: Option<Shuffle>,
+    /// What is done last, to the cells.
+    pub lookup: Option<Lookup>,
     /// Each starts where the one before it ends, and all can be decoded side by side.
     pub streams: Vec<Stream>,
     pub blocks: Vec<Block>,

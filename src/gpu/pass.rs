@@ -17,6 +17,7 @@ pub(crate) enum Pass {
     Checksum,
     Unshuffle,
     Sums,
+    Convert,
 }
 
 macro_rules! joined {
@@ -26,7 +27,7 @@ macro_rules! joined {
 }
 
 impl Pass {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::ZstdTables,
         Self::Huffman,
         Self::ZstdSequences,
@@ -36,6 +37,7 @@ impl Pass {
         Self::Checksum,
         Self::Unshuffle,
         Self::Sums,
+        Self::Convert,
     ];
 
     /// That of its shader's file.
@@ -50,6 +52,7 @@ impl Pass {
             Self::Checksum => "checksum",
             Self::Unshuffle => "unshuffle",
             Self::Sums => "sums",
+            Self::Convert => "convert",
         }
     }
 
@@ -63,8 +66,9 @@ impl Pass {
             Self::Inflate => joined!("launch", "encoded", "records", "deflate_codes", "inflate"),
             Self::Expand => joined!("launch", "encoded", "records", "expand"),
             Self::Checksum => joined!("launch", "records", "checksum"),
-            Self::Unshuffle => joined!("launch", "unshuffle"),
-            Self::Sums => joined!("launch", "encoded", "sums"),
+            Self::Unshuffle => joined!("launch", "grouped", "unshuffle"),
+            Self::Sums => joined!("launch", "encoded", "grouped", "sums"),
+            Self::Convert => joined!("launch", "grouped", "convert"),
         }
     }
 
@@ -75,7 +79,7 @@ impl Pass {
             Self::Huffman | Self::ZstdSequences | Self::Lz4Sequences => PARSER_LANES,
             Self::ZstdTables | Self::Sums => 64,
             Self::Inflate => tuning.inflate_lanes.clamp(16, 256),
-            Self::Expand | Self::Unshuffle => lanes(256),
+            Self::Expand | Self::Unshuffle | Self::Convert => lanes(256),
             Self::Checksum => lanes(64),
         }
     }
@@ -91,6 +95,7 @@ impl Pass {
             Self::Checksum => plan.blocks.iter().filter_map(|block| block.frame_end).any(|end| end.checksum.is_some()),
             Self::Unshuffle => plan.filter.is_some(),
             Self::Sums => !plan.sums.is_empty(),
+            Self::Convert => plan.lookup.is_some(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::iter::Sum;
 use std::ops::Add;
 
 use super::rows::{BlockRow, HuffmanRow, PROGRESS_WORDS, RECORD_BYTES, ShuffleRow};
-use crate::decode_plan::{DecodePlan, Tallied};
+use crate::decode_plan::{DecodePlan, Lookup, Tallied};
 use crate::gpu::tuning::Tuning;
 
 const MOST_STREAMS: usize = 1 << 16;
@@ -16,6 +16,7 @@ const EXPANSION: usize = 4;
 pub(crate) struct Load {
     pub uploaded: usize,
     pub decoded: usize,
+    pub converted: usize,
     records: usize,
     literals: usize,
     tables: usize,
@@ -37,13 +38,15 @@ impl Load {
             + plan.huffman_streams.len() * size_of::<HuffmanRow>()
             + plan.sums.len() * size_of::<Tallied>()
             + size_of::<ShuffleRow>();
+        let lookup = plan.lookup.as_ref();
         let decoded = plan.decoded_bytes.next_multiple_of(16);
         Self {
             uploaded,
             decoded,
+            converted: lookup.map_or(0, |lookup| lookup.converted_bytes().next_multiple_of(16)),
             records: plan.records * RECORD_BYTES,
             literals: plan.literal_bytes,
-            tables: 4 * plan.table_words,
+            tables: 4 * plan.table_words + lookup.map_or(0, Lookup::table_bytes),
             planes: if plan.filter.is_some() { decoded } else { 0 },
             rows,
             streams: plan.streams.len(),
@@ -54,7 +57,7 @@ impl Load {
     pub fn fits(self, tuning: &Tuning) -> bool {
         let window = tuning.window_bytes as usize;
         let room = window.min(EXPANSION * tuning.batch_bytes as usize);
-        let others = [self.decoded, self.literals, self.tables, self.planes, self.rows];
+        let others = [self.decoded, self.converted, self.literals, self.tables, self.planes, self.rows];
         let total = self.records + others.iter().sum::<usize>() + 3 * self.rows;
         self.uploaded as u64 <= tuning.batch_bytes
             && self.streams <= MOST_STREAMS
@@ -72,6 +75,7 @@ impl Add for Load {
         Self {
             uploaded: self.uploaded + other.uploaded,
             decoded: self.decoded + other.decoded,
+            converted: self.converted + other.converted,
             records: self.records + other.records,
             literals: self.literals + other.literals,
             tables: self.tables + other.tables,

@@ -67,11 +67,11 @@ impl Commands<'_> {
         self.borrow(Purpose::Storage, bytes.max(4) as u64)
     }
 
-    fn rows<Row: Pod>(&mut self, rows: &[Row]) -> Window {
+    pub(super) fn rows<Row: Pod>(&mut self, rows: &[Row]) -> Window {
         self.table(bytemuck::cast_slice(rows))
     }
 
-    fn lanes(&self, pass: Pass) -> u32 {
+    pub(super) fn lanes(&self, pass: Pass) -> u32 {
         pass.workgroup_size(&self.gpu.tuning)
     }
 
@@ -81,7 +81,7 @@ impl Commands<'_> {
     }
 
     /// Dispatches until the longest row has had `most_steps`. `buffers` are the kernel's bindings from 1 on.
-    fn run_pass(&mut self, pass: Pass, launch: Launch, buffers: &[&Window], most_steps: usize) {
+    pub(super) fn run_pass(&mut self, pass: Pass, launch: Launch, buffers: &[&Window], most_steps: usize) {
         if launch.groups == 0 {
             return;
         }

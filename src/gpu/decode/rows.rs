@@ -94,6 +94,18 @@ pub(super) struct ShuffleRow {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
+pub(super) struct ConvertRow {
+    pub first_group: u32,
+    pub input: u32,
+    pub output: u32,
+    pub table: u32,
+    pub cells: u32,
+    pub input_bytes: u32,
+    pub output_words: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub(super) struct SumRow {
     pub first_group: u32,
     pub start: u32,

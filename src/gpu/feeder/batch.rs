@@ -14,7 +14,7 @@ use crate::decode_plan::DecodePlan;
 use crate::error::{Error, Result};
 use crate::geometry::Strided;
 use crate::gpu::commands::{Commands, Results, Submitted};
-use crate::gpu::decode::{Decoding, Encoded, Load};
+use crate::gpu::decode::{Converting, Decoding, Encoded, Load};
 use crate::gpu::device::{Gpu, Purpose};
 use crate::gpu::memory::{DeviceBytes, Window};
 
@@ -97,10 +97,14 @@ impl<K: Task, T> Item<K, T> {
         Self { task: order.task, detail: order.detail, inputs, end, receipt: inbox.receipt(order.tag) }
     }
 
-    /// The slot is the first window of a batch's addresses, and the decoded bytes are the second.
+    /// The windows of a batch's addresses are the slot, the decoded bytes and the converted ones.
     fn placed(&self, window_bytes: usize) -> Placed<'_, K::Detail> {
         let view = |input: &Sent| {
-            let start = if input.plan.is_some() { window_bytes + input.after.decoded } else { input.after.uploaded };
+            let start = match &input.plan {
+                None => input.after.uploaded,
+                Some(DecodePlan { lookup: None, .. }) => window_bytes + input.after.decoded,
+                Some(DecodePlan { lookup: Some(_), .. }) => 2 * window_bytes + input.after.converted,
+            };
             input.view.clone().at(start / self.task.cell_bytes())
         };
         Placed { views: self.inputs.iter().map(view).collect(), detail: &self.detail }
@@ -114,6 +118,13 @@ impl<K: Task, T> Item<K, T> {
     fn encoded(&self) -> impl Iterator<Item = Encoded<'_>> {
         self.inputs.iter().filter_map(|input| {
             Some(Encoded { plan: input.plan.as_ref()?, from: input.after.uploaded, to: input.after.decoded })
+        })
+    }
+
+    fn converting(&self) -> impl Iterator<Item = Converting<'_>> {
+        self.inputs.iter().filter_map(|input| {
+            let lookup = input.plan.as_ref()?.lookup.as_ref()?;
+            Some(Converting { lookup, from: input.after.decoded, to: input.after.converted })
         })
     }
 }
@@ -173,13 +184,22 @@ impl<K: Task, T> Batch<K, T> {
         let decoding = commands.decode(&uploaded, &encoded, &decoded);
 
         let window_bytes = commands.gpu.tuning.window_bytes;
-        let cells = DeviceBytes { windows: vec![uploaded, decoded], window_bytes };
+        let converted = self.convert(commands, &decoded);
+        let cells = DeviceBytes { windows: [uploaded, decoded].into_iter().chain(converted).collect(), window_bytes };
         let mut tasks = Vec::new();
         for items in by_task(&self.items) {
             let orders = items.iter().map(|item| item.placed(window_bytes as usize)).collect_vec();
             tasks.push(items[0].task.record(commands, &cells, &orders));
         }
         Recorded { decoding, decoded_bytes, tasks }
+    }
+
+    fn convert(&self, commands: &mut Commands<'_>, decoded: &Window) -> Option<Window> {
+        let chunks = self.items.iter().flat_map(Item::converting).collect_vec();
+        let bytes = chunks.iter().map(|chunk| chunk.to + chunk.lookup.converted_bytes().next_multiple_of(16)).max()?;
+        let converted = commands.borrow(Purpose::Storage, bytes as u64);
+        commands.convert(decoded, &chunks, &converted);
+        Some(converted)
     }
 
     fn upload(&self, commands: &mut Commands<'_>) -> Window {

@@ -11,6 +11,8 @@ const PIECE_CELLS: usize = 2048;
 /// `u32` for cells of up to four bytes, and `u64` for those of eight.
 pub(super) trait Word: PrimInt + WrappingNeg + WrappingSub + AsPrimitive<u64> {
     const BITS: u32;
+    /// Twice as many bits.
+    type Wide: PrimInt + From<u64> + AsPrimitive<u128>;
 
     fn of(bits: u64) -> Self;
 
@@ -28,6 +30,7 @@ pub(super) trait Word: PrimInt + WrappingNeg + WrappingSub + AsPrimitive<u64> {
 
 impl Word for u32 {
     const BITS: u32 = 32;
+    type Wide = u64;
 
     #[inline(always)]
     fn of(bits: u64) -> Self {
@@ -37,6 +40,7 @@ impl Word for u32 {
 
 impl Word for u64 {
     const BITS: u32 = 64;
+    type Wide = u128;
 
     #[inline(always)]
     fn of(bits: u64) -> Self {

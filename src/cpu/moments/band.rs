@@ -43,6 +43,18 @@ pub(super) struct Band {
 }
 
 impl Band {
+    pub fn of(sum: i128, squares: u128) -> Self {
+        Self { sum, products: [squares & u128::from(u64::MAX), 0, squares >> 64] }
+    }
+
+    /// Adds the numbers of another band, whose unit is so many levels higher.
+    pub fn merge(&mut self, other: Self, levels: u32) {
+        self.sum += other.sum << levels;
+        for (product, more) in self.products.iter_mut().zip(other.products) {
+            *product += more << (2 * levels);
+        }
+    }
+
     #[inline(always)]
     pub fn add<W: Word>(&mut self, words: &[W], split: impl Fn(W) -> Signed<W>) {
         let (blocks, words) = if W::BITS == 32 { words.as_chunks::<BLOCK_CELLS>() } else { (&[][..], words) };

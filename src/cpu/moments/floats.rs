@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::band::{Band, Signed};
+use super::buckets::Buckets;
 use crate::cpu::pieces::Word;
 use crate::element::{FloatForm, Moments};
 
-/// A piece that spans more bands than this is quicker summed cell by cell.
-const MOST_PASSES: u32 = 6;
+/// A piece that spans more bands than this is quicker summed in buckets.
+const MOST_PASSES: u32 = 3;
 /// The levels of a band of float32 that [`Floats::add_by_scaling`] takes: its 24 bits, shifted by less, fit in 31.
 const SCALED_LEVELS: u32 = 8;
 
@@ -49,11 +50,12 @@ impl<W: Word> Fields<W> {
     }
 }
 
-pub(super) struct Floats<W> {
+pub(super) struct Floats<W: Word> {
     form: FloatForm,
     fields: Fields<W>,
     /// By their lowest levels. They may overlap, but each cell is in one.
     bands: BTreeMap<u32, Band>,
+    buckets: Buckets<W>,
     infinite: u64,
     /// Room for a piece as whole numbers.
     scaled: Vec<i32>,
@@ -66,7 +68,7 @@ impl<W: Word> Floats<W> {
             sign_bit: W::one() << (8 * cell_bytes - 1),
             band_levels: W::BITS - form.mantissa_bits,
         };
-        Self { form, fields, bands: BTreeMap::new(), infinite: 0, scaled: Vec::new() }
+        Self { form, fields, bands: BTreeMap::new(), buckets: Buckets::new(form), infinite: 0, scaled: Vec::new() }
     }
 
     /// No word may be a NaN.
@@ -87,10 +89,17 @@ impl<W: Word> Floats<W> {
                 self.add_to_band(lowest + pass * fields.band_levels, words);
             }
         } else {
-            for &word in words.iter() {
-                let level = fields.level_of(word);
-                self.add_to_band(level - level % fields.band_levels, &[word]);
+            if !self.buckets.has_room_for(words.len()) {
+                self.empty_buckets();
             }
+            self.buckets.add(words);
+        }
+    }
+
+    fn empty_buckets(&mut self) {
+        let levels = self.fields.band_levels;
+        for (level, bucket) in self.buckets.drain() {
+            self.bands.entry(level - level % levels).or_default().merge(bucket, level % levels);
         }
     }
 
@@ -156,7 +165,8 @@ impl<W: Word> Floats<W> {
         (greatest != W::zero()).then(|| [below_least + W::one(), greatest])
     }
 
-    pub fn add_to(self, moments: &mut Moments) {
+    pub fn add_to(mut self, moments: &mut Moments) {
+        self.empty_buckets();
         moments.infinite += self.infinite;
         for (lowest, band) in self.bands {
             band.add_to(moments, self.form.least_exponent + lowest as i32);

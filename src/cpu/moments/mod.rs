@@ -1,9 +1,10 @@
 //! Exact sums on the CPU. Its twin is `shaders/moments.wgsl`.
 //!
 //! Floats whose exponents lie in one narrow band are whole multiples of one power of two, and sum as integers.
-//! Most pieces span one band or two, and each is a pass without branches.
+//! Most pieces span one band or two, and each is a pass without branches. The others are sorted into buckets.
 
 mod band;
+mod buckets;
 mod floats;
 
 use self::band::{Band, Signed};
@@ -90,6 +91,22 @@ mod tests {
             let mut expected = Moments::of_repeated(data_type, cells[0], 2045);
             expected.merge(Moments::of_repeated(data_type, cells[2045], 1));
             assert_eq!(moments(&bytes, &Strided::dense(&[2047]), &judge), expected, "{exponent} and {more} more");
+        }
+    }
+
+    #[test]
+    fn buckets_that_fill_up_lose_nothing() {
+        for data_type in [DataType::Float32, DataType::Float64, DataType::BFloat16] {
+            let judge = Judge::new(data_type, [], None).unwrap();
+            let greatest = data_type.sign_bit() - 1 - (1 << data_type.float_form().unwrap().mantissa_bits);
+            let mut cells = vec![greatest; 1000];
+            cells.extend([1, data_type.sign_bit() | (greatest / 2)]);
+            let bytes: Vec<u8> = cells.iter().flat_map(|&bits| data_type.bytes_of(bits)).collect();
+            let mut expected = Moments::default();
+            for (bits, count) in [(greatest, 400_000), (cells[1000], 400), (cells[1001], 400)] {
+                expected.merge(Moments::of_repeated(data_type, bits, count));
+            }
+            assert_eq!(moments(&bytes.repeat(400), &Strided::dense(&[400_800]), &judge), expected, "{data_type}");
         }
     }
 

@@ -13,6 +13,12 @@ LOCAL_PROTOCOLS = ("file", "local")
 
 # In a serialised Icechunk session, which is MessagePack, the folder of a local repository follows these bytes.
 _ICECHUNK_FOLDER_FOLLOWS = b"local_file_system_object_store_provider\xa4path"
+# What it calls the kinds of storage that have no local folder.
+_ICECHUNK_ELSEWHERE = (
+    *(f"{kind}_object_store_provider".encode() for kind in ("in_memory", "s3", "gcs", "azure", "http")),
+    b"S3Storage",
+    b"RedirectStorage",
+)
 
 
 def is_a(value: object, module: str, name: str) -> bool:
@@ -210,9 +216,16 @@ def _targets_of_references(files: Any, path: str) -> Iterator[str | Path]:
 
 def _repository_folder(store: Any) -> Iterator[str]:
     """No attribute leads from a session to its storage, but what it sends to other processes names that."""
-    _, marker, rest = bytes(store._store.as_bytes()).partition(_ICECHUNK_FOLDER_FOLLOWS)
-    if marker:
-        yield _messagepack_text(rest)
+    serialise = getattr(getattr(store, "_store", None), "as_bytes", bytes)
+    serialised = bytes(serialise())
+    _, _, rest = serialised.partition(_ICECHUNK_FOLDER_FOLLOWS)
+    if rest and os.path.isdir(folder := _messagepack_text(rest)):
+        yield folder
+    elif rest or not any(kind in serialised for kind in _ICECHUNK_ELSEWHERE):
+        version = sys.modules["icechunk"].__version__
+        raise ValueError(
+            f"cannot tell where this repository of Icechunk {version} lies, and so whether the output overlaps an input"
+        )
 
 
 def _messagepack_text(packed: bytes) -> str:

@@ -341,36 +341,12 @@ def consolidate(
     return ConsolidateReport(run(call("consolidate", shared, **options)))
 
 
-@overload
+@spelled_out
 def export(
     store: Store,
     output: PathOrUrl,
     *,
     array: str | None = None,
-    path: str | None = None,
-    chunks: Lengths | None = None,
-    blocks: Lengths | None = None,
-    overwrite: bool = False,
-    **shared: Unpack[Shared],
-) -> ExportReport: ...
-@overload
-def export(
-    *,
-    array: Store,
-    output: PathOrUrl,
-    path: str | None = None,
-    chunks: Lengths | None = None,
-    blocks: Lengths | None = None,
-    overwrite: bool = False,
-    **shared: Unpack[Shared],
-) -> ExportReport: ...
-@spelled_out
-def export(
-    store: Store | None = None,
-    output: PathOrUrl | None = None,
-    *,
-    array: Store | None = None,
-    path: str | None = None,
     chunks: Lengths | None = None,
     blocks: Lengths | None = None,
     overwrite: bool = False,
@@ -379,26 +355,18 @@ def export(
     """Writes one array as a Blosc2 .b2nd file of padded blocks.
 
     Args:
-        array: Its path, where `store` is a group or a file. Without `store`, this is the store.
-        path: Another name for that path.
+        array: Its path, where `store` is a group or a file.
         chunks: The shape of its chunks. The default is the source's.
         blocks: The shape of their blocks. The default fits a processor's cache.
         overwrite: Replace a .b2nd file at the output, once the new one is complete.
     """
-    if store is None:
-        store = array
-        array = None
-    if store is None or output is None:
-        raise TypeError("export() needs a store and an output")
-    if array is not None and path is not None:
-        raise TypeError("array= and path= mean the same, so give only one of them")
     if array is not None and not isinstance(array, str):
         raise TypeError(f"array= is the path of one array within the store, not a {type(array).__name__}")
     source = locate(store)
     options = {
         "store": source,
         "output": _locate_output(output, [source]),
-        "array": path if array is None else array,
+        "array": array,
         "chunks": spec_text(chunks),
         "blocks": spec_text(blocks),
         "overwrite": overwrite,

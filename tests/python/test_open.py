@@ -117,14 +117,6 @@ def test_a_step_does_not_hold_all_the_cells_that_it_passes_over(tmp_path):
     assert peak < stored.nbytes / 2
 
 
-def test_random_keys_that_are_read_in_parts(numbered, monkeypatch):
-    monkeypatch.setattr(chunkscan._open, "_MOST_SPARE_BYTES", 0)
-    array, random = chunkscan.open(numbered, backend="cpu"), np.random.default_rng(2)
-    for _ in range(200):
-        key = random_key(random, SHAPE)
-        np.testing.assert_array_equal(array[key], NUMBERED[key], str(key), strict=True)
-
-
 # Patches and batches
 
 

@@ -234,9 +234,6 @@ def test_export_names_the_array_as_the_others_do(store, tmp_path):
     calls = {
         "array": lambda output: chunkscan.export(store, output, array="sst"),
         "keywords": lambda output: chunkscan.export(store=store, output=output, array="sst"),
-        "path": lambda output: chunkscan.export(store, output, path="sst"),
-        "array-as-store": lambda output: chunkscan.export(array=str(store / "sst"), output=output),
-        "array-and-path": lambda output: chunkscan.export(array=zarr.open_group(store), output=output, path="sst"),
     }
     for name, export in calls.items():
         export(tmp_path / f"{name}.b2nd")
@@ -245,13 +242,11 @@ def test_export_names_the_array_as_the_others_do(store, tmp_path):
 
 def test_export_refuses_unclear_operands(store, tmp_path):
     output = tmp_path / "out.b2nd"
-    with pytest.raises(TypeError, match="only one"):
-        chunkscan.export(store, output, array="sst", path="ice")
     with pytest.raises(TypeError, match="one array"):
         chunkscan.export(store, output, array=["sst", "ice"])
-    with pytest.raises(TypeError, match="needs a store"):
+    with pytest.raises(TypeError, match="store"):
         chunkscan.export(output=output)
-    with pytest.raises(TypeError, match="an output"):
+    with pytest.raises(TypeError, match="output"):
         chunkscan.export(store)
 
 

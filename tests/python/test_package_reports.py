@@ -140,7 +140,7 @@ def test_mypy_knows_the_fields(tmp_path):
         assert_type(chunkscan.concat(["a"], "b", dim="t").copied[0].reason, str)
         assert_type(chunkscan.consolidate(["a"], "b").stored, int)
         assert_type(chunkscan.export("a", "b", array="v").file_bytes, int)
-        assert_type(chunkscan.export(array="a", output="b", path="v").file_bytes, int)
+        assert_type(chunkscan.export("a", "b", array="v").file_bytes, int)
 
         scan.arrays["v"].emtpy  # type: ignore[attr-defined]
         scan.work.bytes  # type: ignore[attr-defined]

@@ -50,6 +50,8 @@ pub struct Error {
     pub(crate) is_list: bool,
     /// Whether `source` is the caller's own error, which must reach them.
     pub(crate) is_callers: bool,
+    /// Whether `cause` says which store or file it is about.
+    pub(crate) names_input: bool,
     pub(crate) reason: Option<Reason>,
 }
 
@@ -113,6 +115,7 @@ impl Error {
             remedies: Box::default(),
             is_list: false,
             is_callers: false,
+            names_input: false,
             reason: None,
         }
     }
@@ -228,7 +231,11 @@ impl Error {
 
     /// Names the store or file before the cause, unless the failure is the whole job's.
     pub(crate) fn within(self, input: impl fmt::Display) -> Self {
-        if self.ends_job() { self } else { self.during(input) }
+        if self.ends_job() { self } else { self.during(input).naming_input() }
+    }
+
+    pub(crate) fn naming_input(self) -> Self {
+        Self { names_input: true, ..self }
     }
 
     /// Whether a file system or a service has denied permission.

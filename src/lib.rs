@@ -42,6 +42,7 @@ compile_error!("chunkscan needs a little-endian 64-bit target");
 mod backend;
 mod buffer;
 mod cache;
+mod caught;
 #[cfg(feature = "cli")]
 mod cli;
 mod codec;

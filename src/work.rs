@@ -1,9 +1,9 @@
 //! The account that every layer keeps of a job.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,16 @@ impl Stop {
             bail!(Cancelled, "cancelled");
         }
         Ok(())
+    }
+}
+
+/// Is told each warning once.
+#[derive(Clone)]
+pub(crate) struct Listener(pub Arc<dyn Fn(&str) + Send + Sync>);
+
+impl std::fmt::Debug for Listener {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Listener")
     }
 }
 
@@ -90,7 +100,8 @@ macro_rules! counters {
         #[derive(Debug, Default)]
         pub(crate) struct Meter {
             $(pub $name: Counter,)*
-            warnings: Mutex<Vec<String>>,
+            warnings: Mutex<BTreeSet<String>>,
+            pub listener: OnceLock<Listener>,
             /// Why `auto` chose as it did.
             pub choice: Mutex<Option<String>>,
             pub indexes: IndexMemory,
@@ -130,11 +141,18 @@ counters! {
 
 impl Meter {
     pub fn warn(&self, warning: impl Into<String>) {
-        self.warnings.lock().push(warning.into());
+        let warning = warning.into();
+        if !self.warnings.lock().insert(warning.clone()) {
+            return;
+        }
+        tracing::warn!("{warning}");
+        if let Some(Listener(listen)) = self.listener.get() {
+            listen(&warning);
+        }
     }
 
     /// Sorted, since threads give them in any order.
     pub fn warnings(&self) -> Vec<String> {
-        self.warnings.lock().iter().sorted().dedup().cloned().collect()
+        self.warnings.lock().iter().cloned().collect()
     }
 }

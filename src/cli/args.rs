@@ -267,9 +267,6 @@ pub(super) struct Append {
     /// Take a new step that lies up to this far past the one before. The default is 100 usual distances
     #[arg(long, value_name = "400d", value_parser = parse_interval)]
     pub max_gap: Option<Duration>,
-    /// Changes nothing, since steps are always placed by their coordinate
-    #[arg(long, hide = true)]
-    merge: bool,
     /// Bound the buffers of all threads together
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
     pub max_mem: ByteSize,

@@ -29,6 +29,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
+    crate::caught::silence();
     let bar = progress::Bar::on_terminal();
     let mut hooks = if request.writes() { signals::stop_on_signal() } else { Hooks::default() };
     if let Some(bar) = &bar {

@@ -1,7 +1,6 @@
 //! Running the codecs of other crates, whatever they are given.
 
 use std::io::{self, Read};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::error::{Result, bail, error};
 
@@ -11,10 +10,7 @@ pub(super) fn through_zarrs<T>(codec: impl FnOnce() -> Result<T, zarrs::array::C
 }
 
 pub(super) fn without_panic<T>(codec: impl FnOnce() -> Result<T>) -> Result<T> {
-    match catch_unwind(AssertUnwindSafe(codec)) {
-        Ok(result) => result,
-        Err(_) => bail!(Damaged, "a codec gave up on this chunk"),
-    }
+    crate::caught::catch(codec).unwrap_or_else(|| bail!(Damaged, "a codec gave up on this chunk"))
 }
 
 /// Reads to the very end, where a decoder checks its checksum. Fails if that is more than `target` holds.

@@ -100,10 +100,37 @@ pub(crate) struct Declaration {
     pub fill_role: FillRole,
     /// The names of an enum's values.
     pub labels: BTreeMap<i128, String>,
-    /// Why it is left out, if its type is a real one that chunkscan does not read.
-    pub reason_to_skip: Option<String>,
-    /// Whether a view has made it up or changed its type or rank, so that no stored metadata describes it.
-    pub is_remade: bool,
+    pub holds: Holds,
+    pub provenance: Provenance,
+}
+
+/// What the cells of an array are.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Holds {
+    #[default]
+    Numbers,
+    /// Text, or another real type that only some verbs can carry along. By its name.
+    Other(Box<str>),
+}
+
+/// Whether stored metadata describes an array.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Provenance {
+    #[default]
+    Stored,
+    /// A view has made it up, or changed its type or rank.
+    Remade,
+}
+
+/// Why an array that [`Holds::Other`] cells is left out.
+pub(crate) fn not_numeric(type_name: &str) -> String {
+    format!("the data type {type_name} is not a supported numeric type")
+}
+
+impl Declaration {
+    pub fn is_numeric(&self) -> bool {
+        self.holds == Holds::Numbers
+    }
 }
 
 impl Identical for Declaration {
@@ -119,8 +146,8 @@ impl Identical for Declaration {
             attributes,
             fill_role,
             labels,
-            reason_to_skip,
-            is_remade,
+            holds,
+            provenance,
         } = other;
         self.path == *path
             && self.name == *name
@@ -131,8 +158,8 @@ impl Identical for Declaration {
             && self.attributes.is_identical(attributes)
             && self.fill_role == *fill_role
             && self.labels == *labels
-            && self.reason_to_skip == *reason_to_skip
-            && self.is_remade == *is_remade
+            && self.holds == *holds
+            && self.provenance == *provenance
     }
 }
 

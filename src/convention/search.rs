@@ -218,10 +218,14 @@ impl<'a> Search<'a> {
             (self.scale.unread_time_units(), ends.into_iter().flatten().find(is_like_a_year))
         {
             let calendar = self.scale.calendar_name();
+            let as_number =
+                |end: Option<&str>| end.map(|end| if is_like_a_year(&end) { format!("{end}.0") } else { end.into() });
+            let [low, high] = ends.map(|end| as_number(end).unwrap_or_default());
+            let numbers = if low == high { low } else { format!("{low}..{high}") };
             bail!(
                 InvalidArgument,
                 "the units {units:?} give no dates in the calendar {calendar:?}, so {year} cannot be a year; \
-                 for the stored number, write {year}.0"
+                 for the stored number, write {numbers}"
             );
         }
         let (Some(low), Some(high)) = (bounds.low, bounds.high) else { return Ok(()) };

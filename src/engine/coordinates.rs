@@ -98,7 +98,7 @@ impl<'a> Coordinates<'a> {
             Some(auxiliary) => Some(auxiliary.clone()),
             None => self.dataset.coordinate_of(variable, along.axis)?,
         };
-        let Some(found) = found.filter(|found| found.reason_to_skip.is_none()) else { return Ok(None) };
+        let Some(found) = found.filter(|found| found.is_numeric()) else { return Ok(None) };
         self.opened.get_or_load(found.path.clone(), || self.dataset.format.open(&found)).map(Some)
     }
 

@@ -4,19 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{Run, Scanner};
 use crate::backend::{Backend, Backends};
 use crate::buffer::require_available;
-use crate::cache::Cache;
 use crate::element::{EmptyRule, Judge, Masking};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Dataset, Found, LANDMARKS, Origin};
 use crate::limits;
 use crate::store::{Access, Location, Opener, WriteLock};
-use crate::work::{Counter, Meter, Stop};
+use crate::work::{Counter, Listener, Meter, Stop};
 
 /// How far one step of an operation has come.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +33,7 @@ thread_local!(static IS_ON_JOB_POOL: std::cell::Cell<bool> = const { std::cell::
 
 type OnProgress = dyn Fn(Progress<'_>) + Send + Sync;
 
-/// Ways to watch and to stop an operation. Both are called often, from its worker threads.
+/// Ways to watch and to stop an operation. They are called from its worker threads.
 ///
 /// ```
 /// use std::sync::{Arc, atomic::{AtomicBool, Ordering}};
@@ -48,6 +47,7 @@ type OnProgress = dyn Fn(Progress<'_>) + Send + Sync;
 #[derive(Clone, Default)]
 pub struct Hooks {
     progress: Option<Arc<OnProgress>>,
+    warning: Option<Listener>,
     stop: Stop,
 }
 
@@ -56,6 +56,12 @@ impl Hooks {
     #[must_use]
     pub fn on_progress(self, watch: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(watch)), ..self }
+    }
+
+    /// Calls `listen` with each warning as it arises. Reports list them too, but `read` and `load` have no report.
+    #[must_use]
+    pub fn on_warning(self, listen: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { warning: Some(Listener(Arc::new(listen))), ..self }
     }
 
     /// Ends the operation with [`crate::ErrorKind::Cancelled`] once `stop` returns true. No data is lost by it.
@@ -77,8 +83,6 @@ pub(crate) struct Job<'a> {
     pub opener: Opener,
     hooks: Hooks,
     max_mem: Option<u64>,
-    /// Those of other sizes than the scanner's, kept since a job may need one for each of thousands of arrays.
-    pools: Cache<usize, Arc<ThreadPool>>,
 }
 
 /// Counts the work of one step.
@@ -92,7 +96,10 @@ pub(crate) struct Ticker<'a> {
 impl<'a> Job<'a> {
     pub fn new(scanner: &'a Scanner, hooks: &Hooks) -> Self {
         let opener = Opener::new(hooks.stop.clone(), LANDMARKS);
-        Self { scanner, meter: opener.meter.clone(), opener, hooks: hooks.clone(), max_mem: None, pools: Cache::new(2) }
+        if let Some(listener) = &hooks.warning {
+            _ = opener.meter.listener.set(listener.clone());
+        }
+        Self { scanner, meter: opener.meter.clone(), opener, hooks: hooks.clone(), max_mem: None }
     }
 
     /// For an operation that promises to stay within some memory.
@@ -127,6 +134,7 @@ impl<'a> Job<'a> {
     }
 
     /// Opens a store or file, and reads the metadata at or below `paths`.
+    #[tracing::instrument(name = "metadata", level = "debug", skip_all, fields(%location))]
     pub fn open(&self, location: &Location, paths: &[String]) -> Result<Dataset> {
         let found = Found::at(location, &self.opener)?;
         let dataset = self.on_workers_for(found.access(), || found.read(location, paths, &self.opener))?;
@@ -188,11 +196,8 @@ impl<'a> Job<'a> {
                     Error::caused_by(ErrorKind::Io, cause).during(format_args!("cannot start {workers} threads"))
                 })
         };
-        if workers == self.scanner.threads {
-            self.scanner.pool.get_or_try_init(build)?.install(work)
-        } else {
-            self.pools.get_or_load(workers, || build().map(Arc::new))?.install(work)
-        }
+        let span = tracing::Span::current();
+        self.scanner.pools.get_or_load(workers, || build().map(Arc::new))?.install(|| span.in_scope(work))
     }
 
     pub fn on_threads<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

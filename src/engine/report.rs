@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::job::Job;
 
 use crate::backend::Backend;
-use crate::convention::Variable;
+use crate::convention::{Holds, Variable, not_numeric};
 use crate::error::{Error, Result};
 use crate::format::Dataset;
 use crate::source::Source;
@@ -65,13 +65,15 @@ impl<T: Send> PerArray<T> {
     /// Like [`Self::open`], for work that opens arrays in its own way.
     pub fn each(job: &Job<'_>, dataset: &Dataset, work: impl Fn(&Variable) -> Result<T> + Sync) -> Result<Self> {
         let skip = |path: &str, reason: &str| Skipped { path: path.to_owned(), reason: reason.to_owned() };
-        let undecodable =
-            dataset.arrays.iter().filter_map(|array| Some(skip(&array.path, array.reason_to_skip.as_ref()?)));
+        let undecodable = dataset.arrays.iter().filter_map(|array| match &array.holds {
+            Holds::Numbers => None,
+            Holds::Other(name) => Some(skip(&array.path, &not_numeric(name))),
+        });
         let links = dataset.external_links.iter().map(|path| skip(path, Dataset::EXTERNAL_LINK));
         let mut outcome =
             Self { arrays: Vec::new(), skipped: undecodable.chain(links).collect(), errors: dataset.errors.clone() };
 
-        let numeric = dataset.arrays.par_iter().filter(|array| array.reason_to_skip.is_none());
+        let numeric = dataset.arrays.par_iter().filter(|array| array.is_numeric());
         let one =
             |array: &Variable| job.proceed().and_then(|()| work(array).map_err(|error| error.in_array(&array.path)));
         let results: Vec<_> = job.on_workers_for(dataset.access, || Ok(numeric.map(one).collect()))?;

@@ -4,13 +4,15 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use once_cell::sync::OnceCell;
 use rayon::ThreadPool;
 
 use super::executor::Role;
 use crate::backend::{Backend, Backends};
+use crate::cache::Cache;
 use crate::error::Result;
 use crate::gpu::{Gpu, Tuning};
+
+const MOST_POOLS: usize = 3;
 
 /// A backend and its threads. Make one and keep it: clones share them, and any thread may use it.
 ///
@@ -27,7 +29,8 @@ use crate::gpu::{Gpu, Tuning};
 pub struct Scanner {
     pub(crate) backends: Arc<Backends>,
     pub(crate) threads: usize,
-    pub(crate) pool: Arc<OnceCell<ThreadPool>>,
+    /// By their number of threads. A remote store takes more than there are cores, and a tight budget fewer.
+    pub(crate) pools: Arc<Cache<usize, Arc<ThreadPool>>>,
     pub(crate) role: Arc<Role>,
 }
 
@@ -48,18 +51,19 @@ impl Scanner {
         Backends::new(backend, Some(adapter)).map(Self::from_backends)
     }
 
-    /// The GPU backend on the application's own device, within its limits and features.
+    /// [`Backend::Auto`] with the application's own device, within its limits and features.
     ///
+    /// What is loaded, uploaded or wrapped lives there. A job that starts and ends on the host uses it only if that pays.
     /// The device's error and loss callbacks stay the application's, and chunkscan's own errors never reach them.
     pub fn on_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self::from_backends(Backends::with_device(Backend::Gpu, Gpu::on_device(device, queue)))
+        Self::from_backends(Backends::with_device(Backend::Auto, Gpu::on_device(device, queue)))
     }
 
     /// The same backend with this many threads. Zero means one per core.
     #[must_use]
     pub fn with_threads(self, threads: usize) -> Self {
         let threads = if threads == 0 { cores() } else { threads.min(1024) };
-        Self { threads, pool: Arc::default(), ..self }
+        Self { threads, ..self }
     }
 
     /// The GPU backend on the same device, with other choices.
@@ -71,7 +75,12 @@ impl Scanner {
     }
 
     pub(crate) fn from_backends(backends: Backends) -> Self {
-        Self { backends: Arc::new(backends), threads: cores(), pool: Arc::default(), role: Arc::new(Role::Alone) }
+        Self {
+            backends: Arc::new(backends),
+            threads: cores(),
+            pools: Arc::new(Cache::new(MOST_POOLS)),
+            role: Arc::new(Role::Alone),
+        }
     }
 }
 

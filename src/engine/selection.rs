@@ -19,10 +19,10 @@ use crate::geometry::Region;
 /// assert_eq!(Selection::default().sel("time=2020-02,lat=50..55")?.isel("lon=0:30")?, typed);
 /// # Ok::<(), chunkscan::Error>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selection(Vec<(String, Pick)>);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Pick {
     /// Half-open. Below zero counts from the end.
     Indices(Option<i64>, Option<i64>),

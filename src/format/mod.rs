@@ -15,7 +15,7 @@ pub(crate) use self::dataset::{Dataset, Format};
 use self::file::File;
 pub use self::zarr::{Compressor, ZarrFormat};
 pub(crate) use self::zarr::{Hierarchy as Origin, LANDMARKS, Objects, open_foreign};
-use crate::error::{ErrorKind, Result, bail};
+use crate::error::{ErrorKind, Result, error};
 use crate::source::Source;
 use crate::store::{Access, Location, Object, Opened, OpenedFile, Opener, Store, zip};
 
@@ -41,26 +41,44 @@ impl Found {
             Opened::File(file) => return read_file(file, location, paths, opener),
         };
         // A bucket or a server does not say whether a name is that of a folder, so the name decides what is tried first.
-        let as_file = || match store.as_file()? {
-            Some(file) if kind_of(&file.object)?.is_some() => Ok(Some(file)),
-            _ => Result::<_>::Ok(None),
-        };
         let is_named_as_file = store.name().rsplit_once('.').is_some_and(|(_, suffix)| FILE_SUFFIXES.contains(&suffix));
-        let tried = match is_named_as_file.then(as_file) {
-            Some(Ok(Some(file))) => return read_file(file, location, paths, opener),
-            tried => tried,
-        };
-        let dataset = read_zarr(store.clone(), location, paths, opener);
-        let found_nothing = dataset.as_ref().map_or_else(
-            |error| error.kind() == ErrorKind::NotFound,
-            |it| it.arrays.is_empty() && !it.errors.is_empty(),
-        );
-        match tried.or_else(|| found_nothing.then(as_file)) {
-            Some(Ok(Some(file))) => read_file(file, location, paths, opener),
-            Some(Err(error)) if is_named_as_file && (found_nothing || dataset.is_err()) => Err(error.during(location)),
-            _ => dataset,
-        }
+        let read = if is_named_as_file { read_file_first } else { read_folder_first };
+        read(store, location, paths, opener)
     }
+}
+
+fn read_file_first(store: Arc<dyn Store>, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
+    let failure = match known_file(&*store) {
+        Ok(Some(file)) => return read_file(file, location, paths, opener),
+        Ok(None) => return read_zarr(store, location, paths, opener),
+        Err(error) => error.within(location),
+    };
+    match read_zarr(store, location, paths, opener) {
+        Ok(dataset) if !is_all_unreadable(&dataset) => Ok(dataset),
+        _ => Err(failure),
+    }
+}
+
+fn read_folder_first(store: Arc<dyn Store>, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
+    let as_folder = read_zarr(store.clone(), location, paths, opener);
+    let found_nothing = match &as_folder {
+        Ok(dataset) => is_all_unreadable(dataset),
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    };
+    if found_nothing && let Ok(Some(file)) = known_file(&*store) {
+        return read_file(file, location, paths, opener);
+    }
+    as_folder
+}
+
+fn is_all_unreadable(dataset: &Dataset) -> bool {
+    dataset.arrays.is_empty() && !dataset.errors.is_empty()
+}
+
+/// The file of a known format that has the store's name.
+fn known_file(store: &dyn Store) -> Result<Option<OpenedFile>> {
+    let Some(file) = store.as_file()? else { return Ok(None) };
+    Ok(kind_of(&file.object)?.map(|_| file))
 }
 
 /// The array whose metadata and chunks are all that a store holds.
@@ -95,16 +113,20 @@ fn kind_of(object: &Arc<dyn Object>) -> Result<Option<Reader>> {
 fn read_zip(file: File, paths: &[String]) -> Result<Dataset> {
     let store = zip::open(file.opened, &file.shown, &zarr::METADATA_FILES)?;
     match zarr::Hierarchy::read(store, &file.shown, paths, &file.meter) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            bail!(NotFound, "{} is a zip file without a Zarr store; unzip it if it holds netCDF files", file.shown)
-        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(error!(
+            NotFound,
+            "{} is a zip file without a Zarr store; unzip it if it holds netCDF files", file.shown
+        )
+        .naming_input()),
         hierarchy => Ok(hierarchy?.into_dataset(Container::Zip)),
     }
 }
 
 fn read_file(opened: OpenedFile, location: &Location, paths: &[String], opener: &Opener) -> Result<Dataset> {
-    let Some(read) = kind_of(&opened.object).map_err(|error| error.during(location))? else {
-        bail!(NotFound, "{location} is a file, but neither netCDF, HDF5 nor zip, and a Zarr store is a folder")
+    let Some(read) = kind_of(&opened.object).map_err(|error| error.within(location))? else {
+        let error =
+            error!(NotFound, "{location} is a file, but neither netCDF, HDF5 nor zip, and a Zarr store is a folder");
+        return Err(error.naming_input());
     };
     let dataset = read(File::new(opened, location.to_string(), opener), paths)?;
     Ok(dataset.asked_for(location.to_string(), paths))

@@ -3,6 +3,8 @@
 use std::num::NonZeroU64;
 use std::ops::Range;
 
+use itertools::Itertools;
+
 /// As much of a buffer as one binding can hold.
 #[derive(Clone, Debug)]
 pub(super) struct Window {
@@ -60,6 +62,6 @@ impl DeviceBytes {
 
     /// The buffers that hold the bytes in turn.
     pub fn buffers(&self) -> impl Iterator<Item = &wgpu::Buffer> {
-        self.windows.iter().map(|window| &window.buffer)
+        self.windows.iter().map(|window| &window.buffer).dedup()
     }
 }

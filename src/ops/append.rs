@@ -99,6 +99,7 @@ impl Scanner {
     /// # Errors
     /// If an input does not fit the cube, which is found before anything is written, if another run is writing to
     /// its hierarchy, or if a chunk cannot be read or written.
+    #[tracing::instrument(skip_all)]
     pub fn append(
         &self,
         cube: impl Into<Location>,

@@ -24,6 +24,7 @@ impl Scanner {
     ///
     /// # Errors
     /// As [`Self::rechunk`], and if the inputs disagree, which is found before anything is written.
+    #[tracing::instrument(skip_all)]
     pub fn concat(
         &self,
         inputs: impl IntoIterator<Item = impl Into<Location>>,

@@ -136,6 +136,7 @@ impl Scanner {
     /// # Errors
     /// If the fragments disagree on what their cells mean, one lies outside the shape, a fill value that may be unwritten would replace data,
     /// the output is refused, or a chunk cannot be read. A local output then does not appear, and an old one stays whole.
+    #[tracing::instrument(skip_all)]
     pub fn consolidate(
         &self,
         fragments: &[Fragment],

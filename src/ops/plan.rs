@@ -42,6 +42,7 @@ impl Scanner {
     ///
     /// # Errors
     /// If there is no such store, or the request has a dimension or a rank that no array has.
+    #[tracing::instrument(skip_all)]
     pub fn plan(&self, store: impl Into<Location>, options: &PlanOptions) -> Result<PlanReport> {
         self.plan_with_hooks(&store.into(), options, &Hooks::default())
     }

@@ -105,6 +105,7 @@ impl Scanner {
     ///
     /// # Errors
     /// If there is no such array, `T` is not its type, the selection does not fit, or a chunk cannot be read.
+    #[tracing::instrument(skip_all)]
     pub fn read<T: Element>(&self, store: impl Into<Location>, options: &ReadOptions) -> Result<ArrayD<T>> {
         let located = self.locate(&store.into(), options)?;
         require_element::<T>(located.source.data_type)?;
@@ -115,6 +116,7 @@ impl Scanner {
     ///
     /// # Errors
     /// As [`Self::read`] and [`Self::upload`].
+    #[tracing::instrument(skip_all)]
     pub fn load(&self, store: impl Into<Location>, options: &ReadOptions) -> Result<Resident> {
         self.locate(&store.into(), options)?.load()
     }

@@ -21,6 +21,7 @@ impl Scanner {
     /// # Errors
     /// If the request does not fit the store, the budget is too small, the output is refused, a chunk cannot be read,
     /// or a filter would change a value. A local output then does not appear, and an old one stays whole.
+    #[tracing::instrument(skip_all)]
     pub fn rechunk(
         &self,
         source: impl Into<Location>,

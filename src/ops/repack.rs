@@ -73,6 +73,7 @@ impl Scanner {
     ///
     /// # Errors
     /// If the shape is not the layout's, the type cannot hold the padding, memory runs out or the device fails.
+    #[tracing::instrument(skip_all)]
     pub fn repack<T: Element, D: Dimension>(
         &self,
         view: ArrayView<'_, T, D>,
@@ -90,6 +91,7 @@ impl Scanner {
     ///
     /// # Errors
     /// If `cells` does not have the layout's length, memory runs out or the device fails.
+    #[tracing::instrument(skip_all)]
     pub fn unpack<T: Element>(&self, cells: &[T], layout: &BlockLayout) -> Result<ArrayD<T>> {
         require_length("blocks", size_of_val(cells), layout.bytes(size_of::<T>())?)?;
         new_array(layout.shape(), |target| self.unpack_bytes(T::DATA_TYPE, bytemuck::cast_slice(cells), layout, target))

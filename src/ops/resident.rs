@@ -149,6 +149,18 @@ impl Resident {
         self.data_type
     }
 
+    /// The buffers that hold its cells, for the application's own shaders and copies. Nothing is copied.
+    ///
+    /// Their bytes follow one another, and [`Self::strides`] say where each cell is. All but the last have one length.
+    pub fn buffers(&self) -> impl Iterator<Item = &wgpu::Buffer> {
+        self.memory.buffers()
+    }
+
+    /// How many cells lie between neighbours along each axis. They are those of C order, unless an upload had others.
+    pub fn strides(&self) -> Vec<u64> {
+        self.cells.strides.iter().map(|&stride| stride as u64).collect()
+    }
+
     /// Scans it as if it were cut into the chunks of `grid`.
     ///
     /// # Errors

@@ -264,14 +264,14 @@ fn open_local(path: &Path, opener: &Opener) -> Result<Opened> {
     match path.metadata() {
         Ok(metadata) if metadata.is_dir() => Ok(Opened::Folder(Arc::new(Local::new(path, opener)?))),
         Ok(metadata) if metadata.is_file() => super::single::open(path, opener).map(Opened::File),
-        Ok(_) => bail!(NotFound, "{shown} is neither a folder nor an ordinary file"),
+        Ok(_) => Err(error!(NotFound, "{shown} is neither a folder nor an ordinary file").naming_input()),
         Err(cause) if let Some(file) = path.ancestors().find(|above| above.is_file()) => {
             let effect = format_args!("names an array in the file {}", file.display());
             Err(Error::from(cause).during(shown).suggest("arrays", Some("..."), effect))
         }
         Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::from(cause).during(shown)),
-        Err(_) if path.is_symlink() => bail!(Io, "{shown} is a dangling link"),
-        Err(_) => bail!(NotFound, "{shown} does not exist"),
+        Err(_) if path.is_symlink() => Err(error!(Io, "{shown} is a dangling link").naming_input()),
+        Err(_) => Err(error!(NotFound, "{shown} does not exist").naming_input()),
     }
 }
 

@@ -71,11 +71,11 @@ impl Unpublished {
         let kept_name = format!("{TEMPORARY}resume-{name_code:08x}");
         // Before any refusal, since a run may be killed after its output is in place.
         clear_abandoned(parent, &prefix);
+        if replaces && !(kind.recognises)(&target)? {
+            bail!(Refused, "{shown} already exists and is not a {}, so it is not replaced", kind.noun);
+        }
         if replaces && !overwrite {
             return Err(error!(Refused, "the output {shown} already exists").suggest("overwrite", None, "replaces it"));
-        }
-        if replaces && !(kind.recognises)(&target)? {
-            bail!(Refused, "{shown} exists and is not a {}, so it is not replaced", kind.noun);
         }
         if let Earlier::Clear = earlier {
             clear_abandoned(parent, &kept_name);
@@ -272,6 +272,7 @@ impl OutputStore {
         if unpublished.replaces && !matches!(request.earlier, Earlier::Leave) {
             outdated_groups = output.enclosing(opener)?;
             lock = WriteLock::take(output, &outdated_groups, opener)?;
+            lock::require_none_within(path).map_err(|error| lock::failed(output, error))?;
             outdated_groups.retain(|group| !group.path.is_empty());
         }
         if let Earlier::Resume(planned) = request.earlier {

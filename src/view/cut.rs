@@ -46,7 +46,7 @@ pub(crate) fn cut(job: &Job<'_>, dataset: Dataset, selection: &Selection) -> Res
 }
 
 pub(super) fn cells_within(dataset: &Dataset, variable: &Variable, region: &Region) -> Result<Cells> {
-    if variable.reason_to_skip.is_some() {
+    if !variable.is_numeric() {
         let text = dataset.format.text(variable)?;
         let pieces = ChunkGrid::regular(&region.shape(), &text.description().pieces.longest_edges())?;
         let description = TextDescription { pieces, ..text.description().clone() };

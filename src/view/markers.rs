@@ -20,6 +20,12 @@ pub struct Missing {
     value: Scalar,
 }
 
+impl std::hash::Hash for Missing {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (&self.array, self.value.to_string()).hash(state);
+    }
+}
+
 impl Missing {
     /// For the array at this path.
     pub fn new(array: impl AsRef<str>, value: impl Into<Scalar>) -> Self {

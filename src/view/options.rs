@@ -10,7 +10,7 @@ use crate::error::{Error, Result, bail};
 use crate::setters::setters;
 
 /// Which input gives a step that several have, by the order in which they were given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Overlap {
     /// The first that has it.
@@ -40,7 +40,7 @@ impl FromStr for Overlap {
 /// let report = Scanner::new(Backend::Auto)?.scan("days/*.nc", &options)?;
 /// # Ok::<(), chunkscan::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 #[non_exhaustive]
 pub struct JoinOptions {
     /// The dimension to join along. The default is the one dimension or scalar coordinate that holds CF times.

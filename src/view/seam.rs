@@ -9,8 +9,8 @@ use super::attributes;
 use super::changes::{Cells, Changes};
 use super::runs::{Run, push_step};
 use super::text::{PartedText, TextPart};
-use crate::convention::{Coordinate, DOMAIN_ATTRIBUTE, VALID_ATTRIBUTES, Variable};
-use crate::element::{Bits, Scalar};
+use crate::convention::{Coordinate, DOMAIN_ATTRIBUTE, Holds, VALID_ATTRIBUTES, Variable};
+use crate::element::{Bits, DataType, Scalar};
 use crate::engine::Selection;
 use crate::engine::coordinates::{Along, Coordinates};
 use crate::engine::job::Job;
@@ -151,10 +151,10 @@ impl Columns {
             let in_array = |error: crate::Error| error.in_array(&path);
             let Some(axis) = self.axis_in(dataset, variable).map_err(in_array)? else { continue };
             let holds_longitudes = longitudes.contains(&path);
-            let cells = match variable.reason_to_skip {
-                Some(_) => self.text(dataset, variable, axis),
-                None if holds_longitudes => self.longitudes(job, dataset, variable, axis),
-                None => self.numbers(dataset, variable, axis),
+            let cells = match variable.holds {
+                Holds::Other(_) => self.text(dataset, variable, axis),
+                Holds::Numbers if holds_longitudes => self.longitudes(job, dataset, variable, axis),
+                Holds::Numbers => self.numbers(dataset, variable, axis),
             };
             changes.cells.insert(path.clone(), cells.map_err(in_array)?);
             attributes::warn_of_extents(job, variable, &changes.groups);
@@ -189,12 +189,16 @@ impl Columns {
         Ok(Cells::Numbers(parts.into()))
     }
 
-    fn longitudes(&self, job: &Job<'_>, dataset: &Dataset, variable: &Variable, axis: usize) -> Result<Cells> {
-        if variable.packing().is_some() {
+    fn longitudes(&self, job: &Job<'_>, dataset: &Dataset, variable: &mut Variable, axis: usize) -> Result<Cells> {
+        let mut stored = dataset.format.open(variable)?;
+        let is_only_looked_up = dataset.array(&variable.path).is_none();
+        if variable.packing().is_some() && is_only_looked_up {
+            stored = super::unpack::unpacked(stored, DataType::Float64, &job.opener.pool)?;
+            *variable = stored.variable.clone();
+        } else if variable.packing().is_some() {
             let error = error!(Unsupported, "packed longitudes cannot be moved across the seam");
             return Err(error.suggest("unpack", Some("float64"), "makes them plain"));
         }
-        let stored = dataset.format.open(variable)?;
         let data_type = stored.masking().data_type;
         let mut parts = Vec::new();
         for run in &self.runs {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::changes::Changes;
-use crate::convention::{FillRole, MARKER_ATTRIBUTES, PACKING_ATTRIBUTES, Packing, VALID_ATTRIBUTES, Variable};
+use crate::convention::{
+    FillRole, MARKER_ATTRIBUTES, PACKING_ATTRIBUTES, Packing, Provenance, VALID_ATTRIBUTES, Variable,
+};
 use crate::element::{BACKGROUND, Class, Conversion, DataType, EmptyRule, Masking, Scalar, Values};
 use crate::engine::job::Job;
 use crate::error::{Result, bail};
@@ -16,7 +18,7 @@ use crate::source::{Converted, Description, Source};
 
 /// Times stay as they are, since a float would round them.
 pub(super) fn may_be_unpacked(variable: &Variable) -> bool {
-    variable.reason_to_skip.is_none() && variable.clock().is_none()
+    variable.is_numeric() && variable.clock().is_none()
 }
 
 pub(super) fn holds_real_numbers(array: &Description) -> bool {
@@ -84,7 +86,7 @@ pub(super) fn unpacked(input: Arc<dyn Source>, float: DataType, pool: &Pool) -> 
     let fill = conversion.of_cell(input.absent_value())?;
 
     let mut variable = input.variable.clone();
-    variable.is_remade = true;
+    variable.provenance = Provenance::Remade;
     variable.labels.clear();
     let keeps_background = masking.has_background && fill == BACKGROUND;
     variable.fill_role = if float.is_nan(fill) || keeps_background { FillRole::Usual } else { FillRole::NoMarker };

@@ -91,6 +91,7 @@ impl Writer<'_> {
     }
 
     /// Returns how many chunks were stored.
+    #[tracing::instrument(level = "debug", skip_all, fields(array = node.path))]
     fn rewrite(&self, node: &Node, retile: &Retile) -> Result<u64> {
         let target = Arc::new(ZarrArray::open(self.store, node)?);
         let workers = self.workers_for([retile]);

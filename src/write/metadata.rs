@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::{NewFill, Plan, RechunkOptions};
-use crate::convention::{FillRole, Group, Variable, ome};
+use crate::convention::{FillRole, Group, Provenance, Variable, ome};
 use crate::element::{Bits, Scalar};
 use crate::error::{Result, bail, error};
 use crate::format::zarr::{ArrayMetadata, Hierarchy, Node, Target, nczarr, separate_phony_dimensions, to_v3};
@@ -34,7 +34,7 @@ impl<'a> Metadata<'a> {
         if origin.is_none() && options.zarr_format == Some(ZarrFormat::V2) {
             bail!(InvalidArgument, "a netCDF or HDF5 file becomes Zarr v3, and cannot become v2");
         }
-        let remade = dataset.arrays.iter().find(|array| array.is_remade && origin.is_some());
+        let remade = dataset.arrays.iter().find(|array| array.provenance == Provenance::Remade && origin.is_some());
         let format = match (remade, options.zarr_format) {
             (Some(array), Some(ZarrFormat::V2)) => {
                 bail!(InvalidArgument, "{} is unpacked, stacked or added, and that writes only Zarr v3", array.shown())
@@ -47,7 +47,7 @@ impl<'a> Metadata<'a> {
 
     /// An array's own document, with the attributes that it has in the dataset.
     fn own_node(&self, variable: &Variable) -> Result<Option<Node>> {
-        let Some(origin) = self.origin.filter(|_| !variable.is_remade) else { return Ok(None) };
+        let Some(origin) = self.origin.filter(|_| variable.provenance == Provenance::Stored) else { return Ok(None) };
         let node = Arc::unwrap_or_clone(origin.array_node(&variable.path)?);
         Ok(Some(Node { attributes: variable.attributes.clone(), ..node }))
     }
@@ -108,7 +108,7 @@ impl<'a> Metadata<'a> {
     pub fn template(&self, variable: &Variable, cells: &Description) -> Result<ArrayMetadata> {
         match self.own_node(variable)? {
             Some(node) => ArrayMetadata::of(node),
-            None if variable.is_remade
+            None if variable.provenance == Provenance::Remade
                 && variable.fill_role == FillRole::NoMarker
                 && variable.packing().is_none()
                 && let Some(nan) = Scalar::Float(f64::NAN).to_bits(cells.data_type) =>
@@ -132,7 +132,7 @@ impl<'a> Metadata<'a> {
         fill: Option<Bits>,
         parts: &[Part],
     ) -> Result<ArrayMetadata> {
-        let gets_new_codecs = self.origin.is_none() || variable.is_remade;
+        let gets_new_codecs = self.origin.is_none() || variable.provenance == Provenance::Remade;
         let had_checksum = parts.iter().any(|part| part.array.chain.has_checksum());
         let format = self.format_for(&template.node)?;
         let target = Target {
@@ -218,7 +218,7 @@ fn keep_unwritten_missing(node: &mut Node, template: &Description, new_fill: Opt
 /// Zarr v2 names dimensions in an attribute and masks by the fill value, where v3 does it the other way round.
 fn in_v3_terms(variable: &Variable, cells: Option<&Description>) -> Variable {
     let mut variable = variable.clone();
-    if !variable.is_remade {
+    if variable.provenance == Provenance::Stored {
         return variable;
     }
     variable.attributes.shift_remove("_ARRAY_DIMENSIONS");

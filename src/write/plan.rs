@@ -7,8 +7,9 @@ use itertools::Itertools;
 
 use super::metadata::Metadata;
 use super::{ArrayWritten, ChunkSpec, NewFill, Plan, PlanOptions, RechunkOptions};
-use crate::convention::Variable;
+use crate::convention::{Holds, Variable, not_numeric};
 use crate::element::{Bits, exact_bits};
+use crate::engine::Selection;
 use crate::engine::Skipped;
 use crate::engine::job::Job;
 use crate::engine::retile::Retile;
@@ -20,6 +21,7 @@ use crate::limits;
 use crate::source::text::TextSource;
 use crate::source::{Description, Part};
 use crate::store::{Location, Store};
+use crate::view::JoinOptions;
 
 /// More chunks than this, of fewer bytes than that, are no layout to take over from a file.
 const MANY_CHUNKS: u64 = 100;
@@ -64,8 +66,17 @@ pub(crate) struct WritePlan {
     pub(super) renames_objects: bool,
     pub(super) verifies: bool,
     pub(super) overwrites: bool,
-    /// If it can be resumed, the options that decide the output's cells. The metadata shows all others.
-    pub(super) resumable_as: Option<String>,
+    /// `None` unless it can be resumed.
+    pub(super) resumable_as: Option<CellOptions>,
+}
+
+/// The options that decide an output's cells. Its metadata shows all others.
+#[derive(Hash)]
+pub(super) struct CellOptions {
+    selection: Selection,
+    join: JoinOptions,
+    joined_along: Option<String>,
+    keeps_empty: bool,
 }
 
 impl WritePlan {
@@ -82,9 +93,11 @@ impl WritePlan {
             plan: Self {
                 verifies: options.verify,
                 overwrites: options.overwrite,
-                resumable_as: options.resume.then(|| {
-                    let RechunkOptions { selection, join, keep_empty, .. } = options;
-                    format!("{selection:?} {join:?} {keep_empty} {:?}", dataset.joined_along)
+                resumable_as: options.resume.then(|| CellOptions {
+                    selection: options.selection.clone(),
+                    join: options.join.clone(),
+                    joined_along: dataset.joined_along.clone(),
+                    keeps_empty: options.keep_empty,
                 }),
                 renames_objects: output.needs_standard_keys(),
                 ..Self::default()
@@ -139,9 +152,9 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn add(&mut self, variable: &Variable) -> Result<()> {
         let Some(objects) = self.dataset.format.objects(variable)? else {
-            return match &variable.reason_to_skip {
-                Some(reason) => self.add_text(variable, reason),
-                None => self.add_numbers(variable, self.dataset.format.parts(variable)?),
+            return match &variable.holds {
+                Holds::Other(name) => self.add_text(variable, &not_numeric(name)),
+                Holds::Numbers => self.add_numbers(variable, self.dataset.format.parts(variable)?),
             };
         };
         if let Some(reason) =
@@ -152,7 +165,7 @@ impl Planner<'_> {
         match self.dataset.format.parts(variable) {
             Ok(parts) => self.add_numbers(variable, parts),
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                if variable.reason_to_skip.is_none() {
+                if variable.is_numeric() {
                     self.job.meter.warn(format!("{error}, so the array is copied as it is"));
                 }
                 self.add_copy(variable, objects, error.cause())?;
@@ -252,7 +265,7 @@ impl Planner<'_> {
                 self.touched
             );
         }
-        let has_text = self.dataset.arrays.iter().any(|array| array.reason_to_skip.is_some());
+        let has_text = self.dataset.arrays.iter().any(|array| !array.is_numeric());
         let is_met = match fill_value {
             Some(NewFill::Masked) => !self.plan.rewrites.is_empty(),
             Some(_) => false,

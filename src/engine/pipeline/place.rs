@@ -48,6 +48,7 @@ fn read_once(job: &Job<'_>, source: &Arc<dyn Source>, region: &Region, destinati
     })
 }
 
+#[tracing::instrument(level = "debug", skip_all, fields(array = supply.reader.array.variable.path))]
 pub(crate) fn place(job: &Job<'_>, supply: &Supply, wanted: &Wanted, destination: &Destination<'_>) -> Result<()> {
     if wanted.shape().contains(&0) {
         return Ok(());

@@ -56,6 +56,7 @@ pub(super) struct Surveyor<'a> {
 }
 
 /// Surveys arrays side by side, and returns how each ended. It fails as a whole only if the job must end.
+#[tracing::instrument(level = "debug", skip_all, fields(arrays = surveys.len()))]
 pub(crate) fn survey(job: &Job<'_>, surveys: &[Survey<'_>], share: Share, visit: Visit<'_>) -> Result<Vec<Result<()>>> {
     let sources = || surveys.iter().filter_map(|survey| survey.subject.source());
     let hungriest = sources().map(|source| source.working_bytes()).max().unwrap_or(0);

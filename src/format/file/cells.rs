@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::codec::swap_bytes;
+use crate::convention::Holds;
 use crate::element::{Bits, DataType, Scalar};
 use crate::error::Result;
 use crate::format::zarr::{fill_to_json, marker_to_json};
@@ -29,13 +30,19 @@ pub(crate) enum Cells {
 }
 
 impl Cells {
-    pub fn reason_to_skip(&self) -> Option<String> {
-        let name = match self {
-            Self::Numbers(_) => return None,
-            Self::FixedText { .. } | Self::Text(_) => "string",
-            Self::Other(name) => name,
-        };
-        Some(format!("the data type {name} is not a supported numeric type"))
+    pub fn holds(&self) -> Holds {
+        match self {
+            Self::Numbers(_) => Holds::Numbers,
+            _ => Holds::Other(self.type_name().into()),
+        }
+    }
+
+    pub fn type_name(&self) -> String {
+        match self {
+            Self::Numbers(numbers) => numbers.data_type.to_string(),
+            Self::FixedText { .. } | Self::Text(_) => "string".into(),
+            Self::Other(name) => (*name).into(),
+        }
     }
 }
 

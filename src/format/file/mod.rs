@@ -139,7 +139,7 @@ impl Contents {
 
     pub fn add_array(&mut self, mut array: Array) -> Result<()> {
         require_safe(&array.variable.path)?;
-        array.variable.reason_to_skip = array.cells.reason_to_skip();
+        array.variable.holds = array.cells.holds();
         match self.arrays.entry(array.variable.path.clone()) {
             Entry::Vacant(entry) if !self.groups.contains_key(entry.key()) => entry.insert(array),
             _ => bail!(Damaged, "two members of a group have this name"),

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::{Array, Cells, File, Layout, Numbers};
 use crate::codec::{Chain, Stages};
+use crate::convention::not_numeric;
 use crate::error::{Error, Result, bail};
 use crate::geometry::Region;
 use crate::shared::Shared;
@@ -21,7 +22,7 @@ pub(super) struct FileArray {
 impl FileArray {
     pub fn open(file: &Arc<File>, array: &Array) -> Result<Self> {
         let Cells::Numbers(numbers) = array.cells else {
-            bail!(Unsupported, "{}", array.cells.reason_to_skip().unwrap_or_default())
+            bail!(Unsupported, "{}", not_numeric(&array.cells.type_name()))
         };
         let layout = array.layout.clone().map_err(|error| *error)?;
         let Numbers { data_type, big_endian } = numbers;

@@ -16,7 +16,7 @@ use super::image::Reader;
 use super::index::Index;
 use super::{filters, types};
 use crate::codec::Stages;
-use crate::convention::{Declaration, FillRole, Variable};
+use crate::convention::{Declaration, FillRole, Variable, not_numeric};
 use crate::element::BACKGROUND;
 use crate::error::{Result, bail};
 use crate::format::file::{Array, Cells, Layout, Numbers, Places, Tiling};
@@ -103,8 +103,8 @@ impl Member {
     }
 
     fn layout(&self, reader: &Reader<'_>, shape: &[u64], cells: &Cells, cell_bytes: usize) -> Result<Layout> {
-        if let Cells::Other(_) = cells {
-            bail!(Unsupported, "{}", cells.reason_to_skip().unwrap_or_default());
+        if let Cells::Other(name) = cells {
+            bail!(Unsupported, "{}", not_numeric(name));
         }
         if self.header.has(MSG_EXTERNAL_FILES) {
             bail!(Unsupported, "an external dataset, whose cells lie in other files, is not supported");

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -108,12 +107,12 @@ impl Image {
         let budget = self.bytes.len().saturating_mul(8).saturating_add(32 << 20).min(limits::HDF5_READ_BYTES.max);
         let reader = Reader { image: self, budget, spent: AtomicU64::new(0), collections: Mutex::default() };
         // No input is known to make the parser panic, but one that does must not end the process.
-        let outcome = catch_unwind(AssertUnwindSafe(|| task(&reader)));
+        let outcome = crate::caught::catch(|| task(&reader));
         let held_bytes = self.blocks.len() as u64 * self.block_bytes;
         if !self.keeps_blocks.get_or_init(|| self.file.may_keep(held_bytes.min(self.bytes.len()))) {
             self.blocks.clear();
         }
-        outcome.unwrap_or_else(|_| Err(error!(Damaged, "the parser gave up on the HDF5 metadata")))
+        outcome.unwrap_or_else(|| Err(error!(Damaged, "the parser gave up on the HDF5 metadata")))
     }
 
     /// `None` for the address that stands for none.

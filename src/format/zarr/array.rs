@@ -14,7 +14,7 @@ use super::node::{is_optional, require_known};
 use super::settings::understood;
 use super::shard::Sharding;
 use super::{DIMENSIONS_ATTRIBUTE, Node, ZarrFormat};
-use crate::convention::{Declaration, FillRole, Variable};
+use crate::convention::{Declaration, FillRole, Holds, Variable, not_numeric};
 use crate::element::{BACKGROUND, Bits, DataType};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::geometry::{Grid, Region};
@@ -127,7 +127,7 @@ impl Node {
                 ZarrFormat::V3 if self.document[OWN_FIELD][FILL_IS_MARKER] == true => FillRole::Chosen,
                 ZarrFormat::V3 => FillRole::Usual,
             },
-            reason_to_skip: self.reason_to_skip(),
+            holds: self.holds(),
             ..Declaration::default()
         })
     }
@@ -147,14 +147,13 @@ impl Node {
         has_names && self.data_type().is_some_and(|kind| self.fill(kind).is_ok_and(|fill| fill == Some(BACKGROUND)))
     }
 
-    /// Why the array is left out, if its type is a real one that chunkscan does not read.
-    pub fn reason_to_skip(&self) -> Option<String> {
+    /// An array without a type passes for numbers, so that opening it names that fault.
+    fn holds(&self) -> Holds {
         let name = match (json::named(self.type_json()).0, self.type_json()) {
             (_, Value::Array(_)) => "structured",
             (name, _) => name,
         };
-        (self.data_type().is_none() && !name.is_empty())
-            .then(|| format!("the data type {name} is not a supported numeric type"))
+        if self.data_type().is_some() || name.is_empty() { Holds::Numbers } else { Holds::Other(name.into()) }
     }
 }
 
@@ -201,10 +200,10 @@ impl ArrayMetadata {
 
     fn parse(variable: Variable, node: &Arc<Node>, access: Access) -> Result<Self> {
         let Some(data_type) = node.data_type() else {
-            return Err(node.reason_to_skip().map_or_else(
-                || error!(InvalidMetadata, "the data type is missing"),
-                |reason| error!(Unsupported, "{reason}"),
-            ));
+            return Err(match node.holds() {
+                Holds::Numbers => error!(InvalidMetadata, "the data type is missing"),
+                Holds::Other(name) => error!(Unsupported, "{}", not_numeric(&name)),
+            });
         };
         let document = if node.format == ZarrFormat::V2 { &v3_document(&node.document)? } else { &node.document };
         require_known(document, &KNOWN_FIELDS)?;

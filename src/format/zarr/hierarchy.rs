@@ -117,7 +117,11 @@ impl Contents {
         found.errors.sort_by(|a, b| a.array().cmp(&b.array()));
         found.errors.dedup_by(|a, b| a.array() == b.array());
         if found.arrays.is_empty() && found.groups.is_empty() && found.errors.is_empty() {
-            bail!(NotFound, "{shown} is not a Zarr store: there is no zarr.json, .zarray or .zgroup in or below it");
+            return Err(error!(
+                NotFound,
+                "{shown} is not a Zarr store: there is no zarr.json, .zarray or .zgroup in or below it"
+            )
+            .naming_input());
         }
         if let Some(consolidated) = &consolidated {
             found.consolidated.push(String::new());

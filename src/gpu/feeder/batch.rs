@@ -165,6 +165,7 @@ impl<K: Task, T> Batch<K, T> {
     }
 
     /// `None` if there is nothing to wait for. Its orders are then delivered without an answer.
+    #[tracing::instrument(level = "trace", skip_all, fields(orders = self.items.len()))]
     pub fn submit(mut self, gpu: &Gpu, outcomes: &Outcomes) -> Option<Flight<K, T>> {
         if self.items.is_empty() {
             return None;

@@ -40,7 +40,7 @@ pub(super) fn measure(on_device: &Scanner, store: &Location, patience: Duration)
     let job = Job::new(&decoding, &Hooks::default());
     let dataset = job.open(store, &[])?;
     let mut arrays = Vec::new();
-    for variable in dataset.arrays.iter().filter(|variable| variable.reason_to_skip.is_none()) {
+    for variable in dataset.arrays.iter().filter(|variable| variable.is_numeric()) {
         arrays.extend(dataset.format.open(variable).ok());
     }
     reduce_all(&job, &arrays)?;

@@ -8,8 +8,8 @@ use super::side::InCopy;
 use super::undecoded::{self, Outcome};
 use super::walk::Pair;
 use super::{DiffOptions, Skipped};
-use crate::convention::Variable;
 use crate::convention::meaning::Disagreement;
+use crate::convention::{Holds, Variable, not_numeric};
 use crate::engine::coordinates::Coordinates;
 use crate::engine::job::Job;
 use crate::engine::report::PerArray;
@@ -116,9 +116,9 @@ impl Matcher<'_> {
             self.found.add_mismatch(&first.path, reason);
             return Ok(());
         }
-        match (&first.reason_to_skip, &second.reason_to_skip) {
-            (None, None) => self.add_numbers(arrays, region),
-            (Some(reason), Some(_)) => self.add_undecoded(arrays, reason, &region),
+        match (&first.holds, &second.holds) {
+            (Holds::Numbers, Holds::Numbers) => self.add_numbers(arrays, region),
+            (Holds::Other(name), Holds::Other(_)) => self.add_undecoded(arrays, &not_numeric(name), &region),
             _ => {
                 self.found.add_mismatch(&first.path, "the type is numeric in only one of them".into());
                 Ok(())

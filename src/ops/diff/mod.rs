@@ -117,6 +117,7 @@ impl Scanner {
     /// # Errors
     /// If either does not exist, the selection fits no array, the device fails or the job is cancelled.
     /// A difference is no error: see [`DiffReport::same`].
+    #[tracing::instrument(skip_all)]
     pub fn diff(
         &self,
         first: impl Into<Location>,

@@ -26,7 +26,7 @@ pub(super) enum Outcome {
 /// Equal stored bytes settle it. Failing that, text is read and compared within `region`.
 pub(super) fn compare(job: &Job<'_>, sides: &[Dataset; 2], arrays: [&Variable; 2], region: &Region) -> Result<Outcome> {
     let is_whole = arrays.iter().all(|array| *region == Region::whole(&array.shape));
-    let is_text = arrays.iter().all(|array| array.reason_to_skip.is_some());
+    let is_text = arrays.iter().all(|array| !array.is_numeric());
     let objects = [sides[0].format.objects(arrays[0])?, sides[1].format.objects(arrays[1])?];
     let by_bytes = || match &objects {
         [Some(first), Some(second)] => compare_objects(job, [first, second]),

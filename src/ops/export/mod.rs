@@ -87,6 +87,7 @@ impl Scanner {
     /// # Errors
     /// If the shapes do not fit one another or the format, the output is refused, or a chunk cannot be read.
     /// The file then does not appear, and an old one stays whole.
+    #[tracing::instrument(skip_all)]
     pub fn export(
         &self,
         array: impl Into<Location>,

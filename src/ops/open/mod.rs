@@ -44,6 +44,7 @@ impl Scanner {
     ///
     /// # Errors
     /// If there is no such array, or the selection does not fit.
+    #[tracing::instrument(skip_all)]
     pub fn open(&self, store: impl Into<Location>, options: &ReadOptions, cache_bytes: u64) -> Result<OpenArray> {
         self.open_pinned(&store.into(), options, cache_bytes, None)
     }

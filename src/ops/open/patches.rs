@@ -79,6 +79,7 @@ impl OpenArray {
     ///
     /// # Errors
     /// If the shape or the stride has another rank, there are too many patches, or a chunk cannot be read.
+    #[tracing::instrument(skip_all)]
     pub fn patches(&self, shape: &[u64], stride: Option<&[u64]>, min_valid: f64) -> Result<Array2<i64>> {
         self.patches_with(shape, stride, min_valid, &self.hooks)
     }

@@ -97,6 +97,7 @@ impl Scanner {
     /// # Errors
     /// If there is no such store, it is read-only, another run is writing to it, the device fails or the prune is cancelled.
     /// An unreadable object is left alone and is in [`PruneReport::errors`].
+    #[tracing::instrument(skip_all)]
     pub fn prune(&self, store: impl Into<Location>, options: &PruneOptions) -> Result<PruneReport> {
         let job = Job::new(self, &options.hooks);
         let location = store.into();

@@ -55,6 +55,7 @@ impl Scanner {
     /// # Errors
     /// If there is no such store, the device fails or the scan is cancelled.
     /// An array that cannot be read is in [`ScanReport::errors`], and the others are still scanned.
+    #[tracing::instrument(skip_all)]
     pub fn scan(&self, store: impl Into<Location>, options: &ScanOptions) -> Result<ScanReport> {
         let job = Job::new(self, &options.hooks);
         let dataset = options.request().open_what_is_readable(&job, &store.into())?;
@@ -65,6 +66,7 @@ impl Scanner {
     ///
     /// # Errors
     /// If the array's type or codecs are not supported, or a chunk cannot be read.
+    #[tracing::instrument(skip_all)]
     pub fn scan_array<S>(&self, array: &Array<S>, options: &ScanOptions) -> Result<ScanReport>
     where
         S: ReadableStorageTraits + ListableStorageTraits + ?Sized + 'static,
@@ -77,6 +79,7 @@ impl Scanner {
     ///
     /// # Errors
     /// As [`Self::scan_array`], and if the grid has more than a million keys.
+    #[tracing::instrument(skip_all)]
     pub fn scan_unlisted_array<S>(&self, array: &Array<S>, options: &ScanOptions) -> Result<ScanReport>
     where
         S: ReadableStorageTraits + ?Sized + 'static,
@@ -89,6 +92,7 @@ impl Scanner {
     ///
     /// # Errors
     /// If the grid does not fit the shape, the type cannot hold the fill value, or the device fails.
+    #[tracing::instrument(skip_all)]
     pub fn scan_view<T: Element, D: Dimension>(
         &self,
         view: ArrayView<'_, T, D>,

@@ -37,6 +37,7 @@ impl Scanner {
     /// # Errors
     /// If there is no such store, the request fits no array, the device fails or the job is cancelled.
     /// Damage and breaches are no errors: see [`VerifyReport::is_sound`].
+    #[tracing::instrument(skip_all)]
     pub fn verify(&self, store: impl Into<Location>, options: &VerifyOptions) -> Result<VerifyReport> {
         options.check()?;
         let job = Job::new(self, &options.hooks);
@@ -96,7 +97,7 @@ impl<'a> Verifier<'a> {
                 coordinates.require_axis(dimension)?;
             }
             for path in options.ranges.iter().filter_map(|range| range.array.as_deref()) {
-                if !dataset.arrays.iter().any(|array| is_named(array, path) && array.reason_to_skip.is_none()) {
+                if !dataset.arrays.iter().any(|array| is_named(array, path) && array.is_numeric()) {
                     let paths = dataset.arrays.iter().map(|array| &array.path).join(", ");
                     bail!(InvalidArgument, "a range names {path:?}, which is no array of numbers among [{paths}]");
                 }

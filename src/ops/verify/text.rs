@@ -18,7 +18,7 @@ pub(super) fn add_text(
     regions: &Regions,
     found: &mut PerArray<ArrayVerified>,
 ) -> Result<()> {
-    for variable in dataset.arrays.iter().filter(|array| array.reason_to_skip.is_some()) {
+    for variable in dataset.arrays.iter().filter(|array| !array.is_numeric()) {
         match check(job, dataset, variable, regions) {
             Ok(verified) => found.arrays.push(verified),
             Err(error) if error.ends_job() => return Err(error),

@@ -70,6 +70,17 @@ impl WriteLock {
     }
 }
 
+/// Fails if any store within a local folder has a writer, wherever it lies. One that comes later sees the folder's lock.
+pub(super) fn require_none_within(folder: &std::path::Path) -> Result<()> {
+    for entry in walkdir::WalkDir::new(folder).follow_root_links(false).min_depth(2) {
+        let entry = entry.map_err(std::io::Error::from)?;
+        if entry.file_name() == NAME {
+            LockFile::take(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
 fn require_free(folder: &Arc<dyn Store>, opener: &Opener) -> Result<()> {
     let is_a_session = matches!(folder.writable()?.exclusion(), Exclusion::Session);
     if !is_a_session && has_any(&**folder, &[NAME])? {

@@ -1,7 +1,6 @@
 //! `object_store` clients, shared among the locations of a job, and waiting for their requests.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -195,7 +194,7 @@ impl Client {
             Either::Right((error, _)) => Err(error),
         };
         // The client panics on an answer to a delete that names a key which was not sent.
-        catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_| Err(error!(Io, "the server's answer makes no sense")))
+        crate::caught::catch(wait).unwrap_or_else(|| Err(error!(Io, "the server's answer makes no sense")))
     }
 
     pub fn wait<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {

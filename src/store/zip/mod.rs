@@ -66,7 +66,7 @@ impl Store for Zip {
 
     fn open(&self, key: &str, _listed: Option<Stamp>) -> Result<Option<Arc<dyn Object>>> {
         let Some(&entry) = self.catalogue.get(key) else { return Ok(None) };
-        let member = Member::new(self.archive.clone(), entry).map_err(|error| error.during(&self.archive.shown))?;
+        let member = Member::new(self.archive.clone(), entry).map_err(|error| error.within(&self.archive.shown))?;
         Ok(Some(Arc::new(member)))
     }
 
@@ -90,8 +90,8 @@ impl Store for Zip {
             let error = proceed().and_then(|()| Member::new(self.archive.clone(), *entry)?.check(proceed)).err()?;
             match (error.kind(), key.as_ref().and_then(|key| key.strip_prefix(&self.prefix))) {
                 _ if error.ends_job() => Some(Err(error)),
-                (ErrorKind::Damaged | ErrorKind::Io, Some(key)) => Some(Ok(error.during(&self.archive.shown).at(key))),
-                (ErrorKind::Damaged | ErrorKind::Io, None) => Some(Ok(error.during(&self.archive.shown))),
+                (ErrorKind::Damaged | ErrorKind::Io, Some(key)) => Some(Ok(error.within(&self.archive.shown).at(key))),
+                (ErrorKind::Damaged | ErrorKind::Io, None) => Some(Ok(error.within(&self.archive.shown))),
                 _ => None,
             }
         };

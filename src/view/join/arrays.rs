@@ -16,7 +16,7 @@ use super::roles::{Placing, Role, Roles};
 use super::steps::Steps;
 use super::times::{self, Restated};
 use super::{Inputs, Mode, constants, groups, images, text, warnings};
-use crate::convention::{DOMAIN_ATTRIBUTE, Group, Variable};
+use crate::convention::{DOMAIN_ATTRIBUTE, Group, Holds, Provenance, Variable};
 use crate::engine::coordinates::Coordinates;
 use crate::error::{Result, error};
 use crate::format::Dataset;
@@ -109,22 +109,29 @@ impl Inputs<'_> {
     fn note_other_arrays(&self) {
         let first = self.first();
         let only_in = |own: &Dataset, other: &Dataset| {
-            own.arrays.iter().map(|array| array.path.clone()).find(|path| other.array(path).is_none())
+            own.arrays.iter().map(|array| array.path.clone()).filter(|path| other.array(path).is_none()).collect_vec()
         };
         for (position, other) in self.datasets.iter().enumerate() {
-            let (path, error) = match (only_in(first, other), only_in(other, first)) {
-                (Some(path), _) => {
-                    (path.clone(), error!(Refused, "it lacks the array {path:?}, which the first input has"))
-                }
-                (_, Some(path)) => {
-                    (path.clone(), error!(Refused, "it has the array {path:?}, which the first input lacks"))
-                }
+            let [lacking, extra] = [only_in(first, other), only_in(other, first)];
+            let error = match (lacking.first(), extra.first()) {
+                (Some(path), _) => error!(Refused, "it lacks the array {path:?}, which the first input has"),
+                (_, Some(path)) => error!(Refused, "it has the array {path:?}, which the first input lacks"),
                 _ => continue,
             };
             let error = error.suggest("merge", None, "lets the inputs hold different arrays");
-            self.blame(position, error.suggest("drop", Some(&path), "leaves it out"));
+            self.blame(position, suggest_dropping(error, lacking.iter().chain(&extra)));
         }
     }
+}
+
+pub(super) fn suggest_dropping<'a>(
+    mut error: crate::Error,
+    paths: impl IntoIterator<Item = &'a String>,
+) -> crate::Error {
+    for path in paths {
+        error = error.suggest("drop", Some(path), "leaves it out");
+    }
+    error
 }
 
 struct Joiner<'a> {
@@ -153,7 +160,7 @@ impl Joiner<'_> {
             }
             if !is_the_firsts {
                 self.changes.cells.insert(path, constants::cells(inputs.first(), &joined)?);
-                self.changes.arrays[position].is_remade = true;
+                self.changes.arrays[position].provenance = Provenance::Remade;
             }
             return Ok(());
         };
@@ -174,7 +181,7 @@ impl Joiner<'_> {
                 joined.attributes = attributes;
                 sources
             }
-            None if joined.reason_to_skip.is_some() => Vec::new(),
+            None if !joined.is_numeric() => Vec::new(),
             None => inputs.sources(&path)?,
         };
 
@@ -187,16 +194,18 @@ impl Joiner<'_> {
             self.growths.insert(path.clone(), growth);
         }
         joined.shape[axis] = layout.length;
-        let cells = match joined.reason_to_skip {
-            Some(_) => Cells::Text(text::join(inputs, &joined, &layout.runs, axis)?),
-            None => {
+        let cells = match joined.holds {
+            Holds::Other(_) => Cells::Text(text::join(inputs, &joined, &layout.runs, axis)?),
+            Holds::Numbers => {
                 // Bounds count as their time does, which may have got other units.
                 let time = coordinate.as_ref().and_then(|time| self.time_as_joined(time));
                 let placing = Placing { coordinate: time.as_ref(), ..placing };
                 Cells::Numbers(numbers(inputs, &mut joined, sources, &layout, &placing)?.into())
             }
         };
-        joined.is_remade |= !is_the_firsts;
+        if !is_the_firsts {
+            joined.provenance = Provenance::Remade;
+        }
         if joined.attributes.contains_key(DOMAIN_ATTRIBUTE) {
             joined.attributes.insert(DOMAIN_ATTRIBUTE.into(), json!(written(&variables, &layout, axis)?));
         }
@@ -319,13 +328,13 @@ pub(super) fn require_same_outline(first: &Variable, other: &Variable, joined_ax
     let is_same_length = |axis: usize| Some(axis) == joined_axis || first.shape[axis] == other.shape[axis];
     let is_same = first.real_names() == other.real_names()
         && (0..first.shape.len()).all(is_same_length)
-        && first.reason_to_skip.is_some() == other.reason_to_skip.is_some();
+        && first.is_numeric() == other.is_numeric();
     if is_same {
         return Ok(());
     }
     let path = &first.path;
     let [first, other] = [first, other].map(|variable| {
-        let kind = if variable.reason_to_skip.is_some() { "; not numeric" } else { "" };
+        let kind = if variable.is_numeric() { "" } else { "; not numeric" };
         format!("{:?} ({}{kind})", variable.shape, variable.dimensions().join(", "))
     });
     let error = error!(

@@ -5,7 +5,7 @@ use super::arrays::require_same_outline;
 use super::markers::marked_like;
 use super::warnings::warn_of_other_meanings;
 use crate::buffer::zeroed;
-use crate::convention::Variable;
+use crate::convention::{Holds, Variable};
 use crate::engine::pipeline;
 use crate::error::{Error, Result, error};
 use crate::format::Dataset;
@@ -23,7 +23,7 @@ pub(super) fn require_equal(inputs: &Inputs<'_>, variable: &Variable) -> Result<
     warn_of_other_meanings(inputs, &variable.path)?;
     if variables.len() == 1 {
         Ok(())
-    } else if variable.reason_to_skip.is_some() {
+    } else if !variable.is_numeric() {
         require_equal_text(inputs, variable)
     } else {
         require_equal_numbers(inputs, variable)
@@ -32,9 +32,9 @@ pub(super) fn require_equal(inputs: &Inputs<'_>, variable: &Variable) -> Result<
 
 /// Those of an array as one input has it.
 pub(super) fn cells(dataset: &Dataset, variable: &Variable) -> Result<Cells> {
-    match variable.reason_to_skip {
-        Some(_) => dataset.format.text(variable).map(Cells::Text),
-        None => Ok(Cells::Numbers(dataset.format.parts(variable)?.into())),
+    match variable.holds {
+        Holds::Other(_) => dataset.format.text(variable).map(Cells::Text),
+        Holds::Numbers => Ok(Cells::Numbers(dataset.format.parts(variable)?.into())),
     }
 }
 

@@ -20,8 +20,8 @@ struct Recast {
 /// The input itself if all its text has that form.
 pub(super) fn with_text_like(job: &Job<'_>, cube: &Dataset, input: Arc<Dataset>) -> Result<Arc<Dataset>> {
     let mut changes = None;
-    for own in input.arrays.iter().filter(|array| array.reason_to_skip.is_some()) {
-        let Some(model) = cube.array(&own.path).filter(|model| model.reason_to_skip.is_some()) else { continue };
+    for own in input.arrays.iter().filter(|array| !array.is_numeric()) {
+        let Some(model) = cube.array(&own.path).filter(|model| !model.is_numeric()) else { continue };
         // What cannot be read as text is for the join to refuse.
         let (Ok(text), Ok(models)) = (input.format.text(own), cube.format.text(model)) else { continue };
         let Some(recast) = Recast::new(text, own, models.description(), model)? else { continue };

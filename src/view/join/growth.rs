@@ -201,9 +201,10 @@ impl Inputs<'_> {
             {
                 return Ok(None);
             }
-            if let Some(array) = input.arrays.iter().find(|array| cube.array(&array.path).is_none()) {
-                let error = error!(Refused, "it has the array {:?}, which the cube lacks", array.path);
-                return Err(error.suggest("drop", Some(&array.path), "leaves it out"));
+            let extra = input.arrays.iter().map(|array| &array.path).filter(|path| cube.array(path).is_none());
+            if let Some(path) = extra.clone().next() {
+                let error = error!(Refused, "it has the array {path:?}, which the cube lacks");
+                return Err(super::arrays::suggest_dropping(error, extra));
             }
             if !selection.is_all() {
                 let whole = Changes::to(&input)?.over(self.job, [input]);

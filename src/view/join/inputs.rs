@@ -95,7 +95,7 @@ impl<'a> Inputs<'a> {
                 self.datasets.push(Arc::new(dataset));
                 self.ranks.push(rank);
             }
-            Err(error) if error.to_string().contains(&location.to_string()) => self.faults.note_own(rank, error),
+            Err(error) if error.names_input => self.faults.note_own(rank, error),
             Err(error) => self.faults.note_own(rank, error.within(location)),
         }
     }

@@ -45,7 +45,7 @@ impl Late<'_> {
         let variables = inputs.variables(self.path);
         let positions = asked.iter().map(|(position, _)| *position).collect_vec();
         let mut found = Vec::new();
-        if variables[0].reason_to_skip.is_some() {
+        if !variables[0].is_numeric() {
             for (position, steps) in asked {
                 let region = Region::whole(&variables[position].shape).with_range(self.axis, steps);
                 let text = inputs.datasets[position].format.text(variables[position]);

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::convention::{Clock, Declaration, FillRole, Instant, NameFormat, Rounding, TimeCells, Variable};
+use crate::convention::{
+    Clock, Declaration, FillRole, Holds, Instant, NameFormat, Provenance, Rounding, TimeCells, Variable,
+};
 use crate::element::{Bits, DataType};
 use crate::engine::job::Job;
 use crate::engine::pipeline;
@@ -107,7 +109,7 @@ fn distances_from_time(job: &Job<'_>, dataset: &Dataset, time: &str, bounds: &Va
 /// Those of a time or of its bounds, unless one is missing.
 fn instants_of(job: &Job<'_>, dataset: &Dataset, array: &Variable, time: &Variable) -> Result<Option<Vec<Instant>>> {
     let whole = Region::whole(&array.shape);
-    if array.reason_to_skip.is_some() || !(1..=MOST_EDGES).contains(&whole.cells()) {
+    if !array.is_numeric() || !(1..=MOST_EDGES).contains(&whole.cells()) {
         return Ok(None);
     }
     let source = dataset.format.open(array)?;
@@ -126,8 +128,8 @@ impl Times {
         variable.attributes.insert("units".into(), format!("{unit} since 1970-01-01").into());
         variable.attributes.insert("calendar".into(), CALENDAR.into());
         variable.fill_role = FillRole::Usual;
-        variable.reason_to_skip = None;
-        variable.is_remade = true;
+        variable.holds = Holds::Numbers;
+        variable.provenance = Provenance::Remade;
         let count = |instant: &Instant| i64::try_from(instant / length).map(|count| Bits::from(count.cast_unsigned()));
         let cells: Vec<_> = self
             .instants

@@ -135,7 +135,11 @@ impl Numbers<'_> {
                 let marker = Scalar::from_bits(default, model.masking().data_type);
                 error = error.suggest("missing", Some(&format!("{}={marker}", self.joined.path)), "declares one");
             }
-            return Err(error.suggest("drop", Some(&self.joined.path), "leaves it out"));
+            // A cube's array stays in it, whatever is dropped from the inputs.
+            if !self.inputs.grows() {
+                error = error.suggest("drop", Some(&self.joined.path), "leaves it out");
+            }
+            return Err(error);
         };
         let source = MadeUp::constant(model, &self.joined.shape, marker)?;
         let part = |hole: &Range<u64>| self.part(&source, &Run { origin: 0, from: hole.clone(), to: hole.start });

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::Inputs;
 use super::dimension::{Dimension, is_scalar_named};
 use super::named_time::set_time_from_name;
-use crate::convention::{DOMAIN_ATTRIBUTE, Variable};
+use crate::convention::{DOMAIN_ATTRIBUTE, Provenance, Variable};
 use crate::engine::job::Job;
 use crate::engine::pipeline;
 use crate::error::{Result, bail};
@@ -134,7 +134,7 @@ impl Inputs<'_> {
 /// `None` if the input has the attribute of `first` already.
 fn taking(job: &Job<'_>, dataset: &Dataset, first: &Variable, attribute: &str) -> Result<Option<Changes>> {
     let wanted = first.attributes.get(attribute);
-    let differs = |own: &&Variable| own.attributes.get(attribute) != wanted && own.reason_to_skip.is_none();
+    let differs = |own: &&Variable| own.attributes.get(attribute) != wanted && own.is_numeric();
     let Some(own) = dataset.array(&first.path).filter(differs) else { return Ok(None) };
     let mut variable = own.clone();
     match wanted {
@@ -148,7 +148,7 @@ fn taking(job: &Job<'_>, dataset: &Dataset, first: &Variable, attribute: &str) -
 
 fn only_cell(job: &Job<'_>, dataset: &Dataset, scalar: &Variable) -> Result<Vec<u8>> {
     let whole = Region::whole(&[]);
-    if scalar.reason_to_skip.is_some() {
+    if !scalar.is_numeric() {
         return Ok(dataset.format.text(scalar)?.read(&whole)?.get(0).to_vec());
     }
     let source = dataset.format.open(scalar)?;
@@ -176,7 +176,7 @@ fn supporting_paths(dataset: &Dataset, dimension: &str, moving: &HashSet<String>
 /// Gives an array the dimension as a new first axis.
 fn stack(job: &Job<'_>, dataset: &Dataset, variable: &Variable, dimension: &str, changes: &mut Changes) -> Result<()> {
     let mut stacked = variable.clone();
-    stacked.is_remade = true;
+    stacked.provenance = Provenance::Remade;
     stacked.shape.insert(0, 1);
     let names = stacked.dimension_names.get_or_insert_with(|| vec![None; variable.shape.len()]);
     names.insert(0, Some(dimension.to_owned()));
@@ -187,7 +187,7 @@ fn stack(job: &Job<'_>, dataset: &Dataset, variable: &Variable, dimension: &str,
         names.insert(0, dimension.to_owned());
     }
     stacked.attributes.shift_remove(DOMAIN_ATTRIBUTE);
-    if variable.reason_to_skip.is_none() {
+    if variable.is_numeric() {
         changes.put(&Restyled::of(dataset.format.open(variable)?, &stacked, &job.opener.pool));
         return Ok(());
     }

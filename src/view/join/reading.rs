@@ -39,7 +39,7 @@ pub(super) fn rounding_of(inputs: &Inputs<'_>) -> Rounding {
 impl Reading {
     /// With the keys of each of `inputs`, which have the coordinate.
     pub fn of(inputs: &Inputs<'_>, path: &str) -> Result<(Self, Vec<Keys>)> {
-        if inputs.variables(path)[0].reason_to_skip.is_some() {
+        if !inputs.variables(path)[0].is_numeric() {
             return Self::of_text(inputs, path);
         }
         let sources = inputs.sources(path)?;

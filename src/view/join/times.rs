@@ -35,7 +35,7 @@ pub(super) fn restate_all(
     arrays: &[Variable],
     dimension: &str,
 ) -> Result<HashMap<String, Option<Restated>>> {
-    let is_joined = |array: &Variable| array.reason_to_skip.is_none() && !array.axes_of(dimension).is_empty();
+    let is_joined = |array: &Variable| array.is_numeric() && !array.axes_of(dimension).is_empty();
     let mut bounds_of = BTreeMap::new();
     for time in arrays.iter().filter(|array| is_joined(array) && holds_times(&inputs.having(&array.path), array)) {
         let mut bounds = bounds_in_any_input(&inputs.having(&time.path), &time.path)?;

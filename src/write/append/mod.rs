@@ -16,7 +16,7 @@ use itertools::Itertools;
 pub(crate) use self::cube::LockedCube;
 pub(super) use self::record::forget_killed_runs;
 use super::plan::retile_into;
-use crate::convention::Variable;
+use crate::convention::{Holds, Variable};
 use crate::engine::job::{Job, side_by_side};
 use crate::engine::retile::Retile;
 use crate::error::{Error, Result, bail, error};
@@ -64,9 +64,9 @@ impl<'a> AppendPlan<'a> {
             }
             if let Some((variable, growth)) = dataset.array(&node.path).zip(grown.growths.get(&node.path)) {
                 node.attributes = variable.attributes.clone();
-                let added = match variable.reason_to_skip {
-                    Some(_) => plan.add_text(job, dataset, variable, growth, &mut node),
-                    None => plan.add_numbers(dataset, variable, growth, &mut node),
+                let added = match variable.holds {
+                    Holds::Other(_) => plan.add_text(job, dataset, variable, growth, &mut node),
+                    Holds::Numbers => plan.add_numbers(dataset, variable, growth, &mut node),
                 };
                 added.map_err(|error| error.in_array(&variable.path))?;
             }

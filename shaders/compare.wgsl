@@ -1,6 +1,6 @@
 // Comparing cells by their bits. Its twin is src/cpu/compare.rs, and src/gpu/compare.rs reads its records.
 //
-// An item is one cell on either side: a piece's input is in `cells`, and its output in `others`.
+// An item is one cell on either side: a walk's input is in `cells`, and its output in `others`.
 // Each workgroup writes one record.
 
 @group(0) @binding(2) var<storage, read> cells: array<u32>;
@@ -38,16 +38,16 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let piece = piece_of(group);
-    let stride = unravel(WORKGROUP_SIZE, piece.shape);
-    var position = first_position(piece, group, lane);
+    let walk = walk_of(group);
+    let stride = unravel(WORKGROUP_SIZE, walk.shape);
+    var position = first_position(walk, group, lane);
     var items = 0u;
     var differing = 0u;
     var start = vec4(0u);
     var end = vec4(0u);
-    for (; items < parameters.passes && position.x < piece.shape.x; items++) {
-        let cell = load_cell(piece.input + dot(position, piece.input_strides));
-        let other = load_other(piece.output + dot(position, piece.output_strides));
+    for (; items < parameters.passes && position.x < walk.shape.x; items++) {
+        let cell = load_cell(walk.input + dot(position, walk.input_strides));
+        let other = load_other(walk.output + dot(position, walk.output_strides));
         // Unless NaNs are to match, the host passes a type that has none. Its markers are those of only one side.
         let are_both_nan = is_nan(cell) && is_nan(other);
         if !are_both_nan && !(same_bits(cell, other) && is_valid(cell)) {
@@ -55,7 +55,7 @@ fn main(
             start = max(start, ~position);
             end = max(end, position + 1u);
         }
-        position = advance(position, stride, piece.shape);
+        position = advance(position, stride, walk.shape);
     }
 
     atomicAdd(&totals[SEEN], items);

@@ -19,21 +19,21 @@ fn wide_cell(first: u32) -> vec4<u32> {
     return vec4(input[first], 0u, 0u, 0u);
 }
 
-fn copy_wide(piece: Piece, input_row: u32, output_row: u32, item: u32) {
+fn copy_wide(walk: Walk, input_row: u32, output_row: u32, item: u32) {
     let per_cell = max(CELL_BYTES / 4u, 1u);
-    let first = (input_row + item / per_cell * piece.input_strides.w) * per_cell;
+    let first = (input_row + item / per_cell * walk.input_strides.w) * per_cell;
     if !OVERLAY || is_valid(wide_cell(first)) {
         atomicStore(&output[output_row * per_cell + item], input[first + item % per_cell]);
     }
 }
 
 // The bits of one cell at their place in the output word, and the mask of that place.
-fn gather(piece: Piece, input_row: u32, column: u32, slot: u32) -> vec2<u32> {
-    if column + slot >= piece.row_cells {
+fn gather(walk: Walk, input_row: u32, column: u32, slot: u32) -> vec2<u32> {
+    if column + slot >= walk.row_cells {
         return vec2(0u);
     }
     let per_word = max(4u / CELL_BYTES, 1u);
-    let index = input_row + (column + slot) * piece.input_strides.w;
+    let index = input_row + (column + slot) * walk.input_strides.w;
     let cell = narrow_cell(input[index / per_word], index % per_word);
     if OVERLAY && !is_valid(cell) {
         return vec2(0u);
@@ -42,13 +42,13 @@ fn gather(piece: Piece, input_row: u32, column: u32, slot: u32) -> vec2<u32> {
     return (vec2(cell.x, ~0u) >> vec2(unused)) << vec2(8u * CELL_BYTES * slot);
 }
 
-fn copy_narrow(piece: Piece, input_row: u32, output_row: u32, item: u32) {
+fn copy_narrow(walk: Walk, input_row: u32, output_row: u32, item: u32) {
     let per_word = max(4u / CELL_BYTES, 1u);
     let word = output_row / per_word + item;
     let column = word * per_word - output_row;
-    var bits = gather(piece, input_row, column, 0u) | gather(piece, input_row, column, 1u);
+    var bits = gather(walk, input_row, column, 0u) | gather(walk, input_row, column, 1u);
     if CELL_BYTES == 1u {
-        bits |= gather(piece, input_row, column, 2u) | gather(piece, input_row, column, 3u);
+        bits |= gather(walk, input_row, column, 2u) | gather(walk, input_row, column, 3u);
     }
     if bits.y == ~0u {
         atomicStore(&output[word], bits.x);
@@ -68,17 +68,17 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let piece = piece_of(group);
-    let stride = unravel(WORKGROUP_SIZE, piece.shape);
-    var position = first_position(piece, group, lane);
-    for (var n = 0u; n < parameters.passes && position.x < piece.shape.x; n++) {
-        let input_row = piece.input + dot(position.xyz, piece.input_strides.xyz);
-        let output_row = piece.output + dot(position.xyz, piece.output_strides.xyz);
+    let walk = walk_of(group);
+    let stride = unravel(WORKGROUP_SIZE, walk.shape);
+    var position = first_position(walk, group, lane);
+    for (var n = 0u; n < parameters.passes && position.x < walk.shape.x; n++) {
+        let input_row = walk.input + dot(position.xyz, walk.input_strides.xyz);
+        let output_row = walk.output + dot(position.xyz, walk.output_strides.xyz);
         if CELL_BYTES >= 4u {
-            copy_wide(piece, input_row, output_row, position.w);
+            copy_wide(walk, input_row, output_row, position.w);
         } else {
-            copy_narrow(piece, input_row, output_row, position.w);
+            copy_narrow(walk, input_row, output_row, position.w);
         }
-        position = advance(position, stride, piece.shape);
+        position = advance(position, stride, walk.shape);
     }
 }

@@ -15,11 +15,11 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let piece = piece_of(group);
-    let stride = unravel(WORKGROUP_SIZE, piece.shape);
-    var position = first_position(piece, group, lane);
-    for (var n = 0u; n < parameters.passes && position.x < piece.shape.x; n++) {
-        output[piece.output + dot(position, piece.output_strides)] = input[piece.input + dot(position, piece.input_strides)];
-        position = advance(position, stride, piece.shape);
+    let walk = walk_of(group);
+    let stride = unravel(WORKGROUP_SIZE, walk.shape);
+    var position = first_position(walk, group, lane);
+    for (var n = 0u; n < parameters.passes && position.x < walk.shape.x; n++) {
+        output[walk.output + dot(position, walk.output_strides)] = input[walk.input + dot(position, walk.input_strides)];
+        position = advance(position, stride, walk.shape);
     }
 }

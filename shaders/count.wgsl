@@ -69,14 +69,14 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let piece = piece_of(group);
-    let stride = unravel(WORKGROUP_SIZE, piece.shape);
-    var position = first_position(piece, group, lane);
+    let walk = walk_of(group);
+    let stride = unravel(WORKGROUP_SIZE, walk.shape);
+    var position = first_position(walk, group, lane);
     // A lane's cells are often in one bin, so it adds runs.
     var run_bin = 0u;
     var run = 0u;
-    for (var items = 0u; items < parameters.passes && position.x < piece.shape.x; items++) {
-        let cell = load_cell(piece.input + dot(position, piece.input_strides));
+    for (var items = 0u; items < parameters.passes && position.x < walk.shape.x; items++) {
+        let cell = load_cell(walk.input + dot(position, walk.input_strides));
         var bin = 0u;
         if is_valid(cell) {
             bin = bin_of(cell);
@@ -87,7 +87,7 @@ fn main(
         }
         run_bin = bin;
         run += 1u;
-        position = advance(position, stride, piece.shape);
+        position = advance(position, stride, walk.shape);
     }
     if run > 0u {
         add(run_bin, run);

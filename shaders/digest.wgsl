@@ -1,6 +1,6 @@
 // A digest of cells and their places. Its twin is src/cpu/digest.rs, and src/gpu/digest.rs reads its records.
 //
-// An item is one cell, and a piece's output is the cell's place in its step. Each workgroup writes one record.
+// An item is one cell, and a walk's output is the cell's place in its step. Each workgroup writes one record.
 
 @group(0) @binding(2) var<storage, read> cells: array<u32>;
 @group(0) @binding(3) var<storage, read_write> records: array<u32>;
@@ -38,15 +38,15 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let piece = piece_of(group);
-    let stride = unravel(WORKGROUP_SIZE, piece.shape);
-    var position = first_position(piece, group, lane);
+    let walk = walk_of(group);
+    let stride = unravel(WORKGROUP_SIZE, walk.shape);
+    var position = first_position(walk, group, lane);
     var items = 0u;
     var digest = vec2(0u);
-    for (; items < parameters.passes && position.x < piece.shape.x; items++) {
-        let place = mixed(SEEDS + piece.output + dot(position, piece.output_strides));
-        digest += hash(place, load_cell(piece.input + dot(position, piece.input_strides))) - hash(place, parameters.fill);
-        position = advance(position, stride, piece.shape);
+    for (; items < parameters.passes && position.x < walk.shape.x; items++) {
+        let place = mixed(SEEDS + walk.output + dot(position, walk.output_strides));
+        digest += hash(place, load_cell(walk.input + dot(position, walk.input_strides))) - hash(place, parameters.fill);
+        position = advance(position, stride, walk.shape);
     }
     atomicAdd(&totals[0], items);
     atomicAdd(&totals[1], digest.x);

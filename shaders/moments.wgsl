@@ -142,13 +142,13 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let piece = piece_of(group);
-    let stride = unravel(WORKGROUP_SIZE, piece.shape);
-    var position = first_position(piece, group, lane);
+    let walk = walk_of(group);
+    let stride = unravel(WORKGROUP_SIZE, walk.shape);
+    var position = first_position(walk, group, lane);
     var items = 0u;
-    for (; items < parameters.passes && position.x < piece.shape.x; items++) {
-        visit(load_cell(piece.input + dot(position, piece.input_strides)));
-        position = advance(position, stride, piece.shape);
+    for (; items < parameters.passes && position.x < walk.shape.x; items++) {
+        visit(load_cell(walk.input + dot(position, walk.input_strides)));
+        position = advance(position, stride, walk.shape);
     }
     flush();
     atomicAdd(&totals[SEEN], items);

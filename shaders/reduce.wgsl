@@ -121,21 +121,21 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let piece = piece_of(group);
+    let walk = walk_of(group);
     let per_vector = 16u / CELL_BYTES;
-    let stride = unravel(WORKGROUP_SIZE, piece.shape);
-    var position = first_position(piece, group, lane);
+    let stride = unravel(WORKGROUP_SIZE, walk.shape);
+    var position = first_position(walk, group, lane);
     var items = 0u;
-    for (; items < parameters.passes && position.x < piece.shape.x; items++) {
-        let row = piece.input + dot(position.xyz, piece.input_strides.xyz);
+    for (; items < parameters.passes && position.x < walk.shape.x; items++) {
+        let row = walk.input + dot(position.xyz, walk.input_strides.xyz);
         let index = row / per_vector + position.w;
         let valid_before = valid;
-        visit_vector(load(index), index * per_vector - row, piece.row_cells);
+        visit_vector(load(index), index * per_vector - row, walk.row_cells);
         if MEASURE && valid != valid_before {
             start = max(start, vec4(~position.xyz, 0u));
             end = max(end, vec4(position.xyz + 1u, 0u));
         }
-        position = advance(position, stride, piece.shape);
+        position = advance(position, stride, walk.shape);
     }
 
     let leads = lanes_max(lane) == lane;

@@ -1,7 +1,7 @@
 // The reduction of each step along an axis. Its twin is src/cpu/reduce.rs, and src/gpu/steps.rs reads its records.
 //
-// An item is one cell, and a piece's output is the number of its step's record. An invocation keeps its own totals
-// for as long as it stays in one step, and the host lays pieces out so that it mostly does.
+// An item is one cell, and a walk's output is the number of its step's record. An invocation keeps its own totals
+// for as long as it stays in one step, and the host lays walks out so that it mostly does.
 
 @group(0) @binding(2) var<storage, read> cells: array<u32>;
 @group(0) @binding(3) var<storage, read_write> records: array<atomic<u32>>;
@@ -60,24 +60,24 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let piece = piece_of(group);
-    let stride = unravel(WORKGROUP_SIZE, piece.shape);
-    var position = first_position(piece, group, lane);
+    let walk = walk_of(group);
+    let stride = unravel(WORKGROUP_SIZE, walk.shape);
+    var position = first_position(walk, group, lane);
     var record = 0u;
-    for (var items = 0u; items < parameters.passes && position.x < piece.shape.x; items++) {
-        let own = piece.output + dot(position, piece.output_strides);
+    for (var items = 0u; items < parameters.passes && position.x < walk.shape.x; items++) {
+        let own = walk.output + dot(position, walk.output_strides);
         if own != record {
             flush(record);
             record = own;
         }
-        let cell = load_cell(piece.input + dot(position, piece.input_strides));
+        let cell = load_cell(walk.input + dot(position, walk.input_strides));
         seen += 1u;
         if is_valid(cell) {
             valid += 1u;
             least = wide_max(least, ~sort_key(cell));
             greatest = wide_max(greatest, sort_key(cell));
         }
-        position = advance(position, stride, piece.shape);
+        position = advance(position, stride, walk.shape);
     }
     flush(record);
 }

@@ -149,12 +149,12 @@ pub fn is_local(array: &OpenArray) -> bool {
 }
 
 /// A read of an open array that is within the limits, so that the caller may allocate its result.
-pub struct Request<'a> {
+pub struct CheckedRead<'a> {
     array: &'a OpenArray,
     wanted: Wanted,
 }
 
-impl<'a> Request<'a> {
+impl<'a> CheckedRead<'a> {
     /// One for each axis, within the array's shape.
     pub fn slices(array: &'a OpenArray, slices: Vec<Slice>) -> Result<Self> {
         Ok(Self { array, wanted: array.slices(slices)? })

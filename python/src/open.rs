@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use chunkscan::internal::{self, Request};
+use chunkscan::internal::{self, CheckedRead};
 use chunkscan::{Hooks, ReadOptions};
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2, PyReadwriteArray1};
 use pyo3::prelude::*;
@@ -88,7 +88,7 @@ impl OpenArray {
     /// `array[key]`. `allocate` makes the result from its shape.
     fn index<'py>(&self, key: &Bound<'py, PyAny>, allocate: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let Index { slices, shape, is_scalar } = Index::parse(key, &self.shape)?;
-        let request = Request::slices(&self.array, slices).map_err(exception)?;
+        let request = CheckedRead::slices(&self.array, slices).map_err(exception)?;
         let cells = self.fill(&request, shape, allocate)?;
         if is_scalar { cells.get_item(()) } else { Ok(cells) }
     }
@@ -101,7 +101,7 @@ impl OpenArray {
         allocate: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let pad = pad.map(str::parse).transpose().map_err(exception)?;
-        let request = Request::batch(&self.array, origins.as_array(), &shape, pad).map_err(exception)?;
+        let request = CheckedRead::batch(&self.array, origins.as_array(), &shape, pad).map_err(exception)?;
         self.fill(&request, request.shape(), allocate)
     }
 }
@@ -110,7 +110,7 @@ impl OpenArray {
     /// `allocate` gives a C-contiguous array, and its bytes.
     fn fill<'py>(
         &self,
-        request: &Request<'_>,
+        request: &CheckedRead<'_>,
         shape: Vec<u64>,
         allocate: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {

@@ -1,4 +1,4 @@
-// How workgroups share out a table of boxes. Mirrors `Parameters` and `Piece` in src/gpu/table.rs.
+// How workgroups share out a table of walks, which are strided boxes of up to four axes. Mirrors `Parameters` and `Walk` in src/gpu/table.rs.
 //
 // An invocation takes at most `parameters.passes` items, because some drivers silently end long loops.
 
@@ -6,7 +6,7 @@ override WORKGROUP_SIZE: u32 = 256;
 
 struct Parameters {
     groups: u32,
-    pieces: u32,
+    walks: u32,
     passes: u32,
     whole_vectors: u32,
     nan_mask: u32,
@@ -19,7 +19,7 @@ struct Parameters {
 }
 
 // A box of items. `shape.w` counts the items of a row, and `row_cells` its cells.
-struct Piece {
+struct Walk {
     shape: vec4<u32>,
     input_strides: vec4<u32>,
     output_strides: vec4<u32>,
@@ -30,25 +30,25 @@ struct Piece {
 }
 
 @group(0) @binding(0) var<uniform> parameters: Parameters;
-@group(0) @binding(1) var<storage, read> pieces: array<Piece>;
+@group(0) @binding(1) var<storage, read> walks: array<Walk>;
 
 // Dispatches have two dimensions, since one holds only 65,535 workgroups.
 fn group_number(id: vec3<u32>, counts: vec3<u32>) -> u32 {
     return id.y * counts.x + id.x;
 }
 
-fn piece_of(group: u32) -> Piece {
+fn walk_of(group: u32) -> Walk {
     var low = 0u;
-    var high = parameters.pieces;
+    var high = parameters.walks;
     while high - low > 1u {
         let middle = (low + high) / 2u;
-        if pieces[middle].first_group <= group {
+        if walks[middle].first_group <= group {
             low = middle;
         } else {
             high = middle;
         }
     }
-    return pieces[low];
+    return walks[low];
 }
 
 fn unravel(item: u32, shape: vec4<u32>) -> vec4<u32> {
@@ -58,8 +58,8 @@ fn unravel(item: u32, shape: vec4<u32>) -> vec4<u32> {
 }
 
 // Neighbouring invocations start at neighbouring items, so their loads and stores coalesce.
-fn first_position(piece: Piece, group: u32, lane: u32) -> vec4<u32> {
-    return unravel((group - piece.first_group) * parameters.passes * WORKGROUP_SIZE + lane, piece.shape);
+fn first_position(walk: Walk, group: u32, lane: u32) -> vec4<u32> {
+    return unravel((group - walk.first_group) * parameters.passes * WORKGROUP_SIZE + lane, walk.shape);
 }
 
 // Adds with carries, which keeps division out of the loops.

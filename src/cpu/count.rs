@@ -1,10 +1,10 @@
 //! Counting cells by their sort keys on the CPU. Its twin is `shaders/count.wgsl`.
 //!
-//! Neighbouring cells are alike, so a piece mostly reaches few bins, and a pass with vectors counts each of those.
+//! Neighbouring cells are alike, so a portion mostly reaches few bins, and a pass with vectors counts each of those.
 
 use std::ops::RangeInclusive;
 
-use super::pieces::{Pieces, Word, replace, vectorised};
+use super::portions::{Portions, Word, replace, vectorised};
 use crate::element::{Bins, Class, Counting, Judge, Stretch};
 use crate::geometry::Strided;
 
@@ -32,15 +32,15 @@ fn count_words<W: Word>(bytes: &[u8], view: &Strided, judge: &Judge, counting: &
     let bins = &counting.bins;
     let first = bins.stretches[0].start;
     let span = W::of(bins.last_key - first);
-    let mut pieces = Pieces::<W>::new(bytes, view, judge.data_type.size());
+    let mut portions = Portions::<W>::new(bytes, view, judge.data_type.size());
     let offset_of = offsets_from(W::of(first), judge);
-    while let Some(words) = pieces.next_piece(offset_of) {
+    while let Some(words) = portions.next_portion(offset_of) {
         take_out_markers(words, judge, bins, counts);
-        let piece = Piece { offsets: words, first, span };
-        let Some(keys) = piece.reach() else { continue };
+        let portion = Portion { offsets: words, first, span };
+        let Some(keys) = portion.reach() else { continue };
         let reached = bins.stretches_reaching(&keys);
         if reached.len() > FEW {
-            piece.add_cell_by_cell(counting, counts);
+            portion.add_cell_by_cell(counting, counts);
             continue;
         }
         for (position, stretch) in reached.iter().enumerate() {
@@ -49,7 +49,7 @@ fn count_words<W: Word>(bytes: &[u8], view: &Strided, judge: &Judge, counting: &
                 Some(next) => next.start - 1,
                 None => *keys.end(),
             };
-            piece.add_stretch(stretch, stretch.start.max(*keys.start())..=last, counts);
+            portion.add_stretch(stretch, stretch.start.max(*keys.start())..=last, counts);
         }
     }
 }
@@ -101,14 +101,14 @@ fn add(count: &mut u64, more: u64) {
     *count = count.wrapping_add(more);
 }
 
-struct Piece<'a, W> {
+struct Portion<'a, W> {
     /// They count from the key `first`, and those up to `span` have a bin.
     offsets: &'a [W],
     first: u64,
     span: W,
 }
 
-impl<W: Word> Piece<'_, W> {
+impl<W: Word> Portion<'_, W> {
     /// From the least to the greatest of its keys that have a bin.
     #[inline(always)]
     fn reach(&self) -> Option<RangeInclusive<u64>> {

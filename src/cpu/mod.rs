@@ -6,7 +6,7 @@ mod copy;
 mod count;
 mod digest;
 mod moments;
-mod pieces;
+mod portions;
 mod reduce;
 
 pub(crate) use answer::answer;

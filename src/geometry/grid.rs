@@ -62,7 +62,7 @@ impl Grid {
 
 /// Neighbouring chunks of one edge.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Run {
+struct EqualChunks {
     first_cell: u64,
     first_chunk: u64,
     edge: u64,
@@ -71,14 +71,14 @@ struct Run {
 /// The chunks along one axis. Runs keep its size independent of the number of chunks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Axis {
-    runs: Vec<Run>,
+    runs: Vec<EqualChunks>,
     length: u64,
     chunks: u64,
 }
 
 impl Axis {
     fn new(edges: &[(u64, u64)], length: u64) -> Result<Self> {
-        let mut runs = Vec::<Run>::new();
+        let mut runs = Vec::<EqualChunks>::new();
         let mut cells = 0u64;
         let mut chunks = 0;
         for &(edge, repeats) in edges {
@@ -89,7 +89,7 @@ impl Axis {
             let left = length.saturating_sub(cells);
             let used = repeats.min(left.div_ceil(edge));
             if runs.last().is_none_or(|last| last.edge != edge && used > 0) {
-                runs.push(Run { first_cell: cells, first_chunk: chunks, edge });
+                runs.push(EqualChunks { first_cell: cells, first_chunk: chunks, edge });
             }
             cells = cells.saturating_add(edge.saturating_mul(used));
             chunks += used;
@@ -100,7 +100,7 @@ impl Axis {
         Ok(Self { runs, length, chunks })
     }
 
-    fn run_of(&self, chunk: u64) -> &Run {
+    fn run_of(&self, chunk: u64) -> &EqualChunks {
         &self.runs[self.runs.partition_point(|run| run.first_chunk <= chunk) - 1]
     }
 
@@ -129,7 +129,7 @@ impl Axis {
 
     /// This axis with every chunk cut into chunks of `edge`, which must divide them all.
     fn refined(&self, edge: u64) -> Self {
-        let runs = vec![Run { first_cell: 0, first_chunk: 0, edge }];
+        let runs = vec![EqualChunks { first_cell: 0, first_chunk: 0, edge }];
         Self { runs, length: self.length, chunks: self.length.div_ceil(edge) }
     }
 }
@@ -155,7 +155,7 @@ impl ChunkGrid {
 
     /// With a new first axis of one cell. Every chunk keeps its number.
     pub fn with_leading_axis(&self) -> Self {
-        let axis = Axis { runs: vec![Run { first_cell: 0, first_chunk: 0, edge: 1 }], length: 1, chunks: 1 };
+        let axis = Axis { runs: vec![EqualChunks { first_cell: 0, first_chunk: 0, edge: 1 }], length: 1, chunks: 1 };
         Self {
             shape: [&[1], &self.shape[..]].concat().into(),
             counts: [&[1], &self.counts[..]].concat().into(),

@@ -55,7 +55,7 @@ fn axes_in(order: &[usize], first: &Strided, second: &Strided) -> Vec<CopyAxis> 
     for &axis in order {
         axes.push(CopyAxis { length: first.shape[axis] as usize, from: first.strides[axis], to: second.strides[axis] });
     }
-    // A scalar has no axis, and a piece needs one.
+    // A scalar has no axis, and a walk needs one.
     if axes.is_empty() {
         axes.push(CopyAxis { length: 1, from: 0, to: 0 });
     }
@@ -83,7 +83,7 @@ impl Task for Compare {
             let order = memory_order(&views[0], &views[1]);
             let mut axes = axes_in(&order, &views[0], &views[1]);
             cut(views[0].offset, views[1].offset, &mut axes, window_cells, &mut |cut| {
-                tables.push(cut.windows, cut.piece, Origin::new(number, &cut));
+                tables.push(cut.windows, cut.walk, Origin::new(number, &cut));
             });
             recorded.orders.push(order);
         }
@@ -92,7 +92,7 @@ impl Task for Compare {
         for ((first, second), table, parameters) in tables.finish(template) {
             let records = commands.zeros(u64::from(parameters.groups) * 4 * RECORD_WORDS as u64);
             let bindings = [&cells.windows[first], &cells.windows[second], &records];
-            commands.dispatch(self.kernel(), &parameters, &table.pieces, &bindings);
+            commands.dispatch(self.kernel(), &parameters, &table.walks, &bindings);
             recorded.tables.push((table, commands.read(&records)));
         }
         recorded
@@ -101,9 +101,9 @@ impl Task for Compare {
     fn answers(&self, recorded: Comparisons, results: &Results) -> Result<Vec<Difference>> {
         let mut differences = vec![Difference::default(); recorded.orders.len()];
         for (table, read) in &recorded.tables {
-            for (piece, origin, records) in table.records(results.words(*read), RECORD_WORDS) {
+            for (walk, origin, records) in table.records(results.words(*read), RECORD_WORDS) {
                 let column = |word: usize| records.clone().map(move |record| record[word]);
-                require_complete(column(SEEN).map(u64::from).sum(), piece.items())?;
+                require_complete(column(SEEN).map(u64::from).sum(), walk.items())?;
                 let cells = column(DIFFERING).map(u64::from).sum();
                 if cells == 0 {
                     continue;

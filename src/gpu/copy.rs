@@ -7,7 +7,7 @@ use super::device::Gpu;
 use super::feeder::{Placed, Task};
 use super::kernel::{CellKind, Kernel};
 use super::memory::DeviceBytes;
-use super::table::{Parameters, Piece, Tables, cut};
+use super::table::{Parameters, Tables, Walk, cut};
 use crate::element::Judge;
 use crate::error::Result;
 use crate::geometry::{CopyAxis, Strided, Transfer};
@@ -89,7 +89,7 @@ impl Commands<'_> {
             if let Some(Transfer { from, to, mut steps }) = in_vectors(transfer, 16 / cell_bytes)
                 && only_valid.is_none()
             {
-                cut(from, to, &mut steps, [window_bytes / 16; 2], &mut |cut| vectors.push(cut.windows, cut.piece, ()));
+                cut(from, to, &mut steps, [window_bytes / 16; 2], &mut |cut| vectors.push(cut.windows, cut.walk, ()));
                 continue;
             }
             let mut steps = transfer.steps.clone();
@@ -97,7 +97,7 @@ impl Commands<'_> {
                 steps.push(CopyAxis { length: 1, from: 1, to: 1 });
             }
             cut(transfer.from, transfer.to, &mut steps, [window_bytes / cell_bytes; 2], &mut |cut| {
-                cells.push(cut.windows, in_words(cut.piece, cell_bytes as u32), ());
+                cells.push(cut.windows, in_words(cut.walk, cell_bytes as u32), ());
             });
         }
 
@@ -109,7 +109,7 @@ impl Commands<'_> {
             [(Kernel::CopyVectors, vectors), (Kernel::CopyCells { cells: kind, overlay: only_valid.is_some() }, cells)]
         {
             for ((input, output), table, parameters) in tables.finish(parameters) {
-                self.dispatch(kernel, &parameters, &table.pieces, &[&source.windows[input], &target.windows[output]]);
+                self.dispatch(kernel, &parameters, &table.walks, &[&source.windows[input], &target.windows[output]]);
             }
         }
     }
@@ -132,10 +132,10 @@ fn in_vectors(transfer: &Transfer, per_vector: usize) -> Option<Transfer> {
 }
 
 /// Makes the items of a row the words of the output that it touches.
-fn in_words(mut piece: Piece, cell_bytes: u32) -> Piece {
+fn in_words(mut walk: Walk, cell_bytes: u32) -> Walk {
     if cell_bytes < 4 {
-        return piece.in_units(4 / cell_bytes, piece.output, piece.output_strides);
+        return walk.in_units(4 / cell_bytes, walk.output, walk.output_strides);
     }
-    piece.shape[3] *= cell_bytes / 4;
-    piece
+    walk.shape[3] *= cell_bytes / 4;
+    walk
 }

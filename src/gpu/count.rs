@@ -58,7 +58,7 @@ impl Counts {
             commands.dispatch(
                 kernel(judge),
                 &parameters,
-                &table.pieces,
+                &table.walks,
                 &[&memory.windows[window], &stretches, &counts],
             );
             reads.push(commands.read(&counts));

@@ -78,8 +78,8 @@ impl Commands<'_> {
                 .map(|(&n, &from)| CopyAxis { length: n as usize, from, to: 0 })
                 .collect();
             cut(rows.offset, 0, &mut steps, [memory.window_bytes as usize / cell_bytes; 2], &mut |cut| {
-                let piece = cut.piece.in_units(16 / cell_bytes as u32, cut.piece.input, cut.piece.input_strides);
-                tables.push(cut.windows, piece, Origin::new(view, &cut));
+                let walk = cut.walk.in_units(16 / cell_bytes as u32, cut.walk.input, cut.walk.input_strides);
+                tables.push(cut.windows, walk, Origin::new(view, &cut));
             });
         }
 
@@ -90,7 +90,7 @@ impl Commands<'_> {
             // A binding must hold one element, even if it is never read.
             let vectors = if parameters.whole_vectors > 0 { words.clone() } else { self.borrow(Purpose::Storage, 16) };
             let records = self.zeros(u64::from(parameters.groups) * 4 * record_words(measures) as u64);
-            self.dispatch(kernel(judge, measures), &parameters, &table.pieces, &[&vectors, words, &records]);
+            self.dispatch(kernel(judge, measures), &parameters, &table.walks, &[&vectors, words, &records]);
             recorded.push((table, self.read(&records)));
         }
         Reduction { tables: recorded, steps, reorders, measures }
@@ -103,8 +103,8 @@ impl Reduction {
         let words = record_words(self.measures);
         let mut summaries = vec![Summary::NOTHING; self.reorders.len()];
         for (table, read) in &self.tables {
-            for (piece, origin, records) in table.records(results.words(*read), words) {
-                require_complete(records.clone().map(|record| u64::from(record[0] >> FLAG_BITS)).sum(), piece.items())?;
+            for (walk, origin, records) in table.records(results.words(*read), words) {
+                require_complete(records.clone().map(|record| u64::from(record[0] >> FLAG_BITS)).sum(), walk.items())?;
                 summaries[origin.owner].merge(fold(records, origin, judge, self.measures));
             }
         }

@@ -68,7 +68,7 @@ impl Commands<'_> {
         let mut steps = 0;
         for view in views {
             for (from, to, mut axes) in boxes(view, axis) {
-                cut(from, steps + to, &mut axes, window, &mut |cut| tables.push(cut.windows, cut.piece, ()));
+                cut(from, steps + to, &mut axes, window, &mut |cut| tables.push(cut.windows, cut.walk, ()));
             }
             steps += view.shape[axis] as usize;
         }
@@ -80,7 +80,7 @@ impl Commands<'_> {
         let tables = tables.finish(Parameters::judging(judge)).collect_vec();
         for (&low_words, ((input, output), table, parameters)) in rounds.iter().cartesian_product(&tables) {
             let kernel = Kernel::ReduceSteps { cells: CellKind::judged(judge).with_any_markers(), low_words };
-            self.dispatch(kernel, parameters, &table.pieces, &[&memory.windows[*input], &records[*output]]);
+            self.dispatch(kernel, parameters, &table.walks, &[&memory.windows[*input], &records[*output]]);
         }
         let records = records.iter().map(|window| self.read(window)).collect();
         StepReduction { records, views: views.to_vec(), measures, axis, dispatches: rounds.len() as u64 }

@@ -25,7 +25,7 @@ const MARKER_SLOTS: usize = limits::MARKERS.max as usize;
 #[repr(C)]
 pub(super) struct Parameters {
     pub groups: u32,
-    pub pieces: u32,
+    pub walks: u32,
     pub passes: u32,
     pub whole_vectors: u32,
     nan_mask: u32,
@@ -72,7 +72,7 @@ pub(super) fn extremes([least, greatest]: [u64; 2], judge: &Judge) -> Option<(u6
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Piece {
+pub(super) struct Walk {
     /// In items, which each kernel defines.
     pub shape: [u32; 4],
     /// Strides and starts count cells of their window.
@@ -86,7 +86,7 @@ pub(super) struct Piece {
     pub first_group: u32,
 }
 
-impl Piece {
+impl Walk {
     pub fn items(&self) -> u64 {
         self.shape.iter().map(|&length| u64::from(length)).product()
     }
@@ -102,16 +102,16 @@ impl Piece {
 
 /// A part of a box that a shader can take: at most four axes, within one window on either side.
 pub(super) struct Cut<'a> {
-    pub piece: Piece,
+    pub walk: Walk,
     /// The numbers of the input and the output window.
     pub windows: (usize, usize),
     /// Where the part starts in the box.
     pub origin: &'a [u64],
-    /// The axis of the box behind each axis of the piece.
+    /// The axis of the box behind each axis of the walk.
     pub axes: [Option<usize>; 4],
 }
 
-/// Where a piece lies in the box that it was cut from.
+/// Where a walk lies in the box that it was cut from.
 pub(super) struct Origin {
     /// Which of the caller's boxes that is.
     pub owner: usize,
@@ -124,7 +124,7 @@ impl Origin {
         Self { owner, start: cut.origin.to_vec(), axes: cut.axes }
     }
 
-    /// The part of the box that a shader found in the piece: four inverted starts, then four ends.
+    /// The part of the box that a shader found in the walk: four inverted starts, then four ends.
     pub fn bounds(&self, corners: [u32; 8]) -> Region {
         let mut ranges: Vec<_> = self.start.iter().map(|&start| start..start + 1).collect();
         for (slot, axis) in self.axes.iter().enumerate() {
@@ -183,7 +183,7 @@ pub(super) fn cut(
             *slot = Some(axis);
         }
         let kept = axes.map(|axis| axis.map_or(CopyAxis { length: 1, from: 0, to: 0 }, |axis| steps[axis]));
-        let piece = Piece {
+        let walk = Walk {
             shape: kept.map(|step| step.length as u32),
             input_strides: kept.map(|step| step.from as u32),
             output_strides: kept.map(|step| step.to as u32),
@@ -192,36 +192,35 @@ pub(super) fn cut(
             row_cells: steps[last].length as u32,
             first_group: 0,
         };
-        emit(Cut { piece, windows: (from / window[0], to / window[1]), origin, axes });
+        emit(Cut { walk, windows: (from / window[0], to / window[1]), origin, axes });
     }
     halve(from, to, steps, &mut vec![0; steps.len()], window_cells, emit);
 }
 
-/// The pieces of one dispatch, each with a note of the caller's.
+/// The walks of one dispatch, each with a note of the caller's.
 pub(super) struct Table<N> {
-    pub pieces: Vec<Piece>,
+    pub walks: Vec<Walk>,
     pub notes: Vec<N>,
     items: u64,
 }
 
 impl<N> Table<N> {
-    /// Each piece with its note and the records of its workgroups, which have `words` each.
+    /// Each walk with its note and the records of its workgroups, which have `words` each.
     pub fn records<'a>(
         &'a self,
         all: &'a [u32],
         words: usize,
-    ) -> impl Iterator<Item = (&'a Piece, &'a N, std::slice::ChunksExact<'a, u32>)> {
-        let ends = self.pieces.iter().skip(1).map(move |piece| piece.first_group as usize * words).chain([all.len()]);
-        itertools::izip!(&self.pieces, &self.notes, ends).map(move |(piece, note, end)| {
-            (piece, note, all[piece.first_group as usize * words..end].chunks_exact(words))
-        })
+    ) -> impl Iterator<Item = (&'a Walk, &'a N, std::slice::ChunksExact<'a, u32>)> {
+        let ends = self.walks.iter().skip(1).map(move |walk| walk.first_group as usize * words).chain([all.len()]);
+        itertools::izip!(&self.walks, &self.notes, ends)
+            .map(move |(walk, note, end)| (walk, note, all[walk.first_group as usize * words..end].chunks_exact(words)))
     }
 }
 
-/// Sorts pieces into as few dispatches as their windows and the limits allow.
+/// Sorts walks into as few dispatches as their windows and the limits allow.
 pub(super) struct Tables<N> {
     by_windows: BTreeMap<(usize, usize), Vec<Table<N>>>,
-    most_pieces: usize,
+    most_walks: usize,
     most_groups: u64,
     workgroup_size: u64,
 }
@@ -231,7 +230,7 @@ impl<N> Tables<N> {
         let tuning = &commands.gpu.tuning;
         Self {
             by_windows: BTreeMap::new(),
-            most_pieces: tuning.pieces_per_dispatch,
+            most_walks: tuning.walks_per_dispatch,
             most_groups: MOST_GROUPS,
             workgroup_size: tuning.workgroup_size.into(),
         }
@@ -241,19 +240,19 @@ impl<N> Tables<N> {
     pub fn with_large_records(commands: &Commands<'_>) -> Self {
         const FEWER: usize = 1 << 14;
         let usual = Self::new(commands);
-        Self { most_pieces: usual.most_pieces.min(FEWER), most_groups: FEWER as u64, ..usual }
+        Self { most_walks: usual.most_walks.min(FEWER), most_groups: FEWER as u64, ..usual }
     }
 
-    pub fn push(&mut self, windows: (usize, usize), piece: Piece, note: N) {
+    pub fn push(&mut self, windows: (usize, usize), walk: Walk, note: N) {
         let tables = self.by_windows.entry(windows).or_default();
         let most_items = self.most_groups * MOST_PASSES * self.workgroup_size;
         match tables.last_mut() {
-            Some(table) if table.pieces.len() < self.most_pieces && table.items + piece.items() <= most_items => {
-                table.items += piece.items();
-                table.pieces.push(piece);
+            Some(table) if table.walks.len() < self.most_walks && table.items + walk.items() <= most_items => {
+                table.items += walk.items();
+                table.walks.push(walk);
                 table.notes.push(note);
             }
-            _ => tables.push(Table { items: piece.items(), pieces: vec![piece], notes: vec![note] }),
+            _ => tables.push(Table { items: walk.items(), walks: vec![walk], notes: vec![note] }),
         }
     }
 
@@ -267,13 +266,13 @@ impl<N> Tables<N> {
             let passes =
                 ((table.items / ENOUGH_GROUPS).max(FEWEST_ITEMS_IN_GROUP) / self.workgroup_size).clamp(1, MOST_PASSES);
             let mut groups = 0;
-            for piece in &mut table.pieces {
-                piece.first_group = groups;
-                groups += piece.items().div_ceil(passes * self.workgroup_size) as u32;
+            for walk in &mut table.walks {
+                walk.first_group = groups;
+                groups += walk.items().div_ceil(passes * self.workgroup_size) as u32;
             }
             let mut parameters = template;
             parameters.groups = groups;
-            parameters.pieces = table.pieces.len() as u32;
+            parameters.walks = table.walks.len() as u32;
             parameters.passes = passes as u32;
             (windows, table, parameters)
         })
@@ -282,9 +281,9 @@ impl<N> Tables<N> {
 
 impl Commands<'_> {
     /// Runs a kernel over a table. `buffers` are its bindings from 2 on.
-    pub(super) fn dispatch(&mut self, kernel: Kernel, parameters: &Parameters, pieces: &[Piece], buffers: &[&Window]) {
+    pub(super) fn dispatch(&mut self, kernel: Kernel, parameters: &Parameters, walks: &[Walk], buffers: &[&Window]) {
         let uniform = self.table(bytemuck::bytes_of(parameters));
-        let pieces = self.table(bytemuck::cast_slice(pieces));
-        self.launch(kernel, &[&[&uniform, &pieces], buffers].concat(), parameters.groups, 1);
+        let walks = self.table(bytemuck::cast_slice(walks));
+        self.launch(kernel, &[&[&uniform, &walks], buffers].concat(), parameters.groups, 1);
     }
 }

@@ -26,7 +26,7 @@ pub struct Tuning {
     /// The most bytes that go up together. A power of two, at least 256.
     pub batch_bytes: u64,
     /// The most boxes in one dispatch.
-    pub pieces_per_dispatch: usize,
+    pub walks_per_dispatch: usize,
     /// The most workgroups along one dimension of a dispatch.
     pub groups_per_dimension: u32,
     /// The loop passes that a decoder takes in one dispatch.
@@ -50,7 +50,7 @@ impl Tuning {
             // Offsets within a window then fit in 32 bits with room to spare.
             window_bytes: 1 << 30,
             batch_bytes: if kind == AdapterKind::Discrete { 128 << 20 } else { 16 << 20 },
-            pieces_per_dispatch: 1 << 16,
+            walks_per_dispatch: 1 << 16,
             groups_per_dimension: u32::MAX,
             // Mesa's software driver silently gives up after 65,535 loop passes. A card only has a watchdog of seconds.
             decode_steps: if matches!(kind, AdapterKind::Discrete | AdapterKind::Integrated) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::geometry::Region;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Run {
+pub(super) struct StepRun {
     /// Which of several arrays the steps come from.
     pub origin: usize,
     /// The steps in that array.
@@ -14,7 +14,7 @@ pub(super) struct Run {
     pub to: u64,
 }
 
-impl Run {
+impl StepRun {
     /// Where its steps go.
     pub fn places(&self) -> Range<u64> {
         self.to..self.to + (self.from.end - self.from.start)
@@ -45,11 +45,11 @@ impl Run {
 }
 
 /// Adds a step that goes after all of `runs`.
-pub(super) fn push_step(runs: &mut Vec<Run>, origin: usize, from: u64, to: u64) {
+pub(super) fn push_step(runs: &mut Vec<StepRun>, origin: usize, from: u64, to: u64) {
     match runs.last_mut() {
         Some(last) if (last.origin, last.from.end, last.to + from) == (origin, from, to + last.from.start) => {
             last.from.end += 1;
         }
-        _ => runs.push(Run { origin, from: from..from + 1, to }),
+        _ => runs.push(StepRun { origin, from: from..from + 1, to }),
     }
 }

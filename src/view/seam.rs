@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::attributes;
 use super::changes::{Cells, Changes};
-use super::runs::{Run, push_step};
+use super::runs::{StepRun, push_step};
 use super::text::{PartedText, TextPart};
 use crate::convention::{Coordinate, DOMAIN_ATTRIBUTE, Holds, VALID_ATTRIBUTES, Variable};
 use crate::element::{Bits, DataType, Scalar};
@@ -32,7 +32,7 @@ struct Columns {
     /// The length of the whole axis.
     axis_length: u64,
     /// The `origin` of each is its place in `shifts`.
-    runs: Vec<Run>,
+    runs: Vec<StepRun>,
     /// The whole turns, in degrees, that bring a run into the range.
     shifts: Vec<f64>,
     count: u64,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::runs::Run;
+use super::runs::StepRun;
 use crate::error::Result;
 use crate::geometry::{Overlaps, Region};
 use crate::source::text::{Text, TextDescription, TextSource};
@@ -17,7 +17,7 @@ pub(super) struct TextPart {
 
 impl TextPart {
     /// `shape` is that of the whole.
-    pub fn of(text: &Arc<dyn TextSource>, run: &Run, shape: &[u64], axis: usize) -> Self {
+    pub fn of(text: &Arc<dyn TextSource>, run: &StepRun, shape: &[u64], axis: usize) -> Self {
         Self { text: text.clone(), start: run.cut(shape, axis).start(), window: run.window(shape, axis) }
     }
 }

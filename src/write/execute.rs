@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::plan::{Content, Kept, Rewrite};
+use super::plan::{Content, Copied, Rewrite};
 use super::{ArrayWritten, WritePlan};
 use crate::codec::Scratch;
 use crate::cpu;
@@ -156,7 +156,7 @@ impl Writer<'_> {
                 }
             }
         }
-        let keep = |Kept { node, content, .. }: &Kept| {
+        let keep = |Copied { node, content, .. }: &Copied| {
             let kept = match content {
                 Content::Objects(objects) => self.copy_objects(objects),
                 Content::Text(text) => self.write_text(node, &**text),

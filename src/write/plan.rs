@@ -35,7 +35,7 @@ pub(crate) struct Rewrite {
 }
 
 /// An array that keeps its chunks and codecs.
-pub(super) struct Kept {
+pub(super) struct Copied {
     pub node: Node,
     pub content: Content,
     reason: String,
@@ -55,7 +55,7 @@ pub(super) struct OtherFiles {
 #[derive(Default)]
 pub(crate) struct WritePlan {
     pub rewrites: Vec<Rewrite>,
-    pub(super) kept: Vec<Kept>,
+    pub(super) kept: Vec<Copied>,
     pub(super) other_files: Option<OtherFiles>,
     /// The metadata of every group and array.
     pub(super) nodes: Vec<Node>,
@@ -187,7 +187,7 @@ impl Planner<'_> {
 
     fn add_copy(&mut self, variable: &Variable, objects: Objects, reason: &str) -> Result<()> {
         let node = self.metadata.copy(variable)?;
-        self.plan.kept.push(Kept { node, content: Content::Objects(objects), reason: reason.to_owned() });
+        self.plan.kept.push(Copied { node, content: Content::Objects(objects), reason: reason.to_owned() });
         Ok(())
     }
 
@@ -197,7 +197,7 @@ impl Planner<'_> {
         self.job.require_room(text.description().working_bytes())?;
         let node = self.metadata.text(variable, text.description())?;
         self.undecodable = Some(error!(Unsupported, "{reason}").in_array(&variable.path));
-        self.plan.kept.push(Kept { node, content: Content::Text(text), reason: reason.to_owned() });
+        self.plan.kept.push(Copied { node, content: Content::Text(text), reason: reason.to_owned() });
         Ok(())
     }
 
@@ -307,5 +307,43 @@ impl Planner<'_> {
             rewrite.retile.check().map_err(|error| error.in_array(&rewrite.node.path))?;
         }
         Ok(plan)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hash::{BuildHasher, RandomState};
+
+    use super::*;
+    use crate::{Backend, Hooks, Scanner};
+
+    /// For the sample, and an output that must not appear.
+    fn plan(options: &RechunkOptions) -> Result<WritePlan> {
+        let scanner = Scanner::new(Backend::Cpu)?;
+        let job = Job::new(&scanner, &Hooks::default()).within(options.max_mem);
+        let dataset = job.open(&concat!(env!("CARGO_MANIFEST_DIR"), "/examples/sample.zarr").into(), &[])?;
+        let folder = tempfile::tempdir()?;
+        let plan = WritePlan::new(&job, &dataset, &folder.path().join("out.zarr").into(), options);
+        assert_eq!(folder.path().read_dir()?.count(), 0, "planning has written");
+        plan
+    }
+
+    #[test]
+    fn a_plan_has_the_chunks_that_were_asked_for_or_refuses_them() {
+        let arrays = plan(&RechunkOptions::new("time=-1,lat=2,lon=3".parse().unwrap())).unwrap().unwritten();
+        let sst = arrays.iter().find(|array| array.path == "sst").unwrap();
+        assert_eq!(sst.plan.chunk_shape[1..], [2, 3]);
+        let refusal = plan(&RechunkOptions::new("depth=1".parse().unwrap())).err().unwrap();
+        assert_eq!(refusal.kind(), ErrorKind::InvalidArgument);
+    }
+
+    #[test]
+    fn a_resume_is_known_by_what_decides_its_cells() {
+        let hasher = RandomState::new();
+        let known_as = |options: RechunkOptions| hasher.hash_one(plan(&options).unwrap().resumable_as.unwrap());
+        let usual = || RechunkOptions::new("time=2".parse().unwrap()).resume(true);
+        assert_eq!(known_as(usual()), known_as(usual().max_mem(100 << 20).verify(true)));
+        assert_ne!(known_as(usual()), known_as(usual().keep_empty(true)));
+        assert_ne!(known_as(usual()), known_as(usual().selection(Selection::default().indices("time", 0..2))));
     }
 }

@@ -2,7 +2,7 @@
 
 use num_bigint::BigInt;
 
-use crate::cpu::pieces::Word;
+use crate::cpu::portions::Word;
 use crate::element::Moments;
 
 /// Few enough that the sum of their 16-bit halves fits in 32 bits.

@@ -3,7 +3,7 @@
 use num_traits::{AsPrimitive, One, Zero};
 
 use super::band::Band;
-use crate::cpu::pieces::Word;
+use crate::cpu::portions::Word;
 use crate::element::FloatForm;
 
 /// A bucket holds up to 2^17 cells.

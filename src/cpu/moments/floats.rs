@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::band::{Band, Signed};
 use super::buckets::Buckets;
-use crate::cpu::pieces::Word;
+use crate::cpu::portions::Word;
 use crate::element::{FloatForm, Moments};
 
-/// A piece that spans more bands than this is quicker summed in buckets.
+/// A portion that spans more bands than this is quicker summed in buckets.
 const MOST_PASSES: u32 = 3;
 /// The levels of a band of float32 that [`Floats::add_by_scaling`] takes: its 24 bits, shifted by less, fit in 31.
 const SCALED_LEVELS: u32 = 8;
@@ -57,7 +57,7 @@ pub(super) struct Floats<W: Word> {
     bands: BTreeMap<u32, Band>,
     buckets: Buckets<W>,
     infinite: u64,
-    /// Room for a piece as whole numbers.
+    /// Room for a portion as whole numbers.
     scaled: Vec<i32>,
 }
 

@@ -1,7 +1,7 @@
 //! Exact sums on the CPU. Its twin is `shaders/moments.wgsl`.
 //!
 //! Floats whose exponents lie in one narrow band are whole multiples of one power of two, and sum as integers.
-//! Most pieces span one band or two, and each is a pass without branches. The others are sorted into buckets.
+//! Most portions span one band or two, and each is a pass without branches. The others are sorted into buckets.
 
 mod band;
 mod buckets;
@@ -9,7 +9,7 @@ mod floats;
 
 use self::band::{Band, Signed};
 use self::floats::Floats;
-use super::pieces::{Pieces, Word, replace, vectorised};
+use super::portions::{Portions, Word, replace, vectorised};
 use crate::element::{Class, Judge, Moments};
 use crate::geometry::Strided;
 
@@ -28,11 +28,11 @@ fn sum_words<W: Word>(bytes: &[u8], view: &Strided, judge: &Judge) -> Moments {
     let mut floats = data_type.float_form().map(|form| Floats::<W>::new(form, data_type.size()));
     let mut integers = Band::default();
     let sign_bit = if data_type.class() == Class::Signed { W::of_bits(data_type.sign_bit()) } else { W::zero() };
-    let mut pieces = Pieces::<W>::new(bytes, view, data_type.size());
+    let mut portions = Portions::<W>::new(bytes, view, data_type.size());
     // Missing cells become zeros, which add nothing to either sum.
     let (nan_mask, nans_above) = data_type.nan_test();
     let [nan_mask, nans_above] = [nan_mask, nans_above].map(W::of_bits);
-    while let Some(words) = pieces.next_piece(
+    while let Some(words) = portions.next_portion(
         #[inline(always)]
         |word| word & W::mask(word & nan_mask <= nans_above),
     ) {

@@ -31,7 +31,7 @@ use crate::gpu::{Delivery, Inbox};
 use crate::source::{Buffers, Chunk, Decoded};
 
 /// One operation on one piece.
-pub(crate) struct Work<K: Operation, T> {
+pub(crate) struct Assignment<K: Operation, T> {
     pub operation: Arc<K>,
     /// In the array's own indices.
     pub piece: Region,
@@ -87,7 +87,7 @@ impl<'a, K: Operation, T: Send + 'static> Pipeline<'a, K, T> {
     }
 
     /// `inputs` are the chunks that hold the piece, one for each array. `None` means that the device has the work.
-    pub fn run(&self, inputs: &mut [Chunk<'_>], work: Work<K, T>) -> Option<Answered<K, T>> {
+    pub fn run(&self, inputs: &mut [Chunk<'_>], work: Assignment<K, T>) -> Option<Answered<K, T>> {
         let decodable_bytes = inputs.iter().map(decodable_bytes).sum();
         let work = match self.send(inputs, decodable_bytes, work) {
             Ok(declined) => declined?,
@@ -100,7 +100,7 @@ impl<'a, K: Operation, T: Send + 'static> Pipeline<'a, K, T> {
     }
 
     /// Like [`Self::run`] for any number of pieces of one chunk, which is decoded once.
-    pub fn run_each(&self, chunk: &mut Chunk<'_>, mut all: Vec<Work<K, T>>) -> Result<Vec<Answered<K, T>>> {
+    pub fn run_each(&self, chunk: &mut Chunk<'_>, mut all: Vec<Assignment<K, T>>) -> Result<Vec<Answered<K, T>>> {
         if all.len() == 1 {
             return Ok(Vec::from_iter(self.run(std::slice::from_mut(chunk), all.remove(0))));
         }
@@ -136,7 +136,7 @@ impl<'a, K: Operation, T: Send + 'static> Pipeline<'a, K, T> {
         inputs.iter_mut().map(|chunk| chunk.decode(std::slice::from_ref(piece), &self.job.meter)).collect()
     }
 
-    fn on_host(&self, inputs: &mut [Chunk<'_>], work: &Work<K, T>) -> Result<K::Answer> {
+    fn on_host(&self, inputs: &mut [Chunk<'_>], work: &Assignment<K, T>) -> Result<K::Answer> {
         let answer = work.operation.on_host(&self.decode(inputs, &work.piece)?, &work.piece);
         answer.ok_or_else(|| error!(Gpu, "the device did not take every chunk"))
     }

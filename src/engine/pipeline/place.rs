@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::supply::{Reading, Supply};
-use super::wanted::{Pieces, Wanted};
-use super::{Answered, Pipeline, Work};
+use super::wanted::{ChunkPieces, Wanted};
+use super::{Answered, Assignment, Pipeline};
 use crate::backend::Balancer;
 use crate::cpu::SharedTarget;
 use crate::element::Bits;
@@ -77,7 +77,7 @@ fn on_host(
         copy(&data_type.bytes_of(pad), &Transfer::between(&Strided::repeated(&place.shape), &place));
     }
     let known = known.map(|cell| data_type.bytes_of(cell));
-    each_chunk(job, array, wanted, |Pieces { chunk, pieces, places }| {
+    each_chunk(job, array, wanted, |ChunkPieces { chunk, pieces, places }| {
         reading.with(chunk, &pieces, |chunk| {
             let decoded = chunk.decode(&pieces, &job.meter)?;
             if known.as_deref() == Some(&decoded.bytes) {
@@ -104,8 +104,8 @@ fn on_device(job: &Job<'_>, reading: &Reading<'_>, wanted: &Wanted, target: &Dev
     let most_bytes = (Region::whole(&wanted.shape()).cells() * data_type.size() as u64).max(array.chunk_bytes());
     let pipeline = Pipeline::with(job, Balancer::always(job.backends(), &job.meter), most_bytes);
     let require_all = |answers: Vec<Answered<Place, ()>>| answers.into_iter().try_for_each(|it| it.answer);
-    each_chunk(job, array, wanted, |Pieces { chunk, pieces, places }| {
-        let work = |(piece, detail): (&Region, _)| Work {
+    each_chunk(job, array, wanted, |ChunkPieces { chunk, pieces, places }| {
+        let work = |(piece, detail): (&Region, _)| Assignment {
             operation: operation.clone(),
             piece: piece.clone(),
             detail,
@@ -122,11 +122,11 @@ fn each_chunk(
     job: &Job<'_>,
     array: &Description,
     wanted: &Wanted,
-    work: impl Fn(Pieces) -> Result<()> + Sync,
+    work: impl Fn(ChunkPieces) -> Result<()> + Sync,
 ) -> Result<()> {
     let (count, mut chunks) = wanted.chunks(array);
     let ticker = job.ticker(&array.variable.path, count);
-    let one = |pieces: Pieces| {
+    let one = |pieces: ChunkPieces| {
         ticker.advance(1)?;
         work(pieces)
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Answered, Operation, Pipeline, Work};
+use super::{Answered, Assignment, Operation, Pipeline};
 use crate::backend::Admission;
 use crate::buffer::Lender;
 use crate::cpu;
@@ -24,7 +24,7 @@ pub(super) enum Sent<K: Operation, T> {
 
 /// All that it takes to do some work on the host after all.
 pub(super) struct Again<K: Operation, T> {
-    pub work: Work<K, T>,
+    pub work: Assignment<K, T>,
     pub inputs: Vec<Remembered>,
 }
 
@@ -95,10 +95,15 @@ fn is_one_cell(chunk: &Chunk<'_>, cell_bytes: usize) -> bool {
 }
 
 /// The work, unless the device has taken it. An input that cannot be read is an answer already.
-type Declined<K, T> = Result<Option<Work<K, T>>, Answered<K, T>>;
+type Declined<K, T> = Result<Option<Assignment<K, T>>, Answered<K, T>>;
 
 impl<K: Operation, T: Send + 'static> Pipeline<'_, K, T> {
-    pub(super) fn send(&self, inputs: &mut [Chunk<'_>], decodable_bytes: u64, work: Work<K, T>) -> Declined<K, T> {
+    pub(super) fn send(
+        &self,
+        inputs: &mut [Chunk<'_>],
+        decodable_bytes: u64,
+        work: Assignment<K, T>,
+    ) -> Declined<K, T> {
         let may_pay = (decodable_bytes > 0 || self.takes_cells()) && work.operation.suits_device(&work.piece);
         let Some(admission) = may_pay.then(|| self.device.admit(decodable_bytes)).flatten() else {
             return Ok(Some(work));
@@ -118,7 +123,7 @@ impl<K: Operation, T: Send + 'static> Pipeline<'_, K, T> {
         &self,
         admission: &Admission<'_, K, Sent<K, T>>,
         inputs: &mut [Chunk<'_>],
-        work: &Work<K, T>,
+        work: &Assignment<K, T>,
     ) -> Result<Vec<Option<DecodePlan>>> {
         let cell_bytes = work.operation.cell_bytes();
         let mut plans = Vec::new();
@@ -140,7 +145,7 @@ impl<K: Operation, T: Send + 'static> Pipeline<'_, K, T> {
         admission: &Admission<'_, K, Sent<K, T>>,
         chunks: &mut [Chunk<'_>],
         plans: Vec<Option<DecodePlan>>,
-        work: Work<K, T>,
+        work: Assignment<K, T>,
     ) -> Declined<K, T> {
         let meter = &self.job.meter;
         let piece = work.piece.clone();
@@ -169,7 +174,7 @@ impl<K: Operation, T: Send + 'static> Pipeline<'_, K, T> {
         &self,
         admission: &Admission<'_, K, Sent<K, T>>,
         chunks: &mut [Chunk<'_>],
-        Work { operation, piece, detail, tag }: Work<K, T>,
+        Assignment { operation, piece, detail, tag }: Assignment<K, T>,
     ) -> Declined<K, T> {
         let decoded = match self.decode(chunks, &piece) {
             Ok(decoded) => decoded,

@@ -41,7 +41,7 @@ pub(crate) enum Wanted {
 }
 
 /// What one chunk gives.
-pub(super) struct Pieces {
+pub(super) struct ChunkPieces {
     pub chunk: u64,
     pub pieces: Vec<Region>,
     /// For each piece, where it goes. One that is shorter than its piece takes cells at even steps, from end to end.
@@ -105,9 +105,9 @@ impl Patches {
     }
 
     /// In the order in which a patch first needs each chunk.
-    fn chunks(&self, array: &Description) -> Vec<Pieces> {
+    fn chunks(&self, array: &Description) -> Vec<ChunkPieces> {
         let grid = &array.chunks;
-        let mut all: Vec<Pieces> = Vec::new();
+        let mut all: Vec<ChunkPieces> = Vec::new();
         let mut positions = HashMap::new();
         for (patch, Inside { cells, lead }) in self.insides.iter().enumerate().filter(|(_, it)| !it.cells.is_empty()) {
             let place = self.place_of(patch);
@@ -116,7 +116,7 @@ impl Patches {
                 let chunk = grid.number(&index);
                 let position = *positions.entry(chunk).or_insert(all.len());
                 if position == all.len() {
-                    all.push(Pieces { chunk, pieces: Vec::new(), places: Vec::new() });
+                    all.push(ChunkPieces { chunk, pieces: Vec::new(), places: Vec::new() });
                 }
                 all[position].places.push(place.window(&piece.relative_to(&cells.start()).shifted(lead)));
                 all[position].pieces.push(piece);
@@ -157,7 +157,10 @@ impl Wanted {
     }
 
     /// How many chunks give something, and what each does. Those of one shard come together.
-    pub(super) fn chunks<'a>(&self, array: &'a Description) -> (u64, impl Iterator<Item = Pieces> + Send + use<'a>) {
+    pub(super) fn chunks<'a>(
+        &self,
+        array: &'a Description,
+    ) -> (u64, impl Iterator<Item = ChunkPieces> + Send + use<'a>) {
         let slices = match self {
             Self::Slices(slices) => slices,
             Self::Patches(patches) => {
@@ -178,7 +181,7 @@ impl Wanted {
             let mut all = Vec::new();
             for positions in Region::new(within.iter().map(|stretches| 0..stretches.len() as u64)).indices() {
                 let own = || within.iter().zip(&positions).map(|(stretches, &position)| &stretches[position as usize]);
-                all.push(Pieces {
+                all.push(ChunkPieces {
                     chunk: array.chunks.number(&own().map(|stretch| stretch.chunk).collect_vec()),
                     pieces: vec![Region::new(own().map(|stretch| stretch.cells.clone()))],
                     places: vec![rising.window(&Region::new(own().map(|it| it.before..it.before + it.count)))],
@@ -221,7 +224,7 @@ mod tests {
             let (count, chunks) = wanted.chunks(&array);
             let chunks = chunks.collect_vec();
             assert!(chunks.len() as u64 == count && chunks.iter().map(|it| it.chunk).all_unique());
-            for Pieces { chunk, pieces, places } in chunks {
+            for ChunkPieces { chunk, pieces, places } in chunks {
                 assert!(array.chunks.region_of(chunk).contains(&pieces[0]));
                 for (index, place) in Region::whole(&places[0].shape).indices().zip(places[0].offsets()) {
                     let cell = izip!(index, pieces[0].start(), &slices)

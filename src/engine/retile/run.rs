@@ -79,12 +79,12 @@ impl Retile {
             })?;
             let feeds = feeds.into_iter().map(Mutex::into_inner).collect_vec();
             let schedule = Schedule::new(self, &tiling.tiles, &feeds, &own);
-            Run { retile: self, job, schedule, workspaces: &workspaces }.all_tasks(&new_sink)
+            Retiling { retile: self, job, schedule, workspaces: &workspaces }.all_tasks(&new_sink)
         })
     }
 }
 
-struct Run<'a> {
+struct Retiling<'a> {
     retile: &'a Retile,
     job: &'a Job<'a>,
     schedule: Schedule<'a>,
@@ -98,7 +98,7 @@ struct Unchanged<'a> {
     source: u64,
 }
 
-impl Run<'_> {
+impl Retiling<'_> {
     fn all_tasks<S: Sink + Send>(&self, new_sink: impl Fn(u64) -> S + Sync) -> Result<u64> {
         let chunks = &self.retile.chunks;
         let ticker = self.job.ticker(&self.retile.first().variable.path, self.schedule.task_count());

@@ -11,7 +11,7 @@ use super::verdict::{Finding, Judged, JudgedObject, Verdict};
 use crate::element::{Question, Summary};
 use crate::engine::executor::Share;
 use crate::engine::job::{Job, Ticker, side_by_side};
-use crate::engine::pipeline::{Answered, Blank, Blanks, Pipeline, Volume, Work};
+use crate::engine::pipeline::{Answered, Assignment, Blank, Blanks, Pipeline, Volume};
 use crate::error::{Error, Result};
 use crate::geometry::Region;
 
@@ -142,9 +142,9 @@ impl<'a> Running<'a> {
     }
 
     /// Asking the survey's question of a chunk's judged cells.
-    pub fn work(&self, object: &Pending, chunk: u64, piece: Region, encoded_bytes: u64) -> Work<Question, Tag> {
+    pub fn work(&self, object: &Pending, chunk: u64, piece: Region, encoded_bytes: u64) -> Assignment<Question, Tag> {
         let tag = Tag { survey: self.position, object: object.clone(), chunk, encoded_bytes, encoded: None };
-        Work { operation: self.survey.question.clone(), detail: piece.start(), piece, tag }
+        Assignment { operation: self.survey.question.clone(), detail: piece.start(), piece, tag }
     }
 
     /// Remembers a chunk if it is empty.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::element::{Difference, Equality};
-use crate::engine::pipeline::{Answered, Pipeline, Work};
+use crate::engine::pipeline::{Answered, Assignment, Pipeline};
 use crate::error::Result;
 use crate::geometry::Region;
 use crate::gpu::Compare;
@@ -44,7 +44,7 @@ impl<'a> Comparison<'a> {
             if self.have_the_same_bytes(&mut inputs)? {
                 return Ok::<_, crate::Error>(None);
             }
-            let work = Work { operation: self.operation.clone(), detail: (), tag: piece.start(), piece };
+            let work = Assignment { operation: self.operation.clone(), detail: (), tag: piece.start(), piece };
             Ok(self.pipeline.run(&mut inputs, work))
         })?;
         self.take_in(answered)?;

@@ -12,7 +12,7 @@ use super::OpenArray;
 use crate::buffer::require_available;
 use crate::element::{EmptyRule, Measures, Question};
 use crate::engine::job::{Hooks, Job};
-use crate::engine::pipeline::{Answered, Pipeline, Reading, Volume, Work};
+use crate::engine::pipeline::{Answered, Assignment, Pipeline, Reading, Volume};
 use crate::error::{Result, bail, error};
 use crate::geometry::{Region, ravel, unravel};
 use crate::limits;
@@ -41,10 +41,15 @@ impl PatchGrid<'_> {
     }
 
     /// Counting those cells of a patch that lie in `region`.
-    fn count_of(&self, question: &Arc<Question>, index: &[u64], region: &Region) -> Option<Work<Question, Counted>> {
+    fn count_of(
+        &self,
+        question: &Arc<Question>,
+        index: &[u64],
+        region: &Region,
+    ) -> Option<Assignment<Question, Counted>> {
         let piece = self.cells_of(index).intersection(region)?;
         let tag = Counted { patch: ravel(index, &self.counts), cells: piece.cells() };
-        Some(Work { operation: question.clone(), detail: piece.start(), piece, tag })
+        Some(Assignment { operation: question.clone(), detail: piece.start(), piece, tag })
     }
 
     /// The indices of the patches that have a cell of `region`, which lies in the selection.

@@ -23,7 +23,7 @@ use crate::geometry::Runs;
 use crate::source::Source;
 use crate::store::Location;
 use crate::view::changes::Changes;
-use crate::view::runs::Run;
+use crate::view::runs::StepRun;
 use crate::view::{Overlap, Request, cut};
 
 /// What happens to one array that has the dimension.
@@ -128,8 +128,8 @@ impl Growing<'_> {
         changed.insert(old_length..offered.length);
 
         let kept =
-            changed.gaps(&(0..old_length)).into_iter().map(|steps| Run { origin: 0, to: steps.start, from: steps });
-        let mut runs: Vec<Run> = kept.chain(offered.within(&changed)).collect();
+            changed.gaps(&(0..old_length)).into_iter().map(|steps| StepRun { origin: 0, to: steps.start, from: steps });
+        let mut runs: Vec<StepRun> = kept.chain(offered.within(&changed)).collect();
         runs.sort_by_key(|run| run.to);
         let growth = Growth { axis, coordinate, old_length, repeated, filled, changed };
         Ok((Layout { length: offered.length, runs }, growth))

@@ -10,12 +10,12 @@ use crate::error::{Error, Result, error};
 use crate::geometry::Runs;
 use crate::limits;
 use crate::view::Overlap;
-use crate::view::runs::Run;
+use crate::view::runs::StepRun;
 
 pub(super) struct Layout {
     pub length: u64,
     /// In the order of their places. The `origin` of each is the position of an input.
-    pub runs: Vec<Run>,
+    pub runs: Vec<StepRun>,
 }
 
 impl Layout {
@@ -23,7 +23,7 @@ impl Layout {
     pub fn in_turn(lengths: impl IntoIterator<Item = u64>) -> Result<Self> {
         let mut layout = Self { length: 0, runs: Vec::new() };
         for (origin, length) in lengths.into_iter().enumerate() {
-            layout.runs.push(Run { origin, from: 0..length, to: layout.length });
+            layout.runs.push(StepRun { origin, from: 0..length, to: layout.length });
             layout.length = limits::CELLS.check(layout.length + length)?;
         }
         Ok(layout)
@@ -41,7 +41,7 @@ impl Layout {
                 continue;
             }
             let in_own_order = own.iter().sorted_by_key(|run| run.from.start);
-            offers.extend(in_own_order.map(|run| Run { origin: position, ..run.clone() }));
+            offers.extend(in_own_order.map(|run| StepRun { origin: position, ..run.clone() }));
         }
         if overlap == Some(Overlap::Last) {
             offers.reverse();
@@ -74,7 +74,7 @@ impl Layout {
 
     /// The steps that some input gives.
     pub fn given(&self) -> Runs {
-        self.runs.iter().map(Run::places).collect()
+        self.runs.iter().map(StepRun::places).collect()
     }
 
     /// The steps that no input gives.
@@ -83,7 +83,7 @@ impl Layout {
     }
 
     /// Its runs, cut to some places.
-    pub fn within<'a>(&'a self, places: &'a Runs) -> impl Iterator<Item = Run> + 'a {
+    pub fn within<'a>(&'a self, places: &'a Runs) -> impl Iterator<Item = StepRun> + 'a {
         self.runs.iter().flat_map(|run| places.within(&run.places()).map(|shared| run.part(shared)))
     }
 }

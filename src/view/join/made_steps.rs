@@ -14,7 +14,7 @@ use crate::engine::coordinates::scale;
 use crate::engine::pipeline;
 use crate::error::{Result, error};
 use crate::source::{MadeUp, Part, Source};
-use crate::view::runs::Run;
+use crate::view::runs::StepRun;
 
 /// What a cell of such a step takes while it is made, and then.
 const MADE_CELL_BYTES: u64 = 32;
@@ -74,7 +74,7 @@ impl Numbers<'_> {
     }
 
     /// `None` if one of them is missing.
-    fn instants_of(&self, run: &Run, times: &TimeCells) -> Result<Option<Vec<Instant>>> {
+    fn instants_of(&self, run: &StepRun, times: &TimeCells) -> Result<Option<Vec<Instant>>> {
         let source = &self.sources[run.origin];
         let region = run.cut(&self.joined.shape, self.axis);
         let size = source.data_type.size();
@@ -92,7 +92,7 @@ impl Numbers<'_> {
         let mut start = 0;
         for hole in holes {
             let end = start + (hole.end - hole.start);
-            parts.push(self.part(&source, &Run { origin: 0, from: start..end, to: hole.start }));
+            parts.push(self.part(&source, &StepRun { origin: 0, from: start..end, to: hole.start }));
             start = end;
         }
         Ok(parts)

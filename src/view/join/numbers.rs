@@ -13,7 +13,7 @@ use crate::element::{Class, DataType, Scalar};
 use crate::error::{Result, error};
 use crate::shared::Pool;
 use crate::source::{Description, MadeUp, Part, Source, agreement};
-use crate::view::runs::Run;
+use crate::view::runs::StepRun;
 use crate::view::unpack::{float_for, holds_real_numbers, unpacked};
 
 /// Refuses what other markers do not explain, with the option that would settle it.
@@ -97,7 +97,7 @@ impl Numbers<'_> {
             parts.push(Part { input, ..self.part(&self.sources[run.origin], run) });
         }
         if parts.is_empty() {
-            parts.push(self.part(&self.sources[0], &Run { origin: 0, from: 0..0, to: 0 }));
+            parts.push(self.part(&self.sources[0], &StepRun { origin: 0, from: 0..0, to: 0 }));
         }
         let mut holes = layout.holes();
         match (placing.role, placing.steps, placing.coordinate) {
@@ -121,7 +121,7 @@ impl Numbers<'_> {
         Ok(parts)
     }
 
-    pub fn part(&self, source: &Arc<dyn Source>, run: &Run) -> Part {
+    pub fn part(&self, source: &Arc<dyn Source>, run: &StepRun) -> Part {
         let shape = &self.joined.shape;
         Part::new(source, run.cut(shape, self.axis)).at(run.offset(shape.len(), self.axis))
     }
@@ -142,7 +142,7 @@ impl Numbers<'_> {
             return Err(error);
         };
         let source = MadeUp::constant(model, &self.joined.shape, marker)?;
-        let part = |hole: &Range<u64>| self.part(&source, &Run { origin: 0, from: hole.clone(), to: hole.start });
+        let part = |hole: &Range<u64>| self.part(&source, &StepRun { origin: 0, from: hole.clone(), to: hole.start });
         Ok(holes.iter().map(part).collect())
     }
 }

@@ -11,7 +11,7 @@ use crate::engine::pipeline;
 use crate::error::{Result, error};
 use crate::geometry::{Region, Runs, slabs};
 use crate::source::Source;
-use crate::view::runs::Run;
+use crate::view::runs::StepRun;
 
 /// So many cells are compared at a time.
 const SLAB_CELLS: u64 = 1 << 18;
@@ -36,10 +36,10 @@ impl Repeats<'_> {
     /// Holds each step of these inputs to the first of them that has it.
     pub fn first_conflict(&self, positions: impl IntoIterator<Item = usize>) -> Result<Option<Conflict>> {
         let mut taken = Runs::default();
-        let mut firsts: Vec<Run> = Vec::new();
+        let mut firsts: Vec<StepRun> = Vec::new();
         for position in positions {
             for run in self.steps.runs_of(self.inputs.ranks[position]) {
-                let run = Run { origin: position, ..run.clone() };
+                let run = StepRun { origin: position, ..run.clone() };
                 let has_repeats = taken.within(&run.places()).next().is_some();
                 for first in firsts.iter().filter(|_| has_repeats) {
                     let shared = first.to.max(run.to)..first.places().end.min(run.places().end);
@@ -61,8 +61,8 @@ impl Repeats<'_> {
             let repeated: Runs = made_or_blank.gaps(&(0..cubes_length)).into_iter().collect();
             for run in self.steps.runs_of(self.inputs.ranks[position]) {
                 for places in repeated.within(&run.places()) {
-                    let own = Run { origin: position, ..run.part(places.clone()) };
-                    if !self.are_equal(&Run { origin: 0, to: places.start, from: places.clone() }, &own)? {
+                    let own = StepRun { origin: position, ..run.part(places.clone()) };
+                    if !self.are_equal(&StepRun { origin: 0, to: places.start, from: places.clone() }, &own)? {
                         let (name, step) = (&self.steps.name, self.steps.say_place(places.start));
                         let error = error!(
                             Refused,
@@ -93,7 +93,7 @@ impl Repeats<'_> {
         let mut found = Runs::default();
         for run in offered.within(steps) {
             for place in run.places() {
-                let cubes = Run { origin: 0, from: place..place + 1, to: place };
+                let cubes = StepRun { origin: 0, from: place..place + 1, to: place };
                 if !self.all_agree([&cubes, &run.part(cubes.places())], agrees)? {
                     found.insert(cubes.places());
                 }
@@ -102,12 +102,12 @@ impl Repeats<'_> {
         Ok(found)
     }
 
-    fn are_equal(&self, first: &Run, second: &Run) -> Result<bool> {
+    fn are_equal(&self, first: &StepRun, second: &StepRun) -> Result<bool> {
         self.all_agree([first, second], |ours, theirs| ours == theirs)
     }
 
     /// `agrees` gets one cell of text from each, or many numbers.
-    fn all_agree(&self, [first, second]: [&Run; 2], agrees: impl Fn(&[u8], &[u8]) -> bool) -> Result<bool> {
+    fn all_agree(&self, [first, second]: [&StepRun; 2], agrees: impl Fn(&[u8], &[u8]) -> bool) -> Result<bool> {
         let shape = &self.inputs.variables(self.path)[first.origin].shape;
         let [first_cut, second_cut] = [first, second].map(|run| run.cut(shape, self.axis));
         for slab in slabs(&first_cut.shape(), SLAB_CELLS) {

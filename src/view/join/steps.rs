@@ -14,7 +14,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::geometry::Runs;
 use crate::limits;
 use crate::store::split;
-use crate::view::runs::{Run, push_step};
+use crate::view::runs::{StepRun, push_step};
 
 /// A new step that lies over so many usual distances past the one before is taken for a wrong date.
 const FARTHEST_IN_USUAL_DISTANCES: f64 = 100.0;
@@ -30,7 +30,7 @@ pub(super) struct Steps {
     /// By place.
     keys: Keys,
     /// By an input's rank, where its steps go.
-    runs: HashMap<usize, Vec<Run>>,
+    runs: HashMap<usize, Vec<StepRun>>,
 }
 
 /// A step of an input. They sort by key, and then as they were given.
@@ -87,7 +87,7 @@ impl Steps {
     }
 
     /// In the order of their places.
-    pub fn runs_of(&self, rank: usize) -> &[Run] {
+    pub fn runs_of(&self, rank: usize) -> &[StepRun] {
         self.runs.get(&rank).map_or(&[], Vec::as_slice)
     }
 

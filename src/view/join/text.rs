@@ -11,11 +11,16 @@ use crate::error::Result;
 use crate::geometry::ChunkGrid;
 use crate::source::agreement;
 use crate::source::text::{TextDescription, TextKind, TextSource};
-use crate::view::runs::Run;
+use crate::view::runs::StepRun;
 use crate::view::text::{PartedText, TextPart};
 
 /// Strings of fixed length get the longest of the inputs' lengths.
-pub(super) fn join(inputs: &Inputs<'_>, joined: &Variable, runs: &[Run], axis: usize) -> Result<Arc<dyn TextSource>> {
+pub(super) fn join(
+    inputs: &Inputs<'_>,
+    joined: &Variable,
+    runs: &[StepRun],
+    axis: usize,
+) -> Result<Arc<dyn TextSource>> {
     let variables = inputs.variables(&joined.path);
     let texts = inputs.each(0, |position| inputs.datasets[position].format.text(variables[position]))?;
     let all = texts.iter().map(|text| text.description()).collect_vec();

@@ -1,12 +1,12 @@
-//! The cells of a view as unsigned words, a piece at a time, for passes to which their order does not matter.
+//! The cells of a view as unsigned words, a portion at a time, for passes to which their order does not matter.
 
 use num_traits::{AsPrimitive, PrimInt, WrappingNeg, WrappingSub};
 
 use crate::element::Bits;
 use crate::geometry::{Offsets, Strided};
 
-/// Few enough that every pass over a piece finds it in the first-level cache.
-const PIECE_CELLS: usize = 2048;
+/// Few enough that every pass over a portion finds it in the first-level cache.
+const PORTION_CELLS: usize = 2048;
 
 /// `u32` for cells of up to four bytes, and `u64` for those of eight.
 pub(super) trait Word: PrimInt + WrappingNeg + WrappingSub + AsPrimitive<u64> {
@@ -55,7 +55,7 @@ pub(super) fn vectorised<R>(pass: impl FnOnce() -> R) -> R {
     pulp::Arch::new().dispatch(pass)
 }
 
-pub(super) struct Pieces<'a, W> {
+pub(super) struct Portions<'a, W> {
     bytes: &'a [u8],
     cell_bytes: usize,
     run_bytes: usize,
@@ -65,16 +65,16 @@ pub(super) struct Pieces<'a, W> {
     words: Vec<W>,
 }
 
-impl<'a, W: Word> Pieces<'a, W> {
+impl<'a, W: Word> Portions<'a, W> {
     pub fn new(bytes: &'a [u8], view: &Strided, cell_bytes: usize) -> Self {
         let (run_cells, starts) = view.rows().0.runs();
-        let words = vec![W::zero(); view.cells().min(PIECE_CELLS)];
+        let words = vec![W::zero(); view.cells().min(PORTION_CELLS)];
         Self { bytes, cell_bytes, run_bytes: run_cells * cell_bytes, starts, rest: &[], words }
     }
 
     /// A copy with `change` made to each word, which the caller may change further.
     #[inline(always)]
-    pub fn next_piece(&mut self, change: impl Fn(W) -> W + Copy) -> Option<&mut [W]> {
+    pub fn next_portion(&mut self, change: impl Fn(W) -> W + Copy) -> Option<&mut [W]> {
         let mut filled = 0;
         while filled < self.words.len() {
             if self.rest.is_empty() {

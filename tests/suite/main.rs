@@ -8,10 +8,12 @@ mod fuzz;
 mod geometry;
 #[cfg(feature = "remote")]
 mod guest;
+mod join;
 mod layers;
 #[cfg(feature = "remote")]
 mod locations;
 mod open;
+mod pipeline;
 mod proxy;
 mod prune;
 mod questions;

@@ -24,7 +24,7 @@ pub fn cramped_gpu() -> Option<Scanner> {
     static CRAMPED: LazyLock<Result<Scanner, Error>> = LazyLock::new(|| {
         chunkscan::internal::tuned(&gpu().unwrap(), |tuning| {
             (tuning.window_bytes, tuning.batch_bytes) = (2048, 1024);
-            (tuning.pieces_per_dispatch, tuning.groups_per_dimension) = (7, 4);
+            (tuning.walks_per_dispatch, tuning.groups_per_dimension) = (7, 4);
             (tuning.workgroup_size, tuning.decode_steps) = (16, 50);
             tuning.subgroups = false;
             tuning.coherent = false;

@@ -25,9 +25,8 @@ def batches(store: str | Path, name: str, seed: int = 0) -> Iterator[NDArray[np.
     if found.mean is None or not found.std:
         raise ValueError(f"{name} has no spread of values to normalise by")
 
-    # The mean is in physical units. Unpacking gives those too, and turns a packed array's markers into NaN.
+    # The mean is in physical units. Unpacking gives those too, and turns missing cells into NaN.
     array = chunkscan.open(store, array=name, unpack="float32")
-    markers = () if hasattr(found, "unpacked_min") else found.missing
     origins = array.patches(PATCH, stride=STRIDE, min_valid=MIN_VALID)
     np.random.default_rng(seed).shuffle(origins)
 
@@ -35,7 +34,7 @@ def batches(store: str | Path, name: str, seed: int = 0) -> Iterator[NDArray[np.
     for first in range(0, len(origins), BATCH_SIZE):
         chosen = origins[first : first + BATCH_SIZE]
         batch = array.gather(chosen, PATCH, pad=np.nan, out=buffer[: len(chosen)])
-        is_missing = np.isnan(batch) | np.isin(batch, markers)
+        is_missing = np.isnan(batch)
         batch -= found.mean
         batch /= found.std
         batch[is_missing] = 0

@@ -26,6 +26,7 @@ const LAYERS: [&[&str]; 16] = [
         "json",
         "limits",
         "cache",
+        "caught",
         "buffer",
         "work",
         "setters",

@@ -55,9 +55,10 @@ fn a_profile_is_the_scans_of_its_steps() {
         let step = |index: i64| {
             let options = stats.clone().selection(Selection::default().indices(axis.to_string(), index..=index));
             let array = cpu().scan(folder.path(), &options).unwrap().arrays.remove(0);
-            (array.valid.unwrap(), array.min, array.max)
+            (array.valid.unwrap(), array.min, array.max, array.domain.is_none())
         };
-        let (valid, min, max): (Vec<_>, Vec<_>, Vec<_>) = (0..shape[axis].min(40) as i64).map(step).collect();
+        let (valid, min, max, is_gap): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+            (0..shape[axis].min(40) as i64).map(step).collect();
         let first_steps = Selection::default().indices(axis.to_string(), 0..40);
         for scanner in backends() {
             let profile = |options: ScanOptions| {
@@ -71,7 +72,7 @@ fn a_profile_is_the_scans_of_its_steps() {
                 serde_json::json!([valid, min, max]),
                 "{spec:?}"
             );
-            let missing = (0..valid.len() as u64).filter(|&step| valid[step as usize] == 0);
+            let missing = (0..valid.len() as u64).filter(|&step| is_gap[step as usize]);
             assert!(plain.gaps == full.gaps && plain.gaps.iter().cloned().flatten().eq(missing), "{spec:?}");
         }
     });

@@ -51,7 +51,10 @@ pub fn any_case(rng: &mut Rng) -> (Model, Grid, ScanOptions, Answer) {
     let model = Model::patchy(rng, data_type, &shape, background, &[number, nan.unwrap_or(0)]);
     let grid = any_grid(rng, &shape);
     let chunks: Vec<_> = grid.chunks(&shape).unwrap().map(|(index, region)| (index, region, true)).collect();
-    let answer = model.answer(&chunks, markers.as_slice(), fill);
+    let answer = match rule {
+        EmptyRule::Auto => Answer::by_default(fill, |markers| model.answer(&chunks, markers, fill)),
+        _ => model.answer(&chunks, markers.as_slice(), fill),
+    };
     (model, grid, options, answer)
 }
 

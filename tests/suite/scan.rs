@@ -7,7 +7,7 @@ use chunkscan::{DataType, Depth, EmptyRule, ErrorKind, ScanOptions, Scanner};
 use fastrand::Rng;
 use serde_json::json;
 
-use crate::support::model::{DEPTHS, Model, TYPES, any_number, any_shape, indices, scalar, whole};
+use crate::support::model::{Answer, DEPTHS, Model, TYPES, any_number, any_shape, indices, scalar, whole};
 use crate::support::stores::{Spec, Written, blosc, named, open, zstd};
 use crate::support::{backends, cpu, for_seeds, pick};
 
@@ -32,7 +32,11 @@ pub fn write_with_any_rule(rng: &mut Rng, mut spec: Spec, path: &Path) -> (Writt
 fn check_every_way(rng: &mut Rng, spec: Spec, backends: &[Scanner]) {
     let folder = tempfile::tempdir().unwrap();
     let (written, rule, markers) = write_with_any_rule(rng, spec.clone(), folder.path());
-    let answer = written.answer(&markers);
+    let declares_none = open(&written.path).attributes()["missing_value"] == json!([]);
+    let answer = match rule {
+        EmptyRule::Auto if declares_none => Answer::by_default(Some(spec.fill), |markers| written.answer(markers)),
+        _ => written.answer(&markers),
+    };
     for (scanner, depth, no_shortcuts) in itertools::iproduct!(backends, DEPTHS, [false, true]) {
         let mut options = ScanOptions::with_depth(depth);
         (options.empty, options.no_shortcuts) = (rule, no_shortcuts);

@@ -223,6 +223,13 @@ pub struct Answer {
 pub const DEPTHS: [Depth; 3] = [Depth::Emptiness, Depth::Domain, Depth::Stats];
 
 impl Answer {
+    /// What `auto` finds where nothing is declared, from the answer for each list of markers.
+    pub fn by_default(fill: Option<u128>, with_markers: impl Fn(&[u128]) -> Self) -> Self {
+        let answer = with_markers(fill.as_slice());
+        // Background is no data, but it is valid.
+        if fill == Some(0) { Self { stats: with_markers(&[]).stats, ..answer } } else { answer }
+    }
+
     #[track_caller]
     pub fn check(&self, report: &ArrayReport, context: impl std::fmt::Debug) {
         let [data, empty, prunable] =

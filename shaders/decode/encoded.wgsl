@@ -35,17 +35,48 @@ fn open_backward(start: u32, end: u32) -> Backward {
     return Backward(start, select(i32(8u * (end - 1u - start) + firstLeadingBit(last)), -1, last == 0u));
 }
 
+// The word of the next bit, and the three before it.
+struct Held {
+    index: u32,
+    words: vec4<u32>,
+}
+
+// Counted from the start of the stream's first word.
+fn next_bit(stream: Backward) -> i32 {
+    return i32(8u * (stream.start % 4u)) + stream.left - 1;
+}
+
+fn next_word(stream: Backward) -> u32 {
+    return stream.start / 4u + bitcast<u32>(next_bit(stream) >> 5u);
+}
+
+fn hold(stream: Backward) -> Held {
+    let index = next_word(stream);
+    return Held(index, vec4(encoded_word(index), encoded_word(index - 1u), encoded_word(index - 2u), encoded_word(index - 3u)));
+}
+
+// Most steps move on by a word at most. What is loaded then is not needed before the next.
+fn catch_up(held: Held, stream: Backward) -> Held {
+    let index = next_word(stream);
+    if held.index - index > 1u {
+        return hold(stream);
+    }
+    return Held(index, select(held.words, vec4(held.words.yzw, encoded_word(index - 3u)), held.index != index));
+}
+
 // The next 96 bits, from the highest bit of `x` on.
-fn peek(stream: Backward) -> vec3<u32> {
-    let next = i32(8u * (stream.start % 4u)) + stream.left - 1;
-    let index = stream.start / 4u + bitcast<u32>(next >> 5u);
-    let skipped = u32(~next & 31);
-    let words = vec4(encoded_word(index), encoded_word(index - 1u), encoded_word(index - 2u), encoded_word(index - 3u));
+fn bits_of(held: Held, stream: Backward) -> vec3<u32> {
+    let skipped = u32(~next_bit(stream) & 31);
+    let words = held.words;
     return vec3(
         bits_below(words.x, words.y, skipped),
         bits_below(words.y, words.z, skipped),
         bits_below(words.z, words.w, skipped),
     );
+}
+
+fn peek(stream: Backward) -> vec3<u32> {
+    return bits_of(hold(stream), stream);
 }
 
 fn touch_backward(stream: Backward) -> u32 {

@@ -1,6 +1,6 @@
 // Turns records into bytes, for any LZ77 codec. A workgroup writes one stream, a tile at a step.
 //
-// A lane has eight bytes of the tile, and each of them finds its own record. It is then a literal, a byte of an earlier
+// A lane has two words of the tile, and each lies in at most two records. A byte is then a literal, a byte of an earlier
 // tile, or a link to an earlier byte of this tile. Links are followed in workgroup memory, so no byte waits for a match
 // to be copied. A step takes at most 16 loop passes where lanes run in order, as they do on the drivers that count.
 //
@@ -54,7 +54,23 @@ struct Tile {
     high: u32,
 }
 
+// What four records each have for a word, as if their literals and their matches went right through it.
+struct Offers {
+    start: vec4<u32>,
+    match_start: vec4<u32>,
+    // NO_MATCH where there is none to copy.
+    offset: vec4<u32>,
+    literals: vec4<u32>,
+    earlier: vec4<u32>,
+}
+
+const NO_MATCH = 0xffffffffu;
+
 fn resolve(offsets: vec4<u32>, recent: vec3<u32>) -> vec4<u32> {
+    // Only the first few records of a block have such offsets.
+    if (offsets.x | offsets.y | offsets.z | offsets.w) < LEAST_INHERITED {
+        return offsets;
+    }
     let which = (offsets >> vec4(28u)) & vec4(3u);
     let base = select(select(vec4(recent.z), vec4(recent.y), which == vec4(1u)), vec4(recent.x), which == vec4(0u));
     return select(offsets, base - (~offsets & vec4(0x0fffffffu)), offsets >= vec4(LEAST_INHERITED));
@@ -100,25 +116,25 @@ fn within(tile: Tile, at: vec4<u32>) -> vec4<bool> {
     return (at >= vec4(tile.low)) & (at < vec4(tile.high));
 }
 
-fn literal_bytes(block: Block, numbers: vec4<u32>) -> vec4<u32> {
-    let at = block.literal_start + select(numbers, vec4(0u), block.literal_source == ONE_BYTE);
-    let index = at / 4u;
+fn literal_words(block: Block, index: vec4<u32>) -> vec4<u32> {
     if block.literal_source == IN_LITERALS {
-        return bytes_in(vec4(literals[index.x], literals[index.y], literals[index.z], literals[index.w]), at);
+        return vec4(literals[index.x], literals[index.y], literals[index.z], literals[index.w]);
     }
-    let words = vec4(encoded_word(index.x), encoded_word(index.y), encoded_word(index.z), encoded_word(index.w));
-    return bytes_in(words, at);
+    return vec4(encoded[index.x], encoded[index.y], encoded[index.z], encoded[index.w]);
 }
 
-fn decoded_bytes(at: vec4<u32>) -> vec4<u32> {
-    let index = at / 4u;
-    let words = vec4(load_decoded(index.x), load_decoded(index.y), load_decoded(index.z), load_decoded(index.w));
-    return bytes_in(words, at);
+fn decoded_words(index: vec4<u32>) -> vec4<u32> {
+    return vec4(load_decoded(index.x), load_decoded(index.y), load_decoded(index.z), load_decoded(index.w));
 }
 
-// The cells of four bytes. Each loads both a literal and an earlier byte, from a harmless address if it needs none:
-// without branches, all those loads are in flight at once.
-fn first_cells(tile: Tile, block: Block, state: Progress, at: vec4<u32>, numbers: vec4<u32>) -> vec4<u32> {
+// The four bytes from each address on, given the words of the first and of the last. One may lie just before zero.
+fn unaligned(first: vec4<u32>, last: vec4<u32>, at: vec4<u32>) -> vec4<u32> {
+    return (first >> (8u * at % 32u)) | (last << ((0u - 8u * at) % 32u));
+}
+
+// Each loads both literals and earlier bytes, from a harmless address if it needs none: without branches, all those
+// loads are in flight at once.
+fn offers_of(numbers: vec4<u32>, end_record: u32, block: Block, state: Progress, words: vec4<u32>) -> Offers {
     let a = records[numbers.x];
     let b = records[numbers.y];
     let c = records[numbers.z];
@@ -126,22 +142,51 @@ fn first_cells(tile: Tile, block: Block, state: Progress, at: vec4<u32>, numbers
     let start = state.block_start + vec4(a.x, b.x, c.x, d.x);
     let match_start = start + vec4(a.z, b.z, c.z, d.z);
     let offset = resolve(vec4(a.w, b.w, c.w, d.w), state.recent);
+    let has_match = numbers < vec4(end_record - 1u);
+    let copies = has_match & (offset - 1u < match_start - state.frame_start);
+    saw_damage |= any(has_match & !copies);
 
-    let is_literal = within(tile, at) & (at < match_start);
-    let is_match = within(tile, at) & !is_literal;
-    let copies = is_match & (offset - 1u < match_start - state.frame_start);
-    saw_damage |= any(is_match & !copies);
+    let source = words - select(vec4(0u), offset, copies);
+    let earlier = unaligned(decoded_words(source / 4u), decoded_words((source + 3u) / 4u), source);
+    let at = block.literal_start + vec4(a.y, b.y, c.y, d.y) + min(words, match_start) - start;
+    var literals: vec4<u32>;
+    if block.literal_source == ONE_BYTE {
+        literals = vec4(encoded_byte(block.literal_start) * 0x01010101u);
+    } else {
+        literals = unaligned(literal_words(block, at / 4u), literal_words(block, (at + 3u) / 4u), at);
+    }
+    return Offers(start, match_start, select(vec4(NO_MATCH), offset, copies), literals, earlier);
+}
+
+// For each byte of a word, the first or the second of its two records' values.
+fn by_byte(values: vec4<u32>, is_right: bool, is_second: vec4<bool>) -> vec4<u32> {
+    let pair = select(values.xy, values.zw, is_right);
+    return select(pair.xxxx, pair.yyyy, is_second);
+}
+
+fn bytes_of(words: vec4<u32>) -> vec4<u32> {
+    return (words >> vec4(0u, 8u, 16u, 24u)) & vec4(255u);
+}
+
+// The cells of a word. Links only point back, even for a byte outside the tile.
+fn first_cells(tile: Tile, word: u32, offers: Offers, is_right: bool) -> vec4<u32> {
+    let at = word + vec4(0u, 1u, 2u, 3u);
+    let is_second = at >= vec4(select(offers.start.y, offers.start.w, is_right));
+    let match_start = by_byte(offers.match_start, is_right, is_second);
+    let is_match = at >= match_start;
+    let literals = by_byte(offers.literals, is_right, is_second);
+    var bytes = bytes_of(select(literals, by_byte(offers.earlier, is_right, is_second), is_match));
+    var distance = by_byte(offers.offset, is_right, is_second);
 
     // A match that overlaps itself repeats the bytes before its start.
-    var along = at - match_start;
-    if any(copies & (along >= offset)) {
-        along %= max(offset, vec4(1u));
+    let repeats = is_match & (at - match_start >= distance);
+    if any(repeats) {
+        distance = select(distance, at - match_start + distance - (at - match_start) % distance, repeats);
+        let source = select(at, at - distance, repeats);
+        bytes = select(bytes, bytes_in(decoded_words(source / 4u), source), repeats);
     }
-    let source = match_start - offset + along;
-    let is_link = copies & (source >= vec4(tile.low));
-    let earlier = decoded_bytes(select(vec4(tile.low), source, copies & !is_link));
-    let literal = literal_bytes(block, select(vec4(0u), vec4(a.y, b.y, c.y, d.y) + at - start, is_literal));
-    return select(vec4(KNOWN) | select(earlier, literal, is_literal), cell_numbers(source - tile.base), is_link);
+    let is_link = is_match & (at - tile.low >= distance);
+    return select(vec4(KNOWN) | bytes, cell_numbers(at - tile.base - distance), is_link);
 }
 
 fn publish(numbers: vec4<u32>, values: vec4<u32>) {
@@ -158,12 +203,12 @@ fn follow(cell: u32) -> u32 {
     return atomicLoad(&cells[cell]);
 }
 
-fn write_word(tile: Tile, at: vec4<u32>, bytes: vec4<u32>) {
-    let mask = mask_of(within(tile, at));
-    if mask == 0xffffffffu {
-        store_decoded(at.x / 4u, word_of(bytes));
-    } else if mask != 0u {
-        store_decoded(at.x / 4u, (load_decoded(at.x / 4u) & ~mask) | (word_of(bytes) & mask));
+fn write_word(tile: Tile, word: u32, bytes: vec4<u32>) {
+    if word >= tile.low && word + 4u <= tile.high {
+        store_decoded(word / 4u, word_of(bytes));
+    } else if word < tile.high {
+        let mask = mask_of(within(tile, word + vec4(0u, 1u, 2u, 3u)));
+        store_decoded(word / 4u, (load_decoded(word / 4u) & ~mask) | (word_of(bytes) & mask));
     }
 }
 
@@ -176,10 +221,12 @@ fn write_tile(tile: Tile, block: Block, end_record: u32, state: Progress, lane: 
     let right = left + 4u;
     let before = record_before(lane / 4u);
     let marks = vec4(atomicLoad(&starts[side].bytes[lane / 4u]));
-    let left_records = before + countOneBits(marks << (31u - left % 32u));
-    let right_records = before + countOneBits(marks << (31u - right % 32u));
-    var first = first_cells(tile, block, state, tile.base + left, left_records);
-    var second = first_cells(tile, block, state, tile.base + right, right_records);
+    // The records of the first and the last byte of each word.
+    let numbers = before + countOneBits(marks << (31u - vec4(left.xw, right.xw) % 32u));
+    let words = tile.base + vec2(left.x, right.x);
+    let offers = offers_of(numbers, end_record, block, state, words.xxyy);
+    var first = first_cells(tile, words.x, offers, false);
+    var second = first_cells(tile, words.y, offers, true);
     publish(cell_numbers(left), first);
     publish(cell_numbers(right), second);
     cursor = record_before(WORKGROUP_SIZE / 4u);
@@ -194,8 +241,8 @@ fn write_tile(tile: Tile, block: Block, end_record: u32, state: Progress, lane: 
         publish(cell_numbers(left), first);
         publish(cell_numbers(right), second);
     }
-    write_word(tile, tile.base + left, first);
-    write_word(tile, tile.base + right, second);
+    write_word(tile, words.x, first);
+    write_word(tile, words.y, second);
 }
 
 fn after_block(finished: Progress, stream: StreamRow, block: Block, found: Parsed, lane: u32) -> Progress {

@@ -55,6 +55,7 @@ fn main(
         stream.left -= i32(widths.x + widths.y + widths.z);
     }
 
+    var held = hold(stream);
     var recent = INHERITED;
     var literals = 0u;
     var matched = 0u;
@@ -65,8 +66,9 @@ fn main(
         if count % 32u == 0u {
             touched |= touch_backward(stream);
         }
-        // Neither load waits for the other, so a step pays for one. A sequence has at most 89 bits.
-        let bits = peek(stream);
+        // A sequence has at most 89 bits.
+        held = catch_up(held, stream);
+        let bits = bits_of(held, stream);
         let entries = vec3(tables[table.x + states.x], tables[table.y + states.y], tables[table.z + states.z]);
         let extra = entries & vec3(31u);
         let widths = select((entries >> vec3(5u)) & vec3(15u), vec3(0u), count + 1u == sequences);

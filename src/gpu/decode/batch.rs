@@ -78,6 +78,18 @@ struct Origin {
     tables: usize,
 }
 
+/// Where the blocks of a chunk end that the unshuffle kernel can take a word at a time.
+fn usual_bytes(Shuffle { of_bits, block_bytes, width }: Shuffle, bytes: usize) -> usize {
+    let is_usual =
+        |length: usize| !of_bits && matches!(width, 2 | 4 | 8 | 16) && length.is_multiple_of(4 * width.max(4));
+    let short_block = bytes % block_bytes;
+    match (is_usual(block_bytes), is_usual(short_block)) {
+        (true, true) => bytes,
+        (true, false) => bytes - short_block,
+        (false, _) => 0,
+    }
+}
+
 impl Batch {
     /// A workgroup of the unshuffle kernel writes `shuffle_group_bytes`.
     pub fn new(chunks: &[Encoded<'_>], shuffle_group_bytes: usize) -> Self {
@@ -149,6 +161,7 @@ impl Batch {
             block_bytes: shuffle.block_bytes as u32,
             width: shuffle.width as u32,
             of_bits: shuffle.of_bits.into(),
+            usual_bytes: usual_bytes(shuffle, bytes) as u32,
         });
         self.shuffle_groups += bytes.div_ceil(group_bytes);
         self.plane_bytes += bytes.next_multiple_of(16);

@@ -19,7 +19,7 @@ use crate::gpu::pass::Pass;
 
 /// The most loop passes that the expand kernel spends on a tile, where a driver counts them.
 const PASSES_PER_TILE: u32 = 16;
-/// The words that an invocation unshuffles, which share its search for the chunk.
+/// The steps of an invocation that unshuffles, which share its search for the chunk.
 const SHUFFLE_STEPS: u32 = 8;
 /// The bytes that an invocation sums. Placing them in the whole costs about as much again.
 const SUM_STEPS: u32 = 1024;
@@ -35,7 +35,7 @@ impl Commands<'_> {
         let complete = chunks.iter().map(|chunk| chunk.plan.is_complete()).collect();
         let mut decoding = Decoding { complete, ..Decoding::default() };
         let shuffle_lanes = Pass::Unshuffle.workgroup_size(&self.gpu.tuning);
-        let batch = Batch::new(chunks, (4 * SHUFFLE_STEPS * shuffle_lanes) as usize);
+        let batch = Batch::new(chunks, (16 * SHUFFLE_STEPS * shuffle_lanes) as usize);
         if batch.streams.is_empty() {
             return decoding;
         }

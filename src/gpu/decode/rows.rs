@@ -90,6 +90,7 @@ pub(super) struct ShuffleRow {
     pub block_bytes: u32,
     pub width: u32,
     pub of_bits: u32,
+    pub usual_bytes: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -1,21 +1,25 @@
 // Counting valid cells by their sort keys. Its twin is src/cpu/count.rs, and src/gpu/count.rs reads its counts.
 //
-// An item is one cell. A few bins take most cells, so a workgroup counts in a small table of its own, where each slot
+// A few bins take most cells, so a workgroup counts in a small table of its own, where each slot
 // belongs to the first bin that asks for it. Only the others go to the device's memory one by one.
 
-// Mirrors `StretchRow` in src/gpu/count.rs. Keys have their high word first.
-struct Stretch {
-    start: vec2<u32>,
+// Made by `guide` in src/gpu/count.rs. Keys have their high word first, and all others count from `first`.
+struct Guide {
+    first: vec2<u32>,
+    span: vec2<u32>,
     shift: u32,
-    first_bin: u32,
-    last_bin: u32,
+    // For each run of two to the `shift` keys, twice the stretch of its first key, plus one if it may reach others.
+    stretches: array<u32>,
 }
 
-@group(0) @binding(2) var<storage, read> cells: array<u32>;
-// The first starts at key zero. Its one bin is bin 0, which takes all that is not counted.
-@group(0) @binding(3) var<storage, read> stretches: array<Stretch>;
-// Zero at first.
-@group(0) @binding(4) var<storage, read_write> bins: array<atomic<u32>>;
+// Mirrors `StretchRow` there: its start, its first bin, and a word with the shift in its low 6 bits and above them its
+// bins less one. As a vector it takes one load.
+alias Stretch = vec4<u32>;
+
+@group(0) @binding(4) var<storage, read> guide: Guide;
+@group(0) @binding(5) var<storage, read> stretches: array<Stretch>;
+// Zero at first. Bin 0 takes all that is not counted.
+@group(0) @binding(6) var<storage, read_write> bins: array<atomic<u32>>;
 
 const SLOTS = 1024u;
 
@@ -23,30 +27,63 @@ const SLOTS = 1024u;
 var<workgroup> owners: array<atomic<u32>, SLOTS>;
 var<workgroup> slot_counts: array<atomic<u32>, SLOTS>;
 
+var<private> first_key: vec2<u32>;
+var<private> span: vec2<u32>;
+var<private> guide_shift: u32;
+// A lane's cells are often in one bin, so it adds runs.
+var<private> run_bin: u32;
+var<private> run: u32;
+
+fn minus(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+    return select(vec2(0u, a.y - b.y), a - b - vec2(u32(a.y < b.y), 0u), CELL_BYTES == 8u);
+}
+
+fn is_at_most(a: vec2<u32>, b: vec2<u32>) -> bool {
+    return select(a.y <= b.y, (a.x < b.x) | ((a.x == b.x) & (a.y <= b.y)), CELL_BYTES == 8u);
+}
+
+// The greatest word where it does not fit one.
+fn shifted(number: vec2<u32>, count: u32) -> u32 {
+    if CELL_BYTES < 8u {
+        return number.y >> count;
+    }
+    if count >= 32u {
+        return number.x >> (count - 32u);
+    }
+    return select((number.y >> count) | ((number.x << 1u) << (31u - count)), 0xffffffffu, (number.x >> count) != 0u);
+}
+
+fn search(offset: vec2<u32>, first: u32, last: u32) -> u32 {
+    var low = first;
+    var high = last;
+    while low < high {
+        let middle = (low + high + 1u) / 2u;
+        if is_at_most(stretches[middle].xy, offset) {
+            low = middle;
+        } else {
+            high = middle - 1u;
+        }
+    }
+    return low;
+}
+
 fn bin_of(cell: vec4<u32>) -> u32 {
     var key = sort_key(cell);
     if CELL_BYTES < 8u {
         key = vec2(0u, key.x >> (32u - 8u * min(CELL_BYTES, 4u)));
     }
-    var low = 0u;
-    var high = arrayLength(&stretches);
-    while high - low > 1u {
-        let middle = (low + high) / 2u;
-        let start = stretches[middle].start;
-        if start.x < key.x || (start.x == key.x && start.y <= key.y) {
-            low = middle;
-        } else {
-            high = middle;
-        }
+    let offset = minus(key, first_key);
+    if !is_valid(cell) | !is_at_most(offset, span) {
+        return 0u;
     }
-    let stretch = stretches[low];
-    let offset = key - stretch.start - vec2(u32(key.y < stretch.start.y), 0u);
-    var along = vec2(0u, offset.x >> (stretch.shift % 32u));
-    if stretch.shift < 32u {
-        along = vec2(offset.x >> stretch.shift, (offset.y >> stretch.shift) | ((offset.x << 1u) << (31u - stretch.shift)));
+    let entry = shifted(offset, guide_shift);
+    let hint = guide.stretches[entry];
+    var number = hint / 2u;
+    if hint % 2u != 0u {
+        number = search(offset, number, guide.stretches[entry + 1u] / 2u);
     }
-    let most = stretch.last_bin - stretch.first_bin;
-    return stretch.first_bin + select(min(along.y, most), most, along.x > 0u);
+    let stretch = stretches[number];
+    return stretch.z + min(shifted(minus(offset, stretch.xy), stretch.w % 64u), stretch.w / 64u);
 }
 
 fn add(bin: u32, count: u32) {
@@ -59,6 +96,23 @@ fn add(bin: u32, count: u32) {
     }
 }
 
+fn on_cell(cell: vec4<u32>, slot: u32, action: u32) {
+    if here.column + slot >= here.row_cells {
+        return;
+    }
+    let bin = bin_of(cell);
+    if bin != run_bin {
+        add(run_bin, run);
+        run_bin = bin;
+        run = 0u;
+    }
+    run += 1u;
+}
+
+fn visit_vector(vector: vec4<u32>) {
+    for_each_cell(vector, 0u);
+}
+
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(
     @builtin(workgroup_id) id: vec3<u32>,
@@ -69,29 +123,11 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let walk = walk_of(group);
-    let stride = unravel(WORKGROUP_SIZE, walk.shape);
-    var position = first_position(walk, group, lane);
-    // A lane's cells are often in one bin, so it adds runs.
-    var run_bin = 0u;
-    var run = 0u;
-    for (var items = 0u; items < parameters.passes && position.x < walk.shape.x; items++) {
-        let cell = load_cell(walk.input + dot(position, walk.input_strides));
-        var bin = 0u;
-        if is_valid(cell) {
-            bin = bin_of(cell);
-        }
-        if bin != run_bin && run > 0u {
-            add(run_bin, run);
-            run = 0u;
-        }
-        run_bin = bin;
-        run += 1u;
-        position = advance(position, stride, walk.shape);
-    }
-    if run > 0u {
-        add(run_bin, run);
-    }
+    first_key = guide.first;
+    span = guide.span;
+    guide_shift = guide.shift;
+    visit_vectors(group, lane);
+    add(run_bin, run);
     workgroupBarrier();
 
     for (var slot = lane; slot < SLOTS; slot += WORKGROUP_SIZE) {

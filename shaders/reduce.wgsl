@@ -1,10 +1,7 @@
 // The reduction. Its twin is src/cpu/reduce.rs, and src/gpu/reduce.rs reads its records.
 //
-// An item is one aligned 16-byte vector of a row. Each workgroup writes one record.
+// Each workgroup writes one record. The sums of shared/moments.wgsl are taken in the same pass.
 
-@group(0) @binding(2) var<storage, read> vectors: array<vec4<u32>>;
-// The same cells as `vectors`, for a buffer that ends within a vector.
-@group(0) @binding(3) var<storage, read> words: array<u32>;
 @group(0) @binding(4) var<storage, read_write> records: array<u32>;
 
 // Whether to find the count, the extremes and the box, beyond the flags.
@@ -27,61 +24,89 @@ const RECORD_WORDS = 16u;
 
 var<workgroup> totals: array<atomic<u32>, RECORD_WORDS>;
 
+// What is done to each cell of a vector.
+const GLANCE = 0u;
+const MEASURE_VALID = 1u;
+const JUDGE = 2u;
+
+// What a glance at a vector has shown.
+var<private> is_dense: bool;
+var<private> is_fill: bool;
+
 var<private> flags: u32;
 var<private> valid: u32;
-var<private> least: vec2<u32>;
+var<private> least = vec2(0xffffffffu);
 var<private> greatest: vec2<u32>;
-var<private> start: vec4<u32>;
-var<private> end: vec4<u32>;
+var<private> start = vec4(0xffffffffu);
+var<private> last: vec4<u32>;
 
-fn load(index: u32) -> vec4<u32> {
-    if index < parameters.whole_vectors {
-        return vectors[index];
-    }
-    let last = arrayLength(&words) - 1u;
-    return vec4(words[min(4u * index, last)], words[min(4u * index + 1u, last)], words[min(4u * index + 2u, last)], 0u);
+fn wide_min(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+    return select(~wide_max(~a, ~b), vec2(min(a.x, b.x), a.y), CELL_BYTES <= 4u);
 }
 
-// A column before the start of the row has wrapped around, so one comparison rules out both ends.
-fn visit(cell: vec4<u32>, column: u32, row_cells: u32) {
-    if column >= row_cells {
-        return;
-    }
+// `cell` is valid.
+fn measure(cell: vec4<u32>) {
+    let key = sort_key(cell);
+    least = wide_min(least, key);
+    greatest = wide_max(greatest, key);
+    add_to_moments(cell);
+}
+
+fn count(cells: u32, first_column: u32) {
+    valid += cells;
+    start.w = min(start.w, first_column);
+    last.w = max(last.w, first_column + cells - 1u);
+}
+
+fn include_row() {
+    start = min(start, vec4(here.row, start.w));
+    last = max(last, vec4(here.row, last.w));
+}
+
+fn judge(cell: vec4<u32>, column: u32) {
     let counts = is_valid(cell);
     flags |= select(0u, HAS_DATA, counts) | select(NOT_ALL_FILL, 0u, same_bits(cell, parameters.fill)) | select(NOT_ALL_NAN, 0u, is_nan(cell));
     if MEASURE && counts {
-        let key = sort_key(cell);
-        valid += 1u;
-        least = wide_max(least, ~key);
-        greatest = wide_max(greatest, key);
-        start.w = max(start.w, ~column);
-        end.w = max(end.w, column + 1u);
+        measure(cell);
+        count(1u, column);
     }
 }
 
-fn visit_word(word: u32, column: u32, row_cells: u32) {
-    visit(narrow_cell(word, 0u), column, row_cells);
-    if CELL_BYTES <= 2u {
-        visit(narrow_cell(word, 1u), column + 1u, row_cells);
-    }
-    if CELL_BYTES == 1u {
-        visit(narrow_cell(word, 2u), column + 2u, row_cells);
-        visit(narrow_cell(word, 3u), column + 3u, row_cells);
+fn on_cell(cell: vec4<u32>, slot: u32, action: u32) {
+    if action == GLANCE {
+        is_dense &= is_valid(cell);
+        is_fill &= same_bits(cell, parameters.fill);
+    } else if action == MEASURE_VALID {
+        measure(cell);
+    } else if here.column + slot < here.row_cells {
+        judge(cell, here.column + slot);
     }
 }
 
-fn visit_vector(vector: vec4<u32>, column: u32, row_cells: u32) {
-    if CELL_BYTES == 16u {
-        visit(vector.wzyx, column, row_cells);
-    } else if CELL_BYTES == 8u {
-        visit(vec4(vector.yx, 0u, 0u), column, row_cells);
-        visit(vec4(vector.wz, 0u, 0u), column + 1u, row_cells);
+// Most vectors lie wholly in their row, and have only valid cells or only a missing fill value.
+fn visit_vector(vector: vec4<u32>) {
+    // With any number of markers, a second look would be too long for the drivers that count loop passes.
+    let may_glance = MARKERS <= 2u && max(here.column, here.column + PER_VECTOR - 1u) < here.row_cells;
+    is_dense = may_glance;
+    is_fill = may_glance;
+    if MARKERS <= 2u {
+        for_each_cell(vector, GLANCE);
+    }
+    if is_dense {
+        flags |= HAS_DATA | NOT_ALL_NAN | select(NOT_ALL_FILL, 0u, is_fill);
+        if MEASURE {
+            for_each_cell(vector, MEASURE_VALID);
+            count(PER_VECTOR, here.column);
+            include_row();
+        }
+    } else if is_fill {
+        flags |= select(NOT_ALL_NAN, 0u, is_nan(parameters.fill));
     } else {
-        let per_word = 4u / CELL_BYTES;
-        visit_word(vector.x, column, row_cells);
-        visit_word(vector.y, column + per_word, row_cells);
-        visit_word(vector.z, column + 2u * per_word, row_cells);
-        visit_word(vector.w, column + 3u * per_word, row_cells);
+        let valid_before = valid;
+        for_each_cell(vector, JUDGE);
+        if valid != valid_before {
+            include_row();
+        }
     }
 }
 
@@ -121,22 +146,7 @@ fn main(
     if group >= parameters.groups {
         return;
     }
-    let walk = walk_of(group);
-    let per_vector = 16u / CELL_BYTES;
-    let stride = unravel(WORKGROUP_SIZE, walk.shape);
-    var position = first_position(walk, group, lane);
-    var items = 0u;
-    for (; items < parameters.passes && position.x < walk.shape.x; items++) {
-        let row = walk.input + dot(position.xyz, walk.input_strides.xyz);
-        let index = row / per_vector + position.w;
-        let valid_before = valid;
-        visit_vector(load(index), index * per_vector - row, walk.row_cells);
-        if MEASURE && valid != valid_before {
-            start = max(start, vec4(~position.xyz, 0u));
-            end = max(end, vec4(position.xyz + 1u, 0u));
-        }
-        position = advance(position, stride, walk.shape);
-    }
+    let items = visit_vectors(group, lane);
 
     let leads = lanes_max(lane) == lane;
     let shared_flags = lanes_or(flags);
@@ -146,14 +156,16 @@ fn main(
     share_sum(ITEMS, items, leads);
     if MEASURE {
         share_sum(VALID, valid, leads);
-        share_max(LEAST, least.x, leads);
+        share_max(LEAST, ~least.x, leads);
         share_max(GREATEST, greatest.x, leads);
-        share_box(START, start, leads);
-        share_box(END, end, leads);
+        share_box(START, ~start, leads);
+        share_box(END, select(last + 1u, vec4(0u), valid == 0u), leads);
     }
+    share_moments();
     workgroupBarrier();
+    write_moments(group, lane);
     if MEASURE && CELL_BYTES == 8u {
-        share_low_word(LEAST, least, leads);
+        share_low_word(LEAST, ~least, leads);
         share_low_word(GREATEST, greatest, leads);
         workgroupBarrier();
     }

@@ -62,6 +62,8 @@ pub(crate) enum Reason {
     ObjectChanged,
     /// A selection by value is sound, but no value of the coordinate lies in it.
     NoValueSelected,
+    /// A device could not allocate, and is otherwise sound.
+    OutOfDeviceMemory,
     /// An array of text has a type that can be read, and a codec that cannot.
     UnknownCodec,
 }

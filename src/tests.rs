@@ -29,7 +29,7 @@ fn the_check_of_the_kernels_rejects_a_wrong_one() {
     for (right, wrong, culprit) in [
         ("> parameters.nan_above", ">= parameters.nan_above", "Reduce"),
         ("atomicAnd(&output[word], ~bits.y);", "", "Copy"),
-        ("match_start - offset + along;", "match_start - vec4(1u);", "Decode"),
+        ("words - select(vec4(0u), offset, copies);", "words - 1u;", "Decode"),
         ("3u + size, size < 8u", "4u + size, size < 8u", "Decode"),
         ("second + carried", "second", "Decode"),
     ] {
@@ -37,7 +37,7 @@ fn the_check_of_the_kernels_rejects_a_wrong_one() {
         let message = check_kernels(&Arc::new(sabotaged)).unwrap_err().to_string();
         assert!(message.contains("mismatch") && (culprit == "Reduce" || message.contains(culprit)), "{message}");
     }
-    let sabotaged = gpu.tuned(|tuning| tuning.sabotage = Some(("valid += 1u;", "valid += 2u;")));
+    let sabotaged = gpu.tuned(|tuning| tuning.sabotage = Some(("valid += cells;", "valid += 2u;")));
     assert!(on(sabotaged).bench(None, true).unwrap_err().to_string().contains("mismatch"));
 }
 
@@ -190,6 +190,30 @@ fn auto_gives_a_fast_device_most_of_the_work_and_lets_a_slow_one_go() {
 }
 
 #[test]
+fn a_device_that_runs_out_of_memory_gets_smaller_batches_and_stays() {
+    let Some(gpu) = new_device() else { return };
+    let scanner = on(gpu.tuned(|tuning| (tuning.batch_bytes, tuning.most_slot_bytes) = (64 << 10, 16 << 10)));
+    let on_device = || {
+        let report = SCANS[1](&scanner, &every_cell()).unwrap();
+        assert_eq!(serde_json::json!(report.arrays), on_the_cpu(SCANS[1]));
+        report.run.work.chunks_decoded_on_gpu
+    };
+    assert!(on_device() < 64, "the host takes over the batch that had no room");
+    on_device();
+    assert_eq!(on_device(), 64);
+}
+
+#[test]
+fn a_stream_with_too_long_a_chain_is_decoded_by_the_host() {
+    let Some(gpu) = new_device() else { return };
+    for (longest_chain, on_device) in [(1, 0), (50_000, 64)] {
+        let report = SCANS[1](&on(gpu.tuned(|tuning| tuning.longest_chain = longest_chain)), &every_cell()).unwrap();
+        assert_eq!(report.run.work.chunks_decoded_on_gpu, on_device);
+        assert_eq!(serde_json::json!(report.arrays), on_the_cpu(SCANS[1]));
+    }
+}
+
+#[test]
 fn a_store_is_loaded_with_next_to_nothing_read_back() {
     let (Some(scanner), folder) = (new_device().map(on), tempfile::tempdir().unwrap()) else { return };
     let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/sample.zarr");
@@ -209,7 +233,7 @@ fn a_store_is_loaded_with_next_to_nothing_read_back() {
 
 #[test]
 fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
-    use crate::backend::{Balancer, Offload};
+    use crate::backend::{Balancer, Decodable, Offload};
     use crate::gpu::{Inbox, Input, Order};
     let Some(mut gpu) = new_device() else { return };
     // Past the device's own limit, which is the one refusal of memory that every adapter gives on demand.
@@ -217,7 +241,10 @@ fn a_buffer_that_the_device_cannot_give_is_a_warning_under_auto() {
     let most_bytes = gpu.tuning.batch_bytes;
     let meter = crate::work::Meter::default();
     let scanner = with_rates(Backend::Auto, gpu, FAST_DEVICE, 1);
-    let offload = Offload::new(Balancer::new(&scanner.backends, &meter, most_bytes, 1), most_bytes);
+    let offload = Offload::new(
+        Balancer::new(&scanner.backends, &meter, Decodable { most: most_bytes, likely: 0 }, 1),
+        most_bytes,
+    );
     offload.balancer.on_host(1000, || ());
     let judge = crate::element::Judge::new(crate::DataType::UInt8, [], None).unwrap();
     let task = Arc::new(crate::element::Question::new(judge, Depth::Stats.into()));

@@ -64,18 +64,19 @@ fn first_position(walk: Walk, group: u32, lane: u32) -> vec4<u32> {
 
 // Adds with carries, which keeps division out of the loops.
 fn advance(position: vec4<u32>, stride: vec4<u32>, shape: vec4<u32>) -> vec4<u32> {
-    var next = position + stride;
+    var next = vec4(position.xy, position.zw + stride.zw);
     if next.w >= shape.w {
         next.w -= shape.w;
         next.z += 1u;
     }
-    if next.z >= shape.z {
-        next.z -= shape.z;
-        next.y += 1u;
-    }
-    if next.y >= shape.y {
-        next.y -= shape.y;
-        next.x += 1u;
+    // Most steps stay in their plane.
+    if next.z >= shape.z || (stride.x | stride.y) != 0u {
+        let carry = u32(next.z >= shape.z);
+        next += vec4(stride.x, stride.y + carry, 0u - carry * shape.z, 0u);
+        if next.y >= shape.y {
+            next.y -= shape.y;
+            next.x += 1u;
+        }
     }
     return next;
 }

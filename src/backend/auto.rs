@@ -15,6 +15,21 @@ const BATCH_SECONDS: f64 = 0.1;
 /// The first batch also compiles the shaders, so it does not count.
 const BATCHES_TO_JUDGE: u32 = 3;
 
+/// A device that was let go is tried again after so many seconds of the host's, and then after twice as many.
+const FIRST_PAUSE_SECONDS: f64 = 1.0;
+/// Trying it may take so much of the time at most.
+const MOST_TRIAL_SHARE: f64 = 0.1;
+/// The host's rate is known after this long.
+const MEASURING_SECONDS: f64 = 0.005;
+
+/// What is known beforehand of the decoded bytes in a job that the device could decode.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Decodable {
+    pub most: u64,
+    /// By a sample of the stored chunks. Zero where none was taken.
+    pub likely: u64,
+}
+
 /// Seconds for each decoded byte, which a test puts in place of the clock.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Injected {
@@ -43,8 +58,7 @@ impl Effort {
 
 #[derive(Debug)]
 pub(super) struct Balance {
-    /// The most decoded bytes in the job that the device could decode.
-    most_bytes: f64,
+    pub decodable: Decodable,
     threads: f64,
     injected: Option<Injected>,
     /// One thread reading, decoding and reducing.
@@ -53,16 +67,29 @@ pub(super) struct Balance {
     feeding: Effort,
     device: Effort,
     batches: u32,
+    /// The host's seconds until which the device is left alone.
+    paused_until: f64,
+    pauses: i32,
 }
 
 impl Balance {
-    pub fn new(most_bytes: u64, threads: usize, injected: Option<Injected>) -> Self {
+    pub fn new(decodable: Decodable, threads: usize, injected: Option<Injected>) -> Self {
         let [host, feeding, mut device] = [Effort::default(); 3];
         // An injected rate is known before any batch has landed, so no test depends on when one does.
         if let Some(costs) = injected {
             device.add(1, Duration::ZERO, Some(costs.device));
         }
-        Self { most_bytes: most_bytes as f64, threads: threads as f64, injected, host, feeding, device, batches: 0 }
+        Self {
+            decodable,
+            paused_until: 0.0,
+            pauses: 0,
+            threads: threads as f64,
+            injected,
+            host,
+            feeding,
+            device,
+            batches: 0,
+        }
     }
 
     pub fn did_on_host(&mut self, bytes: u64, time: Duration) {
@@ -74,6 +101,9 @@ impl Balance {
     }
 
     pub fn landed(&mut self, Timing { decoded_bytes, host, device }: Timing) {
+        if self.is_paused() {
+            return;
+        }
         self.batches += 1;
         if self.batches > 1 {
             self.fed(0, host);
@@ -85,11 +115,30 @@ impl Balance {
         self.host.rate().unwrap_or(0.0) * self.threads
     }
 
-    /// A listing streams, so a sparse array may end at any moment. The host therefore works alone for a while first.
+    /// A sparse array may end at any moment. So unless a sample shows a long job, the host works alone for a while first.
     pub fn repays_starting(&self, is_open: bool) -> bool {
         let start = if is_open { WARM_SHARE * OPEN_SECONDS } else { OPEN_SECONDS };
-        let left = (self.most_bytes - self.host.bytes) / self.host_rate();
-        self.host.seconds / self.threads >= start / 4.0 && left >= 2.0 * start
+        let is_long = |bytes: u64| (bytes as f64 - self.host.bytes) / self.host_rate() >= 2.0 * start;
+        let worked = self.host.seconds / self.threads;
+        (worked >= MEASURING_SECONDS && is_long(self.decodable.likely))
+            || (worked >= start / 4.0 && is_long(self.decodable.most))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.host.seconds < self.paused_until
+    }
+
+    /// Leaves the device alone for a while, and then judges it afresh: what held it back may have passed.
+    pub fn pause(&mut self) {
+        let trial_seconds = self.device.seconds.max(self.feeding.seconds / self.threads);
+        let seconds = (FIRST_PAUSE_SECONDS * 2f64.powi(self.pauses)).max(trial_seconds / MOST_TRIAL_SHARE);
+        let paused_until = self.host.seconds + self.threads * seconds;
+        let afresh = Self::new(self.decodable, self.threads as usize, self.injected);
+        *self = Self { host: self.host, paused_until, pauses: self.pauses + 1, ..afresh };
+    }
+
+    pub fn has_a_verdict(&self) -> bool {
+        self.batches >= BATCHES_TO_JUDGE
     }
 
     /// Why the device should be let go, if it should.
@@ -98,7 +147,7 @@ impl Balance {
         let feeding = self.feeding.rate()?;
         let device = self.device.rate()?;
         let gb = |rate: f64| format!("{:.2} GB/s", rate / 1e9);
-        if self.batches < BATCHES_TO_JUDGE {
+        if !self.has_a_verdict() {
             None
         } else if feeding < host {
             Some(format!("a thread fed the device {}, but decodes {} itself", gb(feeding), gb(host)))
@@ -132,7 +181,7 @@ mod tests {
 
     /// Two threads of 1 GB/s each, after one second.
     fn after_a_second(most_bytes: u64) -> Balance {
-        let mut balance = Balance::new(most_bytes, 2, None);
+        let mut balance = Balance::new(Decodable { most: most_bytes, likely: 0 }, 2, None);
         assert!(!balance.repays_starting(true), "nothing is measured yet");
         balance.did_on_host(2 * GB, Duration::from_secs(2));
         balance
@@ -143,6 +192,33 @@ mod tests {
         assert!(after_a_second(100 * GB).repays_starting(false));
         assert!(!after_a_second(3 * GB).repays_starting(false));
         assert!(after_a_second(3 * GB).repays_starting(true));
+    }
+
+    #[test]
+    fn a_sample_that_shows_a_long_job_starts_the_device_at_once() {
+        for (likely, starts) in [(100 * GB, true), (GB, false)] {
+            let mut balance = Balance::new(Decodable { most: 100 * GB, likely }, 2, None);
+            balance.did_on_host(GB / 50, Duration::from_millis(20));
+            assert_eq!(balance.repays_starting(false), starts);
+        }
+    }
+
+    #[test]
+    fn a_device_that_was_let_go_is_judged_afresh_after_ever_longer_pauses() {
+        let mut balance = after_a_second(100 * GB);
+        for seconds in [2, 4, 8] {
+            for _ in 0..BATCHES_TO_JUDGE {
+                balance.fed(GB / 1000, Duration::from_millis(5));
+                balance.landed(Timing { decoded_bytes: GB, host: Duration::ZERO, device: Duration::from_millis(10) });
+            }
+            assert!(balance.objection().is_some());
+            balance.pause();
+            for _ in 0..seconds {
+                assert!(balance.is_paused());
+                balance.did_on_host(GB, Duration::from_secs(1));
+            }
+            assert!(!balance.is_paused() && balance.objection().is_none());
+        }
     }
 
     #[test]

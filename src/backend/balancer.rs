@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::auto::Balance;
+use super::auto::{Balance, Decodable};
 use super::choice::{Backend, Backends};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, Timing};
@@ -19,21 +19,21 @@ pub(crate) struct Balancer<'a> {
     pub(super) balance: Mutex<Balance>,
     /// Set once the job wants the device, with the thread that opens it while the CPU goes on.
     opening: OnceLock<Option<JoinHandle<()>>>,
-    is_let_go: AtomicBool,
+    /// Set once that thread is done.
+    is_ready: Arc<AtomicBool>,
     is_auto: bool,
 }
 
 impl<'a> Balancer<'a> {
-    /// `decodable_bytes` bounds the decoded size of the chunks that the device could decode.
-    pub fn new(backends: &'a Arc<Backends>, meter: &'a Meter, decodable_bytes: u64, threads: usize) -> Self {
-        let balance = Mutex::new(Balance::new(decodable_bytes, threads, backends.injected));
+    pub fn new(backends: &'a Arc<Backends>, meter: &'a Meter, decodable: Decodable, threads: usize) -> Self {
+        let balance = Mutex::new(Balance::new(decodable, threads, backends.injected));
         let is_auto = backends.backend == Backend::Auto;
-        Self { backends, meter, balance, opening: OnceLock::new(), is_let_go: AtomicBool::new(false), is_auto }
+        Self { backends, meter, balance, opening: OnceLock::new(), is_ready: Arc::default(), is_auto }
     }
 
     /// For cells that must end up on the device, which is open.
     pub fn always(backends: &'a Arc<Backends>, meter: &'a Meter) -> Self {
-        let mut balancer = Self::new(backends, meter, 0, 1);
+        let mut balancer = Self::new(backends, meter, Decodable::default(), 1);
         balancer.is_auto = false;
         balancer
     }
@@ -47,13 +47,14 @@ impl<'a> Balancer<'a> {
         if !self.is_auto() {
             return self.backends.open_device();
         }
-        if self.opening.get().is_none() || self.is_let_go.load(Relaxed) || self.backends.abandoned.load(Relaxed) {
+        if !self.is_ready.load(Relaxed) || self.backends.abandoned.load(Relaxed) || self.balance.lock().is_paused() {
             return None;
         }
         match self.backends.device.get()? {
             Ok(gpu) => Some(gpu),
             Err(error) => {
-                self.let_go(error.to_string());
+                *self.meter.choice.lock() = Some(error.to_string());
+                self.is_ready.store(false, Relaxed);
                 None
             }
         }
@@ -71,26 +72,38 @@ impl<'a> Balancer<'a> {
         let mut balance = self.balance.lock();
         balance.did_on_host(decoded_bytes, elapsed);
         if self.opening.get().is_none() && balance.repays_starting(is_open) {
-            let backends = self.backends.clone();
-            self.opening.get_or_init(|| (!is_open).then(|| std::thread::spawn(move || _ = backends.device())));
+            self.opening.get_or_init(|| self.start(is_open, balance.decodable.most));
         }
         result
     }
 
-    /// Lets the device go if the measurements so far speak against it.
+    /// The host works on while a thread opens the device and makes its slots.
+    fn start(&self, is_open: bool, most_bytes: u64) -> Option<JoinHandle<()>> {
+        if is_open {
+            self.is_ready.store(true, Relaxed);
+            return None;
+        }
+        let (backends, is_ready) = (self.backends.clone(), self.is_ready.clone());
+        Some(std::thread::spawn(move || {
+            if let Ok(gpu) = backends.device() {
+                gpu.prepare_slots(most_bytes);
+            }
+            is_ready.store(true, Relaxed);
+        }))
+    }
+
+    /// Lets the device go for a while if the measurements so far speak against it.
     pub(super) fn landed(&self, timing: Timing) {
         let mut balance = self.balance.lock();
         balance.landed(timing);
-        if self.is_auto()
-            && let Some(objection) = balance.objection()
-        {
-            self.let_go(format!("the device was let go: {objection}"));
+        if !self.is_auto() {
+            return;
         }
-    }
-
-    fn let_go(&self, reason: String) {
-        if !self.is_let_go.swap(true, Relaxed) {
-            *self.meter.choice.lock() = Some(reason);
+        if let Some(objection) = balance.objection() {
+            *self.meter.choice.lock() = Some(format!("the device was let go: {objection}"));
+            balance.pause();
+        } else if balance.has_a_verdict() {
+            *self.meter.choice.lock() = None;
         }
     }
 

@@ -6,6 +6,7 @@ mod canvas;
 mod choice;
 mod offload;
 
+pub(crate) use auto::Decodable;
 #[cfg(test)]
 pub(crate) use auto::Injected;
 pub(crate) use balancer::Balancer;

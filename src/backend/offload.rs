@@ -1,7 +1,8 @@
 //! Handing a job's chunks to the device's feeder for as long as the balancer agrees.
 
 use std::sync::OnceLock;
-use std::time::Instant;
+
+use cpu_time::ThreadTime;
 
 use super::balancer::Balancer;
 use crate::error::Result;
@@ -18,8 +19,8 @@ pub(crate) struct Admission<'a, K: Task, T: Send + 'static> {
     pub feeder: &'a Feeder<K, T>,
     balancer: &'a Balancer<'a>,
     batch_limit: usize,
-    /// `None` if it will wait for a slot, which is the device's time and not the host's.
-    started: Option<Instant>,
+    /// By the thread's own clock, which stands still while it waits or another has its core. Only under `auto`.
+    started: Option<ThreadTime>,
 }
 
 impl<'a, K: Task, T: Send + 'static> Offload<'a, K, T> {
@@ -38,16 +39,20 @@ impl<'a, K: Task, T: Send + 'static> Offload<'a, K, T> {
     pub fn admit(&self, decoded_bytes: u64) -> Option<Admission<'_, K, T>> {
         let gpu = self.balancer.device()?;
         let feeder = self.feeder.get_or_init(|| self.balancer.backends.feeders.take(gpu, self.most_bytes));
-        let has_room = feeder.has_room();
         let mut batch_limit = usize::MAX;
         if self.balancer.is_auto() {
             let balance = self.balancer.balance.lock();
-            if !has_room && !balance.is_worth_waiting(decoded_bytes) {
+            if !feeder.has_room() && !balance.is_worth_waiting(decoded_bytes) {
                 return None;
             }
             batch_limit = balance.batch_limit();
         }
-        Some(Admission { feeder, balancer: &self.balancer, batch_limit, started: has_room.then(Instant::now) })
+        Some(Admission {
+            feeder,
+            balancer: &self.balancer,
+            batch_limit,
+            started: self.balancer.is_auto().then(ThreadTime::now),
+        })
     }
 
     /// What the device has finished. An order without an answer is for the host to do.
@@ -91,9 +96,9 @@ impl<K: Task, T: Send + 'static> Drop for Offload<'_, K, T> {
 impl<K: Task, T: Send + 'static> Admission<'_, K, T> {
     pub fn send(&self, inbox: &Inbox<K::Answer, T>, order: Order<'_, K, T>) {
         let decoded_bytes = order.load().decoded as u64;
-        self.feeder.push(inbox, order, self.batch_limit);
-        if let Some(started) = self.started.filter(|_| self.balancer.is_auto()) {
-            self.balancer.balance.lock().fed(decoded_bytes, started.elapsed());
+        let setting_up = self.feeder.push(inbox, order, self.batch_limit);
+        if let Some(started) = self.started {
+            self.balancer.balance.lock().fed(decoded_bytes, started.elapsed().saturating_sub(setting_up));
         }
     }
 }

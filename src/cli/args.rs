@@ -32,7 +32,7 @@ pub(super) enum Command {
     /// Report which chunks are empty, where the data is, and which steps are missing
     ///
     /// A plain scan or --domain stops reading a chunk at its first valid cell, and misses damage after that cell.
-    /// --stats and --no-shortcuts check every byte.
+    /// --no-shortcuts checks every byte, as does --stats without a selection.
     Scan(Scan),
     /// Decode every stored chunk, list those that are damaged, and hold each step to some rules
     Verify(Verify),

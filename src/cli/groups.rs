@@ -222,6 +222,8 @@ impl Resources {
             .adapter
             .as_ref()
             .map_or_else(|| Scanner::new(backend), |adapter| Scanner::on_adapter(backend, adapter))?;
+        // The command ends with its one job, and closing a device takes about as long as opening it.
+        std::mem::forget(scanner.backends.clone());
         Ok(scanner.with_threads(self.threads.unwrap_or(0).into()))
     }
 }

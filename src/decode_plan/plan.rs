@@ -137,6 +137,19 @@ impl DecodePlan {
         self.planned_bytes() == self.decoded_bytes
     }
 
+    /// About how many steps of one lane must follow one another to decode it. A watchdog times those.
+    pub fn longest_chain(&self) -> usize {
+        const LZ4_BYTES_PER_STEP: usize = 6;
+        /// A tile of 2 KiB takes as long as six steps of a parser.
+        const EXPANDED_BYTES_PER_STEP: usize = 340;
+        let chain = |stream: &Stream| {
+            let parsed =
+                if stream.parser == Parser::Lz4 { self.blocks[stream.blocks.start].sequences.len() } else { 0 };
+            (parsed / LZ4_BYTES_PER_STEP).max(stream.decoded.len() / EXPANDED_BYTES_PER_STEP)
+        };
+        self.streams.iter().map(chain).max().unwrap_or(0)
+    }
+
     pub(super) fn planned_bytes(&self) -> usize {
         self.streams.last().map_or(0, |stream| stream.decoded.end)
     }

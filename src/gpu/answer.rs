@@ -12,7 +12,7 @@ use super::memory::DeviceBytes;
 use super::reduce::{self, Reduction};
 use super::steps::STEP_RECORD_BYTES;
 use super::{digest, moments};
-use crate::element::{Question, Summary};
+use crate::element::{Measures, Question, Summary};
 use crate::error::Result;
 use crate::geometry::Strided;
 
@@ -21,14 +21,16 @@ pub(crate) struct Asked {
     reduction: Reduction,
     shapes: Vec<Vec<u64>>,
     present: Option<Reduction>,
-    moments: Option<CellPass>,
+    /// Only where the reduction could not take the sums itself.
+    sums_of_steps: Option<Reduction>,
     digests: Option<CellPass>,
     counts: Vec<Counts>,
 }
 
 /// The least that the device sends back for each step of a view.
 pub(crate) fn bytes_per_step(question: &Question) -> usize {
-    let moment_words = if question.wants_moments { moments::record_words(question.judge.data_type) } else { 0 };
+    let moment_words =
+        if question.wants_moments { reduce::RECORD_WORDS + moments::record_words(question.judge.data_type) } else { 0 };
     let digest_words = if question.digest_strides.is_some() { digest::RECORD_WORDS } else { 0 };
     let reductions = 1 + usize::from(question.judge_of_missing.is_some());
     reductions * STEP_RECORD_BYTES + 4 * (moment_words + digest_words)
@@ -46,9 +48,10 @@ impl Task for Question {
     }
 
     fn kernels(&self) -> Vec<Kernel> {
-        let mut kernels = vec![reduce::kernel(&self.judge, self.measures)];
+        let mut kernels =
+            Vec::from_iter((!self.sums_as_it_reduces()).then(|| reduce::kernel(&self.judge, self.measures)));
         kernels.extend(self.judge_of_missing.as_ref().map(|judge| reduce::kernel(judge, self.measures_of_missing())));
-        kernels.extend(self.wants_moments.then(|| moments::kernel(&self.judge)));
+        kernels.extend(self.wants_moments.then(|| reduce::summing_kernel(&self.judge)));
         kernels.extend(self.digest_strides.as_ref().map(|_| digest::kernel(&self.judge)));
         kernels.extend(self.countings.first().map(|_| count::kernel(&self.judge)));
         kernels
@@ -61,25 +64,39 @@ impl Task for Question {
     fn record(&self, commands: &mut Commands<'_>, memory: &DeviceBytes, orders: &[Placed<'_, Vec<u64>>]) -> Asked {
         let Self { judge, measures, .. } = self;
         let views: Vec<_> = orders.iter().map(|order| order.views[0].clone()).collect();
-        let steps =
-            if self.wants_moments || self.digest_strides.is_some() { self.steps_of(orders) } else { Vec::new() };
         let mut counts = Vec::new();
         for counting in &self.countings {
-            let boxes: Vec<_> = views.iter().map(|view| Cells { view: view.clone(), places: None }).collect();
-            counts.push(Counts::record(commands, memory, &boxes, judge, &counting.bins));
+            counts.push(Counts::record(commands, memory, &views, judge, counting));
         }
+        let reduction = if self.sums_as_it_reduces() {
+            commands.reduce_and_sum(memory, &views, judge)
+        } else {
+            commands.reduce(memory, &views, judge, *measures)
+        };
+        let sums_of_steps = (self.wants_moments && !self.sums_as_it_reduces()).then(|| {
+            let steps: Vec<_> = views.iter().flat_map(|view| view.steps(measures.steps)).collect();
+            commands.reduce_and_sum(memory, &steps, judge)
+        });
         let count_present = |judge| commands.reduce(memory, &views, judge, self.measures_of_missing());
         Asked {
             present: self.judge_of_missing.as_ref().map(count_present),
-            reduction: commands.reduce(memory, &views, judge, *measures),
+            reduction,
             shapes: views.iter().map(|view| view.shape.clone()).collect(),
-            moments: self.wants_moments.then(|| moments::record(commands, memory, &steps, judge)),
-            digests: self.digest_strides.as_ref().map(|_| digest::record(commands, memory, &steps, judge)),
+            sums_of_steps,
+            digests: self
+                .digest_strides
+                .as_ref()
+                .map(|_| digest::record(commands, memory, &self.steps_of(orders), judge)),
             counts,
         }
     }
 
     fn answers(&self, asked: Asked, results: &Results) -> Result<Vec<Summary>> {
+        let summed = asked.sums_of_steps.as_ref().unwrap_or(&asked.reduction);
+        let moments = self.wants_moments.then(|| summed.moments(results, &self.judge));
+        if let Some(reduction) = asked.sums_of_steps {
+            reduction.summaries(results, &self.judge)?;
+        }
         let mut summaries = asked.reduction.summaries(results, &self.judge)?;
         if let (Some(reduction), Some(judge)) = (asked.present, &self.judge_of_missing) {
             for (summary, present, shape) in izip!(&mut summaries, reduction.summaries(results, judge)?, &asked.shapes)
@@ -90,8 +107,8 @@ impl Task for Question {
         let steps_in = |shape: &Vec<u64>| self.measures.steps.map_or(1, |axis| shape[axis] as usize);
         let step_counts: Vec<_> = asked.shapes.iter().map(steps_in).collect();
         let all_steps = step_counts.iter().sum();
-        if let Some(pass) = &asked.moments {
-            let mut each = moments::read(pass, results, all_steps, self.judge.data_type)?.into_iter();
+        if let Some(moments) = moments {
+            let mut each = moments.into_iter();
             for (summary, &steps) in summaries.iter_mut().zip(&step_counts) {
                 summary.set_moments(each.by_ref().take(steps).collect());
             }
@@ -114,6 +131,10 @@ impl Task for Question {
 }
 
 impl Question {
+    fn sums_as_it_reduces(&self) -> bool {
+        self.wants_moments && self.measures == Measures::STATS
+    }
+
     fn steps_of(&self, orders: &[Placed<'_, Vec<u64>>]) -> Vec<Cells> {
         let mut steps = Vec::new();
         for Placed { views, detail: origin } in orders {

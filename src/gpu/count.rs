@@ -2,37 +2,51 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::cell_pass::{Cells, tables};
 use super::commands::{Commands, Read, Results, require_complete};
 use super::kernel::{CellKind, Kernel};
 use super::memory::DeviceBytes;
-use super::table::Parameters;
+use super::table::{Parameters, Tables};
+use super::vector_pass::{add_rows, longest_rows};
 use crate::element::{Bins, Counting, Judge, Stretch};
 use crate::error::Result;
+use crate::geometry::Strided;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct StretchRow {
     start: [u32; 2],
-    shift: u32,
     first_bin: u32,
-    last_bin: u32,
-    padding: u32,
+    shift_and_most: u32,
 }
 
-/// The shader's bins count from one. Its bin 0 takes the keys before and after them.
+fn key_words(key: u64) -> [u32; 2] {
+    [(key >> 32) as u32, key as u32]
+}
+
+/// The shader's bins count from one.
 fn rows(bins: &Bins) -> Vec<StretchRow> {
-    let uncounted = |start: u64| StretchRow { start: [(start >> 32) as u32, start as u32], ..StretchRow::zeroed() };
-    let mut rows = vec![uncounted(0)];
-    for &Stretch { start, shift, first_bin, last_bin } in &bins.stretches {
-        rows.push(StretchRow { shift, first_bin: first_bin + 1, last_bin: last_bin + 1, ..uncounted(start) });
+    let row = |&Stretch { start, shift, first_bin, last_bin }| StretchRow {
+        start: key_words(start - bins.stretches[0].start),
+        first_bin: first_bin + 1,
+        shift_and_most: shift + 64 * (last_bin - first_bin),
+    };
+    bins.stretches.iter().map(row).collect()
+}
+
+/// The words of the shader's `Guide`.
+fn guide(Counting { bins, guide, guide_shift, .. }: &Counting) -> Vec<u32> {
+    let first = bins.stretches[0].start;
+    let mut words = [&key_words(first)[..], &key_words(bins.last_key - first), &[*guide_shift]].concat();
+    for (run, &stretch) in guide.iter().enumerate() {
+        let reaches_others = guide.get(run + 1).is_some_and(|&next| next != stretch);
+        words.push(2 * stretch + u32::from(reaches_others));
     }
-    rows.extend(bins.last_key.checked_add(1).map(uncounted));
-    rows
+    words.resize(words.len().next_multiple_of(2), 0);
+    words
 }
 
 pub(super) fn kernel(judge: &Judge) -> Kernel {
-    Kernel::Count { cells: CellKind::judged(judge).with_any_markers() }
+    Kernel::Count { cells: CellKind::judged(judge) }
 }
 
 /// Recorded counting. Each dispatch has bins of its own, which its cells are too few to overflow.
@@ -45,25 +59,25 @@ impl Counts {
     pub fn record(
         commands: &mut Commands<'_>,
         memory: &DeviceBytes,
-        boxes: &[Cells],
+        views: &[Strided],
         judge: &Judge,
-        bins: &Bins,
+        counting: &Counting,
     ) -> Self {
-        let stretches = commands.table(bytemuck::cast_slice(&rows(bins)));
+        let cell_bytes = judge.data_type.size();
+        let mut tables = Tables::of_summed_vectors(commands, cell_bytes);
+        for (owner, view) in views.iter().enumerate() {
+            add_rows(&mut tables, memory, cell_bytes, owner, &longest_rows(view));
+        }
+        let guide = commands.table(bytemuck::cast_slice(&guide(counting)));
+        let stretches = commands.table(bytemuck::cast_slice(&rows(&counting.bins)));
         let mut reads = Vec::new();
-        for ((window, _), table, parameters) in
-            tables(commands, memory, boxes, judge).finish(Parameters::judging(judge))
-        {
-            let counts = commands.zeros(4 * (1 + bins.count() as u64));
-            commands.dispatch(
-                kernel(judge),
-                &parameters,
-                &table.walks,
-                &[&memory.windows[window], &stretches, &counts],
-            );
+        for ((window, _), table, parameters) in tables.finish(Parameters::judging(judge)) {
+            let counts = commands.zeros(4 * (1 + counting.bins.count() as u64));
+            let others = [&guide, &stretches, &counts];
+            commands.dispatch_vectors(kernel(judge), parameters, &table, &memory.windows[window], &others);
             reads.push(commands.read(&counts));
         }
-        Self { reads, cells: boxes.iter().map(|cells| cells.view.cells() as u64).sum() }
+        Self { reads, cells: views.iter().map(|view| view.cells() as u64).sum() }
     }
 
     pub fn require_complete(&self, results: &Results) -> Result<()> {

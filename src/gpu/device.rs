@@ -1,6 +1,7 @@
 //! An open device, its reusable buffers, and the catching of its errors.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
@@ -11,8 +12,8 @@ use super::adapter::{self, Adapter, AdapterKind};
 use super::clock::DeviceTime;
 use super::kernel::Kernel;
 use super::pipelines::{KeptPipelines, Pipelines};
-use super::tuning::Tuning;
-use crate::error::{Error, Result, bail, error};
+use super::tuning::{MEMORY_PER_BATCH_BYTE, Tuning};
+use crate::error::{Error, Reason, Result, bail, error};
 
 /// Submissions are bounded in size, so one that takes this long will never end.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -58,6 +59,8 @@ pub(crate) struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub account: Mutex<Account>,
+    /// How often it has run out of memory.
+    halvings: AtomicU32,
     pipelines: Pipelines,
     spare: Mutex<Vec<(Purpose, wgpu::Buffer)>>,
     /// Read while a buffer may be viewed, since wgpu panics in a test that destroys the device meanwhile.
@@ -102,11 +105,13 @@ impl Gpu {
     pub fn on_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
         let adapter = Adapter::from(device.adapter_info());
         Self {
-            tuning: Tuning::for_adapter(adapter.kind).within(&device),
+            tuning: Tuning::for_adapter(adapter.kind, super::capacity::memory_bytes(&device, adapter.kind))
+                .within(&device),
             adapter,
             device,
             queue,
             account: Mutex::default(),
+            halvings: AtomicU32::new(0),
             pipelines: Pipelines::default(),
             spare: Mutex::default(),
             #[cfg(test)]
@@ -124,6 +129,27 @@ impl Gpu {
         fresh.loss = self.loss.clone();
         fresh.pipelines.kept = self.pipelines.kept.clone();
         fresh
+    }
+
+    /// The most bytes that go up together, now.
+    pub(super) fn batch_bytes(&self) -> u64 {
+        self.tuning.batch_bytes >> self.halvings.load(Relaxed)
+    }
+
+    pub(super) fn out_of_memory(&self) -> Error {
+        error!(Gpu, "the device {} ran out of memory", self.adapter.name).because(Reason::OutOfDeviceMemory)
+    }
+
+    /// Answers the failure of a batch with a slot of so many bytes. Gives the error back if a smaller one cannot help.
+    pub(super) fn shrink_batches(&self, error: Error, slot_bytes: u64) -> Result<()> {
+        const LEAST_SLOT_BYTES: u64 = 16 << 10;
+        if error.reason != Some(Reason::OutOfDeviceMemory) || slot_bytes <= LEAST_SLOT_BYTES {
+            return Err(error);
+        }
+        // Several batches of one size may be on their way, and together they halve it once.
+        self.halvings.fetch_max((self.tuning.batch_bytes / (slot_bytes / 2)).max(1).ilog2(), Relaxed);
+        self.free_spare_buffers();
+        Ok(())
     }
 
     pub(super) fn pipeline(&self, kernel: Kernel) -> wgpu::ComputePipeline {
@@ -178,7 +204,7 @@ impl Gpu {
         let name = &self.adapter.name;
         match (self.loss.get(), caught.first(), outcome) {
             (Some(reason), ..) => bail!(Gpu, "the device {name} was lost: {}", reason.trim()),
-            (_, Some(wgpu::Error::OutOfMemory { .. }), _) => bail!(Gpu, "the device {name} ran out of memory"),
+            (_, Some(wgpu::Error::OutOfMemory { .. }), _) => Err(self.out_of_memory()),
             (_, Some(cause), _) => bail!(Gpu, "the device {name} failed or was lost: {cause}"),
             // A sound device cannot be the cause, so the panic is the host's own.
             (_, _, Err(panic)) if self.responds() => resume_unwind(panic),
@@ -235,8 +261,7 @@ impl Gpu {
 
     pub(super) fn give_back(&self, purpose: Purpose, buffer: wgpu::Buffer) {
         const SPARE_BUFFERS: usize = 256;
-        // The slots, and all that one batch works in, with sizes rounded up to powers of two.
-        let budget = 24 * self.tuning.batch_bytes.max(1 << 20);
+        let budget = MEMORY_PER_BATCH_BYTE * self.batch_bytes().max(1 << 20);
         let mut spare = self.spare.lock();
         spare.push((purpose, buffer));
         while spare.len() > SPARE_BUFFERS || spare.iter().map(|(_, buffer)| buffer.size()).sum::<u64>() > budget {

@@ -39,20 +39,39 @@ impl CellKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kernel {
-    Reduce { cells: CellKind, measure: bool },
-    CopyCells { cells: CellKind, overlay: bool },
-    ReduceSteps { cells: CellKind, low_words: bool },
-    Compare { cells: CellKind },
-    Moments { cells: CellKind, exponent_bits: u8 },
-    Digest { cells: CellKind },
-    Count { cells: CellKind },
+    Reduce {
+        cells: CellKind,
+        measure: bool,
+    },
+    CopyCells {
+        cells: CellKind,
+        overlay: bool,
+    },
+    ReduceSteps {
+        cells: CellKind,
+        low_words: bool,
+    },
+    Compare {
+        cells: CellKind,
+    },
+    /// A reduction that measures, and sums too.
+    Moments {
+        cells: CellKind,
+        exponent_bits: u8,
+    },
+    Digest {
+        cells: CellKind,
+    },
+    Count {
+        cells: CellKind,
+    },
     CopyVectors,
     Decode(Pass),
 }
 
-/// The words of each sum in a record of `shaders/moments.wgsl`: one for each band, and room for the last one's limbs.
+/// The words of each sum in a record of `shaders/shared/moments.wgsl`: one for each band, and room for the last one's limbs.
 pub(super) fn sum_words(exponent_bits: u8) -> usize {
-    (1 << exponent_bits) / 8 + 8
+    (1 << exponent_bits) / 8 + 9
 }
 
 macro_rules! shader {
@@ -65,14 +84,19 @@ impl Kernel {
     pub fn source(self, subgroups: bool, coherent: bool) -> String {
         let sharing = if coherent { shader!("shared/coherent") } else { shader!("shared/no_coherent") };
         let lanes = if subgroups { shader!("shared/subgroup") } else { shader!("shared/no_subgroup") };
+        let vectors = shader!("shared/vectors");
         let parts: &[&str] = match self {
-            Self::Reduce { .. } => &[shader!("shared/cells"), lanes, shader!("reduce")],
+            Self::Reduce { .. } => {
+                &[shader!("shared/cells"), vectors, lanes, shader!("shared/no_moments"), shader!("reduce")]
+            }
             Self::CopyCells { .. } => &[shader!("shared/cells"), shader!("copy_cells")],
             Self::ReduceSteps { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("reduce_steps")],
             Self::Compare { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("compare")],
-            Self::Moments { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("moments")],
+            Self::Moments { .. } => {
+                &[shader!("shared/cells"), vectors, lanes, shader!("shared/moments"), shader!("reduce")]
+            }
             Self::Digest { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("digest")],
-            Self::Count { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("count")],
+            Self::Count { .. } => &[shader!("shared/cells"), vectors, shader!("count")],
             Self::CopyVectors => &[shader!("copy_vectors")],
             Self::Decode(Pass::Expand) => return [sharing, Pass::Expand.source()].concat(),
             Self::Decode(pass) => return pass.source().to_owned(),
@@ -100,9 +124,8 @@ impl Kernel {
             Self::Reduce { cells, measure } => (Some(cells), Some(("MEASURE", measure))),
             Self::CopyCells { cells, overlay } => (Some(cells), Some(("OVERLAY", overlay))),
             Self::ReduceSteps { cells, low_words } => (Some(cells), Some(("LOW_WORDS", low_words))),
-            Self::Compare { cells } | Self::Moments { cells, .. } | Self::Digest { cells } | Self::Count { cells } => {
-                (Some(cells), None)
-            }
+            Self::Moments { cells, .. } => (Some(cells), Some(("MEASURE", true))),
+            Self::Compare { cells } | Self::Digest { cells } | Self::Count { cells } => (Some(cells), None),
             Self::CopyVectors | Self::Decode(_) => (None, None),
         };
         let lanes = if let Self::Decode(pass) = self { pass.workgroup_size(tuning) } else { tuning.workgroup_size };
@@ -162,7 +185,7 @@ mod tests {
     fn every_kernel_translates_to_metal_and_hlsl() {
         use naga::back::{hlsl, msl, pipeline_constants::process_overrides};
 
-        let tuning = Tuning::for_adapter(crate::AdapterKind::Discrete);
+        let tuning = Tuning::for_adapter(crate::AdapterKind::Discrete, 8 << 30);
         for (kernel, is_optional) in itertools::iproduct!(every_kernel(), [false, true]) {
             let (module, info) = validated(&kernel.source(is_optional, is_optional), Capabilities::all()).unwrap();
             let constants = kernel.constants(&tuning).into_iter().map(|(name, value)| (name.to_owned(), value));

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod answer;
+mod capacity;
 mod cell_pass;
 mod clock;
 mod commands;
@@ -22,6 +23,7 @@ mod steps;
 mod table;
 mod transfer;
 mod tuning;
+mod vector_pass;
 
 pub use adapter::{Adapter, AdapterKind, adapters};
 pub(crate) use answer::bytes_per_step;

@@ -1,14 +1,16 @@
 //! The host's side of `shaders/reduce.wgsl`.
 
 use super::commands::{Commands, Read, Results, require_complete};
-use super::device::{Gpu, Purpose};
+use super::device::Gpu;
 use super::kernel::{CellKind, Kernel};
 use super::memory::DeviceBytes;
+use super::moments;
 use super::steps::StepReduction;
-use super::table::{Origin, Parameters, Table, Tables, cut, extremes};
-use crate::element::{Judge, Measures, Summary};
+use super::table::{Origin, Parameters, Table, Tables, extremes};
+use super::vector_pass::{add_rows, longest_rows};
+use crate::element::{Judge, Measures, Moments, Summary};
 use crate::error::Result;
-use crate::geometry::{CopyAxis, Reorder, Strided, Transfer};
+use crate::geometry::{Reorder, Strided};
 
 const HAS_DATA: u32 = 1;
 const NOT_ALL_FILL: u32 = 2;
@@ -19,11 +21,13 @@ const LEAST: usize = 4;
 const GREATEST: usize = 6;
 const START: usize = 8;
 
-const RECORD_WORDS: usize = 16;
+pub(super) const RECORD_WORDS: usize = 16;
 
 /// A recorded reduction, waiting for its records.
 pub(super) struct Reduction {
     tables: Vec<(Table<Origin>, Read)>,
+    /// For each table, if it takes sums.
+    sums: Vec<Read>,
     steps: Option<StepReduction>,
     reorders: Vec<Reorder>,
     measures: Measures,
@@ -35,6 +39,10 @@ fn record_words(measures: Measures) -> usize {
 
 pub(super) fn kernel(judge: &Judge, measures: Measures) -> Kernel {
     Kernel::Reduce { cells: CellKind::judged(judge), measure: Measures { steps: None, ..measures } != Measures::FLAGS }
+}
+
+pub(super) fn summing_kernel(judge: &Judge) -> Kernel {
+    Kernel::Moments { cells: CellKind::judged(judge), exponent_bits: moments::exponent_bits(judge.data_type) }
 }
 
 impl Gpu {
@@ -60,44 +68,60 @@ impl Commands<'_> {
         measures: Measures,
     ) -> Reduction {
         let steps = measures.steps.map(|axis| self.reduce_steps(memory, views, judge, measures, axis));
-        let cell_bytes = judge.data_type.size();
         let measures = Measures { steps: None, ..measures };
-        let mut tables = Tables::new(self);
-        let mut reorders = Vec::with_capacity(views.len());
-        for (view, strided) in views.iter().enumerate() {
-            let (mut rows, reorder) = strided.rows();
-            if measures == Measures::FLAGS {
-                // With no box to find, contiguous axes can be one, and short rows then waste no loads.
-                rows = Transfer::between(&rows, &rows).target().rows().0;
-            }
-            reorders.push(reorder);
-            let mut steps: Vec<_> = rows
-                .shape
-                .iter()
-                .zip(&rows.strides)
-                .map(|(&n, &from)| CopyAxis { length: n as usize, from, to: 0 })
-                .collect();
-            cut(rows.offset, 0, &mut steps, [memory.window_bytes as usize / cell_bytes; 2], &mut |cut| {
-                let walk = cut.walk.in_units(16 / cell_bytes as u32, cut.walk.input, cut.walk.input_strides);
-                tables.push(cut.windows, walk, Origin::new(view, &cut));
-            });
-        }
+        Reduction { steps, ..self.run_reduction(kernel(judge, measures), memory, views, judge, measures) }
+    }
 
-        let mut recorded = Vec::new();
-        for ((window, _), table, mut parameters) in tables.finish(Parameters::judging(judge)) {
-            let words = &memory.windows[window];
-            parameters.whole_vectors = (words.bytes / 16) as u32;
-            // A binding must hold one element, even if it is never read.
-            let vectors = if parameters.whole_vectors > 0 { words.clone() } else { self.borrow(Purpose::Storage, 16) };
-            let records = self.zeros(u64::from(parameters.groups) * 4 * record_words(measures) as u64);
-            self.dispatch(kernel(judge, measures), &parameters, &table.walks, &[&vectors, words, &records]);
-            recorded.push((table, self.read(&records)));
+    /// All statistics of each view, and its [`Reduction::moments`], in one pass.
+    pub(super) fn reduce_and_sum(&mut self, memory: &DeviceBytes, views: &[Strided], judge: &Judge) -> Reduction {
+        self.run_reduction(summing_kernel(judge), memory, views, judge, Measures::STATS)
+    }
+
+    fn run_reduction(
+        &mut self,
+        kernel: Kernel,
+        memory: &DeviceBytes,
+        views: &[Strided],
+        judge: &Judge,
+        measures: Measures,
+    ) -> Reduction {
+        let cell_bytes = judge.data_type.size();
+        let takes_sums = matches!(kernel, Kernel::Moments { .. });
+        let mut tables = if takes_sums { Tables::of_summed_vectors(self, cell_bytes) } else { Tables::new(self) };
+        let mut reduction =
+            Reduction { tables: Vec::new(), sums: Vec::new(), steps: None, reorders: Vec::new(), measures };
+        for (owner, view) in views.iter().enumerate() {
+            let (rows, reorder) = view.rows();
+            let rows = if measures == Measures::FLAGS { longest_rows(view) } else { rows };
+            add_rows(&mut tables, memory, cell_bytes, owner, &rows);
+            reduction.reorders.push(reorder);
         }
-        Reduction { tables: recorded, steps, reorders, measures }
+        for ((window, _), table, parameters) in tables.finish(Parameters::judging(judge)) {
+            let mut for_each_group = |words: usize| self.zeros(u64::from(parameters.groups) * 4 * words as u64);
+            let records = for_each_group(record_words(measures));
+            let sums = takes_sums.then(|| for_each_group(moments::record_words(judge.data_type)));
+            let others: Vec<_> = [&records].into_iter().chain(&sums).collect();
+            self.dispatch_vectors(kernel, parameters, &table, &memory.windows[window], &others);
+            reduction.tables.push((table, self.read(&records)));
+            reduction.sums.extend(sums.map(|sums| self.read(&sums)));
+        }
+        reduction
     }
 }
 
 impl Reduction {
+    /// One for each view. They only count once [`Self::summaries`] has found the pass complete.
+    pub fn moments(&self, results: &Results, judge: &Judge) -> Vec<Moments> {
+        let words = moments::record_words(judge.data_type);
+        let mut all = vec![Moments::default(); self.reorders.len()];
+        for ((table, _), &read) in self.tables.iter().zip(&self.sums) {
+            for (_, origin, records) in table.records(results.words(read), words) {
+                moments::add_records(&mut all[origin.owner], records, judge.data_type);
+            }
+        }
+        all
+    }
+
     /// One summary per view, in their order.
     pub fn summaries(self, results: &Results, judge: &Judge) -> Result<Vec<Summary>> {
         let words = record_words(self.measures);

@@ -222,6 +222,7 @@ pub(super) struct Tables<N> {
     by_windows: BTreeMap<(usize, usize), Vec<Table<N>>>,
     most_walks: usize,
     most_groups: u64,
+    most_passes: u64,
     workgroup_size: u64,
 }
 
@@ -232,6 +233,7 @@ impl<N> Tables<N> {
             by_windows: BTreeMap::new(),
             most_walks: tuning.walks_per_dispatch,
             most_groups: MOST_GROUPS,
+            most_passes: MOST_PASSES,
             workgroup_size: tuning.workgroup_size.into(),
         }
     }
@@ -243,9 +245,17 @@ impl<N> Tables<N> {
         Self { most_walks: usual.most_walks.min(FEWER), most_groups: FEWER as u64, ..usual }
     }
 
+    /// The same for one whose items are vectors. A workgroup gets no more cells than its sums have room for.
+    pub fn of_summed_vectors(commands: &Commands<'_>, cell_bytes: usize) -> Self {
+        const MOST_CELLS: u64 = 1 << 15;
+        let usual = Self::with_large_records(commands);
+        let most_vectors = MOST_CELLS * cell_bytes as u64 / 16;
+        Self { most_passes: MOST_PASSES.min(most_vectors / usual.workgroup_size), ..usual }
+    }
+
     pub fn push(&mut self, windows: (usize, usize), walk: Walk, note: N) {
         let tables = self.by_windows.entry(windows).or_default();
-        let most_items = self.most_groups * MOST_PASSES * self.workgroup_size;
+        let most_items = self.most_groups * self.most_passes * self.workgroup_size;
         match tables.last_mut() {
             Some(table) if table.walks.len() < self.most_walks && table.items + walk.items() <= most_items => {
                 table.items += walk.items();
@@ -263,8 +273,8 @@ impl<N> Tables<N> {
             .into_iter()
             .flat_map(|(windows, tables)| tables.into_iter().map(move |table| (windows, table)));
         tables.map(move |(windows, mut table)| {
-            let passes =
-                ((table.items / ENOUGH_GROUPS).max(FEWEST_ITEMS_IN_GROUP) / self.workgroup_size).clamp(1, MOST_PASSES);
+            let passes = ((table.items / ENOUGH_GROUPS).max(FEWEST_ITEMS_IN_GROUP) / self.workgroup_size)
+                .clamp(1, self.most_passes);
             let mut groups = 0;
             for walk in &mut table.walks {
                 walk.first_group = groups;

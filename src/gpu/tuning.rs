@@ -25,6 +25,8 @@ pub struct Tuning {
     pub window_bytes: u64,
     /// The most bytes that go up together. A power of two, at least 256.
     pub batch_bytes: u64,
+    /// The most steps of one lane in a batch. A chunk that would take more is decoded by the host.
+    pub longest_chain: usize,
     /// The most boxes in one dispatch.
     pub walks_per_dispatch: usize,
     /// The most workgroups along one dimension of a dispatch.
@@ -34,10 +36,21 @@ pub struct Tuning {
     /// A replacement in every shader's text, to show that checks notice a wrong kernel.
     #[cfg(test)]
     pub sabotage: Option<(&'static str, &'static str)>,
+    /// Larger batches run out of memory.
+    #[cfg(test)]
+    pub most_slot_bytes: u64,
+}
+
+/// The slots and all that a batch works in take up to this many times its upload.
+pub(super) const MEMORY_PER_BATCH_BYTE: u64 = 21;
+
+/// As much as keeps chunkscan to a third of the device's memory.
+fn batch_bytes_within(memory_bytes: u64) -> u64 {
+    1 << (memory_bytes / 3 / MEMORY_PER_BATCH_BYTE).clamp(1 << 20, 128 << 20).ilog2()
 }
 
 impl Tuning {
-    pub(super) fn for_adapter(kind: AdapterKind) -> Self {
+    pub(super) fn for_adapter(kind: AdapterKind, memory_bytes: u64) -> Self {
         let software = kind == AdapterKind::Software;
         Self {
             workgroup_size: if software { 64 } else { 256 },
@@ -49,7 +62,9 @@ impl Tuning {
             timestamps: false,
             // Offsets within a window then fit in 32 bits with room to spare.
             window_bytes: 1 << 30,
-            batch_bytes: if kind == AdapterKind::Discrete { 128 << 20 } else { 16 << 20 },
+            batch_bytes: if software { 16 << 20 } else { batch_bytes_within(memory_bytes) },
+            // A software adapter has no watchdog, and is there to check the kernels.
+            longest_chain: if software { usize::MAX } else { 50_000 },
             walks_per_dispatch: 1 << 16,
             groups_per_dimension: u32::MAX,
             // Mesa's software driver silently gives up after 65,535 loop passes. A card only has a watchdog of seconds.
@@ -60,6 +75,8 @@ impl Tuning {
             },
             #[cfg(test)]
             sabotage: None,
+            #[cfg(test)]
+            most_slot_bytes: u64::MAX,
         }
     }
 
@@ -79,5 +96,18 @@ impl Tuning {
         self.batch_bytes = self.batch_bytes.min(self.window_bytes);
         self.groups_per_dimension = self.groups_per_dimension.min(limits.max_compute_workgroups_per_dimension).max(1);
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_goes_by_the_memory_of_the_card_whatever_its_kind() {
+        for kind in [AdapterKind::Discrete, AdapterKind::Integrated] {
+            let mebibytes = |gibibytes: u64| Tuning::for_adapter(kind, gibibytes << 30).batch_bytes >> 20;
+            assert_eq!([1, 2, 6, 8, 80].map(mebibytes), [16, 32, 64, 128, 128]);
+        }
     }
 }

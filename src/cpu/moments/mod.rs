@@ -1,4 +1,4 @@
-//! Exact sums on the CPU. Its twin is `shaders/moments.wgsl`.
+//! Exact sums on the CPU. Its twin is `shaders/shared/moments.wgsl`.
 //!
 //! Floats whose exponents lie in one narrow band are whole multiples of one power of two, and sum as integers.
 //! Most portions span one band or two, and each is a pass without branches. The others are sorted into buckets.

@@ -94,26 +94,27 @@ impl Lasting {
         pieces: &[Region],
         is_confirmed: Confirmed,
         meter: &Meter,
-    ) -> Result<()> {
-        let Some(cache) = &self.cache else { return Ok(()) };
+    ) -> Result<Option<Arc<KeptChunk>>> {
+        let Some(cache) = &self.cache else { return Ok(None) };
         // A request costs more than any decoding.
         let keeps_all = self.has_room_for_all || !self.is_local;
         match chunk {
             _ if keeps_all => {}
             // An absent or blank chunk is found again at once.
-            Chunk::Decoded(_) => return Ok(()),
+            Chunk::Decoded(_) => return Ok(None),
             Chunk::Encoded(encoded) if encoded.saves_by(pieces) => {
                 let times = if let Some(Entry::ReadInPieces { times }) = cache.get(&number) { times + 1 } else { 1 };
                 if times < if encoded.chain().is_seekable() { SEEKING_READS_TO_KEEP } else { READS_TO_KEEP } {
                     cache.put(number, Entry::ReadInPieces { times });
-                    return Ok(());
+                    return Ok(None);
                 }
             }
             Chunk::Encoded(_) => {}
         }
         let cells = chunk.decode_all(meter)?.into_owned();
-        cache.put(number, Entry::Kept(Arc::new(KeptChunk { cells, is_confirmed })));
-        Ok(())
+        let kept = Arc::new(KeptChunk { cells, is_confirmed });
+        cache.put(number, Entry::Kept(kept.clone()));
+        Ok(Some(kept))
     }
 
     pub fn confirm(&self, reader: &ChunkReader, fetched: Fetched, listed: Option<&Region>) -> Result<()> {

@@ -23,7 +23,7 @@ pub(crate) use self::supply::{Reading, Supply};
 pub use self::wanted::Slice;
 pub(crate) use self::wanted::{Patches, Wanted};
 use super::job::Job;
-use crate::backend::{Balancer, Offload};
+use crate::backend::{Balancer, Decodable, Offload};
 use crate::buffer::Lender;
 use crate::error::{Result, error};
 use crate::geometry::Region;
@@ -57,8 +57,7 @@ pub(crate) struct Pipeline<'a, K: Operation, T: Send + 'static> {
 #[derive(Clone, Copy)]
 pub(crate) struct Volume {
     pub all: u64,
-    /// What a device could decode of that.
-    pub decodable: u64,
+    pub decodable: Decodable,
 }
 
 impl<'a, K: Operation, T: Send + 'static> Pipeline<'a, K, T> {

@@ -124,8 +124,10 @@ impl Reading<'_> {
             {
                 chunk = Chunk::Decoded(Decoded::repeated(&reader.array, cell, encoded.region.clone()));
             }
-            if let (Some(lasting), Some(is_confirmed)) = (lasting, is_confirmed) {
-                lasting.keep_if_it_pays(number, &mut chunk, pieces, is_confirmed, self.meter)?;
+            if let (Some(lasting), Some(is_confirmed)) = (lasting, is_confirmed)
+                && let Some(kept) = lasting.keep_if_it_pays(number, &mut chunk, pieces, is_confirmed, self.meter)?
+            {
+                return work(&mut Chunk::Decoded(kept.cells.borrowed()));
             }
             work(&mut chunk)
         })

@@ -1,57 +1,28 @@
 //! Chunks that are not in the page cache. Many threads then wait for the disk, and as few as ever compute.
 
-use std::sync::Arc;
-
 use parking_lot::{Condvar, Mutex};
 
+use super::sample::Population;
 use super::subject::Survey;
-use crate::geometry::{Region, unravel};
-use crate::source::{Listed, Source};
 
 const READS_IN_FLIGHT: u64 = 32;
 /// What all those threads may hold. Larger chunks keep a disk busy with fewer.
 const WAITING_BYTES: u64 = 32 << 20;
 /// With fewer chunks than this, starting the threads costs more than they save.
 const FEWEST_CHUNKS: u64 = 256;
-const SAMPLES: u64 = 16;
 
 /// How many threads should read, if a sample of the chunks is cold.
 pub(super) fn readers(surveys: &[Survey<'_>]) -> Option<usize> {
-    let stored = || surveys.iter().filter_map(|survey| Some((survey.subject.source()?, &survey.region)));
-    let readers = READS_IN_FLIGHT.min(WAITING_BYTES / stored().map(|(source, _)| source.working_bytes().max(1)).max()?);
+    let hungriest = surveys.iter().filter_map(|survey| Some(survey.subject.source()?.working_bytes().max(1))).max()?;
     // The small chunks of a shard are read together anyway.
-    let candidates = stored().filter(|(source, _)| source.access.is_local && !source.is_sharded);
-    let arrays: Vec<_> = candidates.map(|(source, region)| (source, source.objects.touching(region))).collect();
-    let total = arrays.iter().map(|(_, objects)| objects.cells()).fold(0, u64::saturating_add);
-    if total < FEWEST_CHUNKS {
+    let is_unsharded = |survey: &&Survey<'_>| survey.subject.source().is_some_and(|source| !source.is_sharded);
+    let population = Population::of(surveys.iter().filter(is_unsharded));
+    if population.objects < FEWEST_CHUNKS {
         return None;
     }
-    let is_cold = |sample: u64| {
-        // Multiples of the golden ratio spread evenly, and fall in with no pattern of the grid.
-        let number = ((u128::from(sample.wrapping_mul(0x9e37_79b9_7f4a_7c15)) * u128::from(total)) >> 64) as u64;
-        let (source, index) = nth_object(&arrays, number)?;
-        Some(source.open(&Listed::new(index, None)).ok()??.chunks.first()?.span.is_cold())
-    };
-    let found: Vec<bool> = (1..=SAMPLES).filter_map(is_cold).collect();
-    (4 * found.iter().filter(|&&is_cold| is_cold).count() > found.len()).then_some(readers as usize)
-}
-
-/// Counts through the objects of one array after another.
-fn nth_object<'a>(
-    arrays: &[(&'a Arc<dyn Source>, Region)],
-    mut number: u64,
-) -> Option<(&'a Arc<dyn Source>, Vec<u64>)> {
-    for (source, objects) in arrays {
-        if number < objects.cells() {
-            let from_the_start = unravel(number, &objects.shape());
-            return Some((
-                source,
-                from_the_start.iter().zip(objects.start()).map(|(along, start)| start + along).collect(),
-            ));
-        }
-        number -= objects.cells();
-    }
-    None
+    let found: Vec<bool> = population.sample().filter_map(|(_, chunks)| Some(chunks.first()?.span.is_cold())).collect();
+    let cold = found.iter().filter(|&&is_cold| is_cold).count();
+    (4 * cold > found.len()).then_some(READS_IN_FLIGHT.min(WAITING_BYTES / hungriest) as usize)
 }
 
 /// Lets only so many threads compute at once.

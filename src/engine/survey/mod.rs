@@ -3,6 +3,7 @@
 mod cold;
 mod memory;
 mod refine;
+mod sample;
 mod search;
 mod steps;
 mod stored;

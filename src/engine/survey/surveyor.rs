@@ -6,8 +6,10 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::cold::{self, Turns};
+use super::sample::Population;
 use super::subject::{Subject, Survey};
 use super::verdict::{Finding, Judged, JudgedObject, Verdict};
+use crate::backend::{Backend, Decodable};
 use crate::element::{Question, Summary};
 use crate::engine::executor::Share;
 use crate::engine::job::{Job, Ticker, side_by_side};
@@ -67,7 +69,7 @@ pub(crate) fn survey(job: &Job<'_>, surveys: &[Survey<'_>], share: Share, visit:
         all_running: surveys.iter().enumerate().map(|(position, survey)| Running::new(job, position, survey)).collect(),
         share,
         visit,
-        pipeline: Pipeline::new(job, volume(surveys, share)),
+        pipeline: Pipeline::new(job, volume(job, surveys, share)),
         turns: readers.map(|_| Turns::new(workers)),
     };
     job.on_workers(readers.unwrap_or(workers), || {
@@ -77,16 +79,20 @@ pub(crate) fn survey(job: &Job<'_>, surveys: &[Survey<'_>], share: Share, visit:
     Ok(surveyor.all_running.iter().map(Running::outcome).collect())
 }
 
-fn volume(surveys: &[Survey<'_>], share: Share) -> Volume {
-    let mut all_bytes = 0u64;
-    let mut decodable_bytes = 0u64;
-    for survey in surveys {
-        all_bytes = all_bytes.saturating_add(survey.most_bytes());
-        if !survey.may_probe() && survey.subject.source().is_some_and(|source| source.chain.may_have_plan()) {
-            decodable_bytes = decodable_bytes.saturating_add(survey.most_bytes());
-        }
+fn volume(job: &Job<'_>, surveys: &[Survey<'_>], share: Share) -> Volume {
+    /// No host takes as long over less as a device takes to open.
+    const WORTH_A_SAMPLE: u64 = 1 << 30;
+    let is_decodable = |survey: &&Survey<'_>| {
+        !survey.may_probe() && survey.subject.source().is_some_and(|source| source.chain.may_have_plan())
+    };
+    let decodable = || surveys.iter().filter(is_decodable);
+    let all = surveys.iter().map(Survey::most_bytes).fold(0, u64::saturating_add) / share.count;
+    let most = decodable().map(Survey::most_bytes).fold(0, u64::saturating_add) / share.count;
+    let mut likely = 0;
+    if job.backends().backend == Backend::Auto && most >= WORTH_A_SAMPLE {
+        likely = most.min(Population::of(decodable()).likely_bytes() / share.count);
     }
-    Volume { all: all_bytes / share.count, decodable: decodable_bytes / share.count }
+    Volume { all, decodable: Decodable { most, likely } }
 }
 
 impl Surveyor<'_> {

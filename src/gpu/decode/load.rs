@@ -5,7 +5,7 @@ use std::ops::Add;
 
 use super::rows::{BlockRow, HuffmanRow, PROGRESS_WORDS, RECORD_BYTES, ShuffleRow};
 use crate::decode_plan::{DecodePlan, Lookup, Tallied};
-use crate::gpu::tuning::Tuning;
+use crate::gpu::device::Gpu;
 
 const MOST_STREAMS: usize = 1 << 16;
 /// How much larger than its upload a batch may grow. Decoding needs thousands of streams at once.
@@ -25,6 +25,8 @@ pub(crate) struct Load {
     /// No other binding is larger than this, and all of them together are under four times as large.
     rows: usize,
     streams: usize,
+    /// In steps, of the longest stream.
+    chain: usize,
 }
 
 impl Load {
@@ -50,16 +52,19 @@ impl Load {
             planes: if plan.filter.is_some() { decoded } else { 0 },
             rows,
             streams: plan.streams.len(),
+            chain: plan.longest_chain(),
         }
     }
 
     /// Whether one batch holds it. That bounds the device's memory too.
-    pub fn fits(self, tuning: &Tuning) -> bool {
+    pub fn fits(self, gpu: &Gpu) -> bool {
+        let (tuning, batch_bytes) = (&gpu.tuning, gpu.batch_bytes());
         let window = tuning.window_bytes as usize;
-        let room = window.min(EXPANSION * tuning.batch_bytes as usize);
+        let room = window.min(EXPANSION * batch_bytes as usize);
         let others = [self.decoded, self.converted, self.literals, self.tables, self.planes, self.rows];
         let total = self.records + others.iter().sum::<usize>() + 3 * self.rows;
-        self.uploaded as u64 <= tuning.batch_bytes
+        self.uploaded as u64 <= batch_bytes
+            && self.chain <= tuning.longest_chain
             && self.streams <= MOST_STREAMS
             // Room for records is mostly a bound that no stream comes near.
             && self.records <= window.min(2 * room)
@@ -82,6 +87,7 @@ impl Add for Load {
             planes: self.planes + other.planes,
             rows: self.rows + other.rows,
             streams: self.streams + other.streams,
+            chain: self.chain.max(other.chain),
         }
     }
 }

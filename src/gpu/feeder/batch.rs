@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use cpu_time::ThreadTime;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -22,7 +23,7 @@ use crate::gpu::memory::{DeviceBytes, Window};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
     pub decoded_bytes: u64,
-    /// Recording it, and reading its results.
+    /// The processor time of recording it, and of reading its results.
     pub host: Duration,
     /// From when the device was free for it.
     pub device: Duration,
@@ -171,9 +172,26 @@ impl<K: Task, T> Batch<K, T> {
             return None;
         }
         self.items.sort_by_key(|item| (item.kind(), item.end));
-        let started = Instant::now();
-        let (recorded, submitted) = outcomes.catch(|| gpu.start(|commands| Ok(self.record(commands))))?;
+        let started = ThreadTime::now();
+        let (recorded, submitted) = outcomes.catch(|| self.start(gpu))??;
         Some(Flight { batch: self, recorded, submitted, recording: started.elapsed(), sent: Instant::now() })
+    }
+
+    /// `None` if the device has no memory for it, and the host can take it over. Later batches are then smaller.
+    fn start(&self, gpu: &Gpu) -> Result<Option<(Recorded<K>, Submitted)>> {
+        let started = gpu.start(|commands| {
+            #[cfg(test)]
+            if self.slot.size() > gpu.tuning.most_slot_bytes {
+                return Err(gpu.out_of_memory());
+            }
+            Ok(self.record(commands))
+        });
+        match started {
+            Err(error) if self.items.iter().all(|item| item.encoded().next().is_some()) => {
+                gpu.shrink_batches(error, self.slot.size()).map(|()| None)
+            }
+            started => started.map(Some),
+        }
     }
 
     fn record(&self, commands: &mut Commands<'_>) -> Recorded<K> {
@@ -244,10 +262,11 @@ impl<K: Task, T> Flight<K, T> {
         let decoded_bytes = recorded.decoded_bytes as u64;
         let Some(results) = outcomes.catch(|| gpu.wait(submitted)) else { return };
         let landed = Instant::now();
+        let reading = ThreadTime::now();
         let Some(answers) = outcomes.catch(|| batch.answers(gpu, recorded, &results)) else { return };
 
         let free_since = outcomes.last_landing.lock().replace(landed).map_or(sent, |last| last.max(sent));
-        let timing = Timing { decoded_bytes, host: recording + landed.elapsed(), device: landed - free_since };
+        let timing = Timing { decoded_bytes, host: recording + reading.elapsed(), device: landed - free_since };
         outcomes.timings.lock().push(timing);
         // Whoever has its last answer finds the feeder idle.
         drop(batch.turn);

@@ -12,6 +12,7 @@ mod slots;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use cpu_time::ThreadTime;
 use parking_lot::Mutex;
@@ -23,7 +24,7 @@ pub(crate) use self::inbox::{Delivery, Inbox};
 pub(crate) use self::order::{Input, Order, Placed, Task};
 use self::slots::Slots;
 use super::decode::Load;
-use super::device::Gpu;
+use super::device::{Gpu, Purpose};
 use super::kernel::Kernel;
 use super::pass::Pass;
 use crate::error::{Error, ErrorKind, Result};
@@ -51,15 +52,28 @@ impl Threads {
 
 /// Counts the processor time of a step of the feeder's threads.
 fn accounted<R>(gpu: &Gpu, step: impl FnOnce() -> R) -> R {
-    let started = ThreadTime::try_now();
+    let started = ThreadTime::now();
     let result = step();
-    gpu.account.lock().feeding += started.and_then(|started| started.try_elapsed()).unwrap_or_default();
+    gpu.account.lock().feeding += started.elapsed();
     result
 }
 
 /// `most_bytes` bounds what will be pushed, so that a small job gets small buffers.
 fn slot_bytes(gpu: &Gpu, most_bytes: u64) -> usize {
     gpu.tuning.batch_bytes.min(most_bytes.saturating_mul(2).max(1 << 16)).next_power_of_two() as usize
+}
+
+impl Gpu {
+    /// Makes the slots of a job ahead of it, since each takes as long as filling it many times.
+    pub fn prepare_slots(&self, most_bytes: u64) {
+        let bytes = slot_bytes(self, most_bytes).min(self.batch_bytes() as usize) as u64;
+        // An error shows again where a slot is needed.
+        let slots: Vec<_> =
+            (0..slots::SLOTS).map_while(|_| self.guarded(|| Ok(self.take(Purpose::Upload, bytes))).ok()).collect();
+        for slot in slots {
+            self.give_back(Purpose::Upload, slot);
+        }
+    }
 }
 
 impl Drop for Threads {
@@ -126,17 +140,19 @@ impl<K: Task, T: Send + 'static> Feeder<K, T> {
 
     /// The most cells in each of so many inputs of one order.
     pub fn most_cells(&self, inputs: usize, cell_bytes: usize) -> u64 {
-        (self.slots.bytes / inputs / cell_bytes) as u64
+        (self.slots.present_bytes() / inputs / cell_bytes) as u64
     }
 
     /// Sends an order that [`Self::fits`]. A batch is full at `batch_limit` decoded bytes.
     ///
     /// If an input cannot be read, the order comes back without an answer, and the host finds out why.
-    pub fn push(&self, inbox: &Inbox<K::Answer, T>, order: Order<'_, K, T>, batch_limit: usize) {
+    /// Returns the thread's processor time in getting a slot, which says nothing of how fast one fills.
+    pub fn push(&self, inbox: &Inbox<K::Answer, T>, order: Order<'_, K, T>, batch_limit: usize) -> Duration {
         self.compile_ahead(&order);
+        let mut setting_up = Duration::ZERO;
         let claim = match self.failure() {
             Some(error) => Err(error.clone()),
-            None => self.slots.claim(order.load(), batch_limit),
+            None => self.slots.claim(order.load(), batch_limit, &mut setting_up),
         };
         let filled = claim.and_then(|claim| Ok((claim.fill(&self.gpu, &order)?, claim)));
         match filled {
@@ -148,6 +164,7 @@ impl<K: Task, T: Send + 'static> Feeder<K, T> {
                 drop(inbox.receipt(order.tag));
             }
         }
+        setting_up
     }
 
     /// Sends the open batch, and waits for all that `inbox` is owed. No other thread may be pushing for that inbox.

@@ -1,7 +1,9 @@
 //! The mapped buffers that readers fill, and who may write where in them.
 
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
+use cpu_time::ThreadTime;
 use parking_lot::{Condvar, Mutex};
 
 use super::batch::{Batch, Item};
@@ -11,7 +13,7 @@ use crate::gpu::decode::Load;
 use crate::gpu::device::{Gpu, Purpose, lost};
 
 /// One being filled, and three in flight.
-const SLOTS: usize = 4;
+pub(super) const SLOTS: usize = 4;
 
 pub(super) struct Slots<K: Task, T> {
     gpu: Arc<Gpu>,
@@ -89,24 +91,45 @@ impl<K: Task, T> Slots<K, T> {
     }
 
     pub fn holds(&self, load: Load) -> bool {
-        load.uploaded <= self.bytes && load.fits(&self.gpu.tuning)
+        load.uploaded <= self.bytes && load.fits(&self.gpu)
+    }
+
+    /// Less than `bytes` once the device has run out of memory.
+    pub fn present_bytes(&self) -> usize {
+        self.bytes.min(self.gpu.batch_bytes() as usize)
     }
 
     /// Finds room in the open batch, or opens another once a slot is free.
-    pub fn claim(&self, load: Load, batch_limit: usize) -> Result<Claim<K, T>> {
+    pub fn claim(&self, load: Load, batch_limit: usize, setting_up: &mut Duration) -> Result<Claim<K, T>> {
         let mut open = self.open.lock();
         let has_room = |open: &Open<K, T>| self.holds(open.promised + load) && open.promised.decoded < batch_limit;
         let Open { filling, promised } = match open.take().filter(has_room) {
             Some(open) => open,
-            None => self.open_next()?,
+            None => {
+                let started = ThreadTime::now();
+                let next = self.open_next(load)?;
+                *setting_up = started.elapsed();
+                next
+            }
         };
         *open = Some(Open { filling: filling.clone(), promised: promised + load });
         Ok(Claim { filling, after: promised })
     }
 
-    fn open_next(&self) -> Result<Open<K, T>> {
+    /// For a load that may have been admitted before the batches shrank.
+    fn new_slot(&self, load: Load) -> Result<wgpu::Buffer> {
+        loop {
+            let bytes = self.present_bytes().max(load.uploaded) as u64;
+            match self.gpu.guarded(|| Ok(self.gpu.take(Purpose::Upload, bytes))) {
+                Err(error) if bytes > load.uploaded as u64 => self.gpu.shrink_batches(error, bytes)?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn open_next(&self, load: Load) -> Result<Open<K, T>> {
         let turn = self.free.take();
-        let slot = self.gpu.guarded(|| Ok(self.gpu.take(Purpose::Upload, self.bytes as u64)))?;
+        let slot = self.new_slot(load)?;
         let batch = Mutex::new(Some(Batch::new(slot.clone(), turn)));
         let filling = Arc::new(Filling { slot, batch, to_submit: self.to_submit.clone() });
         Ok(Open { filling, promised: Load::default() })

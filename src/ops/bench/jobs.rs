@@ -66,8 +66,9 @@ pub(super) fn of_made_up_data(timed: &Scanner, cpu: &Scanner, quick: bool, patie
     let shape = match (gpu.adapter.kind, quick) {
         (AdapterKind::Software, true) => [4, 512, 512],
         (AdapterKind::Software, false) => [4, 1024, 1024],
-        (AdapterKind::Discrete, false) => [32, 2048, 4096],
-        _ => [8, 2048, 2048],
+        // Fewer than 256 chunks would leave most of a large card idle.
+        (AdapterKind::Discrete, _) => [32, 2048, 4096],
+        _ => [32, 2048, 2048],
     };
     let field = ocean(shape);
     let watch = Stopwatch { bytes: 4 * field.len(), patience };

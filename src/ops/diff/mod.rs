@@ -154,7 +154,8 @@ fn compare_all(job: &Job<'_>, pairs: &[Pair]) -> Result<Vec<Result<ArrayDiff>>> 
 
 /// Arrays in the same chunks need no tiles, so they share the threads. The others each take the whole budget.
 fn compare_share(job: &Job<'_>, pairs: &[Pair], share: Share) -> Result<Vec<Result<Compared>>> {
-    let decodable = pairs.iter().map(Pair::decodable_bytes).fold(0, u64::saturating_add);
+    let most = pairs.iter().map(Pair::decodable_bytes).fold(0, u64::saturating_add);
+    let decodable = crate::backend::Decodable { most, likely: 0 };
     let pipeline =
         Pipeline::new(job, Volume { all: pairs.iter().map(Pair::most_upload).max().unwrap_or(0), decodable });
     let compare = |pair: &Pair| match pair.compare(job, &pipeline, share) {

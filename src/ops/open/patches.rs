@@ -164,8 +164,10 @@ impl OpenArray {
             }
             Result::<()>::Ok(())
         };
-        let pipeline =
-            Pipeline::new(job, Volume { all: source.chunk_bytes().saturating_mul(stored.len() as u64), decodable: 0 });
+        let pipeline = Pipeline::new(
+            job,
+            Volume { all: source.chunk_bytes().saturating_mul(stored.len() as u64), decodable: Default::default() },
+        );
         let ticker = job.ticker(&source.variable.path, stored.len() as u64);
         stored.par_iter().try_for_each(|&chunk| {
             ticker.advance(1)?;

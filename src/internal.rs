@@ -148,6 +148,11 @@ pub fn is_local(array: &OpenArray) -> bool {
     array.source().access.is_local
 }
 
+/// Fails if a batch may not have so many patches, so that their origins need not be converted to find out.
+pub fn require_patches(count: u64) -> Result<()> {
+    crate::limits::PATCHES.check(count).map(drop)
+}
+
 /// A read of an open array that is within the limits, so that the caller may allocate its result.
 pub struct CheckedRead<'a> {
     array: &'a OpenArray,

@@ -111,6 +111,7 @@ class OpenArray:
             rows = np.empty((0, self.ndim), np.int64)
         if rows.ndim != 2 or (rows.size and rows.dtype.kind not in "iu"):
             raise ValueError(f"origins are rows of {self.ndim} integers, not {rows.dtype} of the shape {rows.shape}")
+        _native.OpenArray.require_patches(len(rows))
         if rows.dtype.kind == "u":
             rows = np.minimum(rows, np.uint64(np.iinfo(np.int64).max))
         allocate = self._allocate if out is None else functools.partial(self._reuse, out)

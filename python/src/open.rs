@@ -93,6 +93,11 @@ impl OpenArray {
         if is_scalar { cells.get_item(()) } else { Ok(cells) }
     }
 
+    #[staticmethod]
+    fn require_patches(count: u64) -> PyResult<()> {
+        internal::require_patches(count).map_err(exception)
+    }
+
     fn gather<'py>(
         &self,
         origins: PyReadonlyArray2<'py, i64>,

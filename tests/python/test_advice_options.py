@@ -109,12 +109,15 @@ CASES = {
         "seam",
         {"--unpack": {"out.zarr/lon": [-30, 0, 30], "out.zarr/step": [11, 0, 1]}},
     ),
-    "packed longitudes to scan": Case(
-        PACKED_GLOBE, "scan in.nc --array=step --sel=lon=-30..30 --stats", "seam", {"--unpack": extremes_are(0, 11)}
-    ),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_advice_works(cli, tmp_path, monkeypatch, name):
     follow(cli, CASES[name], tmp_path, monkeypatch)
+
+
+def test_packed_longitudes_that_are_only_looked_up_need_no_option(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    PACKED_GLOBE(cli)
+    assert extremes_are(0, 11)(cli.json("scan", "in.nc", "--array=step", "--sel=lon=-30..30", "--stats"))

@@ -117,7 +117,7 @@ def test_patches_and_batches_share_the_index_of_a_shard(remote):
 
 def test_the_cache_keeps_the_chunks_used_last_within_its_bound(remote):
     cells = write_rows(remote, 250)
-    array = open_remote(remote, cache=3900)  # three chunks, and not four
+    array = open_remote(remote, cache=4200)  # three chunks, and not four
     for row, is_fetched in [(0, 1), (1, 1), (2, 1), (0, 0), (3, 1), (0, 0), (2, 0), (3, 0), (1, 1), (0, 1)]:
         assert array[row, 5] == cells[row, 5]
         assert keys(take_reads(remote)) == [f"c/{row}/0"] * is_fetched

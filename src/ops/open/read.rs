@@ -72,6 +72,10 @@ impl OpenArray {
     pub(crate) fn slices(&self, mut slices: Vec<Slice>) -> Result<Wanted> {
         let counts = slices.iter().map(|slice| slice.count);
         limits::BATCH_BYTES.check_product(counts.chain([self.data_type().size() as u64]))?;
+        // Where a step passes over whole chunks, each index is like a patch of its own.
+        let edges = self.chunk_shape();
+        let apart = slices.iter().zip(edges).filter(|(slice, edge)| slice.step.unsigned_abs() > *edge);
+        limits::PATCHES.check_product(apart.map(|(slice, _)| slice.count))?;
         for (slice, selected) in slices.iter_mut().zip(self.region.ranges()) {
             slice.start += selected.start;
         }

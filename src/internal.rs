@@ -14,7 +14,7 @@ use crate::engine::job::Job;
 pub use crate::engine::pipeline::Slice;
 use crate::engine::pipeline::Wanted;
 use crate::error::Spelling;
-pub use crate::gpu::Tuning;
+pub use crate::gpu::{KernelSource, Tuning, usual_kernels};
 pub use crate::ops::bench::{BenchReport, Measurement, median_seconds, ocean};
 pub use crate::present::{Outcome, printable};
 pub use crate::store::{Hosted, HostedError, HostedObject};

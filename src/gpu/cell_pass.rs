@@ -1,4 +1,4 @@
-//! What the kernels share that take a cell as an item, in any order.
+//! Passes that take a cell as an item, and know its place.
 
 use std::cmp::Reverse;
 
@@ -19,7 +19,7 @@ pub(super) struct Cells {
 }
 
 /// The walks of some boxes, each with the number of its box.
-pub(super) fn tables(commands: &Commands<'_>, memory: &DeviceBytes, boxes: &[Cells], judge: &Judge) -> Tables<usize> {
+fn tables(commands: &Commands<'_>, memory: &DeviceBytes, boxes: &[Cells], judge: &Judge) -> Tables<usize> {
     let window_cells = [memory.window_bytes as usize / judge.data_type.size(), usize::MAX];
     let mut tables = Tables::with_large_records(commands);
     for (number, Cells { view, places }) in boxes.iter().enumerate() {

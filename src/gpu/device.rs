@@ -86,6 +86,8 @@ impl Gpu {
             label: Some("chunkscan"),
             required_features: handle.features() & useful,
             required_limits: handle.limits(),
+            // Buffers are few, large and reused, so room to spare in the allocator would only be lost.
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
         let (device, queue) = pollster::block_on(handle.request_device(&descriptor))

@@ -81,6 +81,24 @@ macro_rules! shader {
 }
 
 impl Kernel {
+    /// Each shader, for cells of four bytes without a marker.
+    #[cfg(any(test, feature = "cli"))]
+    pub fn usual() -> Vec<Self> {
+        let cells = CellKind::opaque(4);
+        let mut kernels = vec![
+            Self::Reduce { cells, measure: true },
+            Self::CopyCells { cells, overlay: true },
+            Self::CopyVectors,
+            Self::ReduceSteps { cells, low_words: true },
+            Self::Compare { cells },
+            Self::Moments { cells, exponent_bits: 8 },
+            Self::Digest { cells },
+            Self::Count { cells },
+        ];
+        kernels.extend(Pass::ALL.map(Self::Decode));
+        kernels
+    }
+
     pub fn source(self, subgroups: bool, coherent: bool) -> String {
         let sharing = if coherent { shader!("shared/coherent") } else { shader!("shared/no_coherent") };
         let lanes = if subgroups { shader!("shared/subgroup") } else { shader!("shared/no_subgroup") };
@@ -139,28 +157,33 @@ impl Kernel {
     }
 }
 
+/// A kernel as a discrete card is given it.
+#[cfg(feature = "cli")]
+#[allow(missing_docs)]
+pub struct KernelSource {
+    pub name: &'static str,
+    pub wgsl: String,
+    pub constants: Vec<(&'static str, f64)>,
+}
+
+/// For counting their work.
+#[cfg(feature = "cli")]
+pub fn usual_kernels() -> Vec<KernelSource> {
+    let tuning = Tuning::for_adapter(super::AdapterKind::Discrete, 8 << 30);
+    let source = |kernel: Kernel| KernelSource {
+        name: kernel.name(),
+        wgsl: kernel.source(true, true),
+        constants: kernel.constants(&tuning),
+    };
+    Kernel::usual().into_iter().map(source).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use wgpu::naga::valid::{Capabilities, GlobalUse, ModuleInfo, ValidationFlags, Validator};
     use wgpu::naga::{AddressSpace, MemoryDecorations, Module, TypeInner};
 
     use super::*;
-
-    fn every_kernel() -> Vec<Kernel> {
-        let cells = CellKind::opaque(4);
-        let mut kernels = vec![
-            Kernel::Reduce { cells, measure: true },
-            Kernel::CopyCells { cells, overlay: true },
-            Kernel::CopyVectors,
-            Kernel::ReduceSteps { cells, low_words: true },
-            Kernel::Compare { cells },
-            Kernel::Moments { cells, exponent_bits: 8 },
-            Kernel::Digest { cells },
-            Kernel::Count { cells },
-        ];
-        kernels.extend(Pass::ALL.map(Kernel::Decode));
-        kernels
-    }
 
     fn validated(source: &str, capabilities: Capabilities) -> Result<(Module, ModuleInfo), String> {
         let module = wgpu::naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
@@ -171,10 +194,10 @@ mod tests {
     #[test]
     fn only_the_optional_variants_need_an_optional_capability() {
         let needs_none = |source: &str| validated(source, Capabilities::empty()).map(drop);
-        for kernel in every_kernel() {
+        for kernel in Kernel::usual() {
             assert_eq!(needs_none(&kernel.source(false, false)), Ok(()), "{kernel:?}");
         }
-        let with_subgroups = every_kernel()[0].source(true, false);
+        let with_subgroups = Kernel::usual()[0].source(true, false);
         assert_eq!(validated(&with_subgroups, Capabilities::SUBGROUP).map(drop), Ok(()));
         assert!(needs_none(&with_subgroups).is_err());
         assert!(needs_none(&Kernel::Decode(Pass::Expand).source(false, true)).is_err());
@@ -186,7 +209,7 @@ mod tests {
         use naga::back::{hlsl, msl, pipeline_constants::process_overrides};
 
         let tuning = Tuning::for_adapter(crate::AdapterKind::Discrete, 8 << 30);
-        for (kernel, is_optional) in itertools::iproduct!(every_kernel(), [false, true]) {
+        for (kernel, is_optional) in itertools::iproduct!(Kernel::usual(), [false, true]) {
             let (module, info) = validated(&kernel.source(is_optional, is_optional), Capabilities::all()).unwrap();
             let constants = kernel.constants(&tuning).into_iter().map(|(name, value)| (name.to_owned(), value));
             let entry = Some((naga::ShaderStage::Compute, "main"));
@@ -206,7 +229,7 @@ mod tests {
 
     #[test]
     fn every_kernel_fits_the_least_workgroup_memory_of_webgpu() {
-        for kernel in every_kernel() {
+        for kernel in Kernel::usual() {
             let (module, _) = validated(&kernel.source(true, true), Capabilities::all()).unwrap();
             let shared = module.global_variables.iter().filter(|(_, global)| global.space == AddressSpace::WorkGroup);
             let sizes = shared.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx()));
@@ -236,7 +259,7 @@ mod tests {
     /// A software adapter cannot show a stale read, so the shaders themselves are held to the rule.
     #[test]
     fn no_lane_reads_another_lanes_write_from_an_ordinary_buffer() {
-        for kernel in every_kernel() {
+        for kernel in Kernel::usual() {
             // In these, a word is read only by the lane that writes it, or was written by an earlier dispatch.
             let with_one_owner: &[&str] = match kernel {
                 Kernel::Decode(Pass::Lz4Sequences | Pass::ZstdSequences) => &["parsed"],

@@ -34,5 +34,7 @@ pub(crate) use decode::Load;
 pub(crate) use device::Account;
 pub(crate) use device::Gpu;
 pub(crate) use feeder::{Delivery, Feeder, IdleFeeders, Inbox, Input, Order, Task, Timing};
+#[cfg(feature = "cli")]
+pub use kernel::{KernelSource, usual_kernels};
 pub(crate) use memory::DeviceBytes;
 pub use tuning::Tuning;

@@ -160,7 +160,8 @@ impl Store for Local {
         // Opening a named pipe would wait for ever.
         #[cfg(any(target_os = "linux", target_os = "macos"))]
         std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, rustix::fs::OFlags::NONBLOCK.bits() as i32);
-        let file = match options.read(true).open(self.root.join(key)) {
+        let path = self.root.join(key);
+        let file = match options.read(true).open(&path) {
             Ok(file) => file,
             Err(cause) => {
                 self.refuse_bad_link(key)?;
@@ -180,7 +181,7 @@ impl Store for Local {
             bail!(Io, "the object changed after it was listed");
         }
         Ok(Some(match &self.files {
-            Some(files) => files.adopt(&self.root.join(key), file, stamp, &self.meter),
+            Some(files) => files.adopt(&path, file, stamp, &self.meter),
             None => Arc::new(OpenFile { file, stamp, meter: self.meter.clone() }),
         }))
     }

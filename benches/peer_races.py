@@ -25,6 +25,7 @@ QUANTILES = f"--quantiles={','.join(map(str, peer_jobs.QUANTILES))}"
 PATCH = (1, 64, 64)
 BATCHES, BATCH_SIZE = 16, 256
 CACHE_BYTES = 256 * MIB
+TILES, TILE_EDGE = 200, 256
 
 
 def require_same_cells(source: Path, *copies: Any) -> None:
@@ -169,6 +170,35 @@ def gather(title: str, store: str) -> Callable[[Bench], None]:
         their_batches = partial(peer_jobs.gather, array, batches, PATCH, CACHE_BYTES)
         ours, theirs = bench.race(partial(timed, our_batches), partial(timed, their_batches))
         print_row(f"`gather`, {BATCHES} batches of {BATCH_SIZE} random patches, {title}", ours, "tensorstore", theirs)
+
+    return job
+
+
+def tiles(title: str, store: str) -> Callable[[Bench], None]:
+    """Each side opens the array without a cache, in this process, and reads the same tiles one after another."""
+
+    def job(bench: Bench) -> None:
+        import chunkscan
+
+        array = bench.array(store)
+        last_starts = np.subtract(zarr.open_array(array, mode="r").shape, (1, TILE_EDGE, TILE_EDGE))
+        starts = np.random.default_rng(1).integers(0, last_starts, (TILES, 3), endpoint=True).tolist()
+        keys = [np.s_[step, y : y + TILE_EDGE, x : x + TILE_EDGE] for step, y, x in starts]
+
+        def our_tiles() -> list[Any]:
+            opened = chunkscan.open(array, cache=0)
+            return [opened[key] for key in keys]
+
+        def their_tiles() -> list[Any]:
+            opened = peer_jobs.open_tensorstore(array)
+            return [opened[key].read().result() for key in keys]
+
+        def timed(read_all: Callable[[], list[Any]]) -> Run:
+            run = run_function(lambda: {"tiles": read_all()})
+            return Run(run.seconds, {"checksums": [zlib.crc32(tile) for tile in run.answer["tiles"]]})
+
+        ours, theirs = bench.race(partial(timed, our_tiles), partial(timed, their_tiles))
+        print_row(f"Indexing, {TILES} random tiles of {TILE_EDGE}x{TILE_EDGE}, {title}", ours, "tensorstore", theirs)
 
     return job
 

@@ -46,6 +46,9 @@ BESIDE_PEERS: Jobs = {
     "read": races.read,
     "gather-small": races.gather("zstd, chunks of 1x64x64", "small-chunks"),
     "gather-sharded": races.gather("zstd in shards, chunks of 4x128x128", "ocean-sharded"),
+    "tiles-raw": races.tiles("uncompressed", "ocean-raw"),
+    "tiles-lz4": races.tiles("Blosc-LZ4", "ocean-lz4"),
+    "tiles-zstd": races.tiles("zstd", "ocean-zstd"),
     "numpy": races.numpy,
     "remote": races.remote,
 }

@@ -175,7 +175,8 @@ fn a_lost_device_is_a_warning_under_auto() {
 fn auto_gives_a_fast_device_most_of_the_work_and_lets_a_slow_one_go() {
     let Some(gpu) = new_device() else { return };
     let run = |injected| {
-        let scanner = with_rates(Backend::Auto, gpu.tuned(|tuning| tuning.batch_bytes = 16 << 10), injected, 1);
+        // A batch has at most four chunks, and at most seven are begun before the third has landed.
+        let scanner = with_rates(Backend::Auto, gpu.tuned(|tuning| tuning.batch_bytes = 8 << 10), injected, 1);
         let report = SCANS[1](&scanner, &every_cell()).unwrap();
         assert_eq!(serde_json::json!(report.arrays), on_the_cpu(SCANS[1]));
         (report.run.work.chunks_decoded_on_gpu, report.run.backend_reason.unwrap())
@@ -184,7 +185,7 @@ fn auto_gives_a_fast_device_most_of_the_work_and_lets_a_slow_one_go() {
     assert!(on_device > 48 && !reason.contains("let go"), "{on_device}: {reason}");
     for slow in [Injected { device: 100.0, ..FAST_DEVICE }, Injected { feeding: 1.0, ..FAST_DEVICE }] {
         let (on_device, reason) = run(slow);
-        assert!((1..32).contains(&on_device) && reason.contains("let go"), "{on_device}: {reason}");
+        assert!((1..=28).contains(&on_device) && reason.contains("let go"), "{on_device}: {reason}");
     }
     assert_eq!(run(Injected { host: 1e-12, ..FAST_DEVICE }).0, 0, "the job is too short to start a device for");
 }

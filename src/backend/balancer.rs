@@ -83,7 +83,8 @@ impl<'a> Balancer<'a> {
             self.is_ready.store(true, Relaxed);
             return None;
         }
-        let (backends, is_ready) = (self.backends.clone(), self.is_ready.clone());
+        let backends = self.backends.clone();
+        let is_ready = self.is_ready.clone();
         Some(std::thread::spawn(move || {
             if let Ok(gpu) = backends.device() {
                 gpu.prepare_slots(most_bytes);

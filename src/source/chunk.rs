@@ -182,7 +182,8 @@ impl<'a> Encoded<'a> {
     }
 
     pub fn decode_all(&mut self, meter: &Meter) -> Result<Decoded<'_>> {
-        let (region, cells) = (self.region.clone(), self.cells.clone());
+        let region = self.region.clone();
+        let cells = self.cells.clone();
         if self.is_decoded {
             return Ok(Decoded { bytes: Cow::Borrowed(&self.scratch.result), region, cells });
         }

@@ -19,7 +19,7 @@ pub(crate) use self::blanks::{Blank, Blanks, Likeness, only_cell};
 pub(crate) use self::operation::Operation;
 pub(crate) use self::place::{Destination, place, to_device, to_host};
 use self::sending::{Again, Sent};
-pub(crate) use self::supply::{Reading, Supply};
+pub(crate) use self::supply::{BLANK_RATIO, Reading, Supply};
 pub use self::wanted::Slice;
 pub(crate) use self::wanted::{Patches, Wanted};
 use super::job::Job;

@@ -164,7 +164,8 @@ impl<K: Operation, T: Send + 'static> Pipeline<'_, K, T> {
                 },
             }
         }
-        let (task, detail) = (work.operation.clone(), work.detail.clone());
+        let task = work.operation.clone();
+        let detail = work.detail.clone();
         let tag = Sent::Encoded(Box::new(Again { work, inputs: remembered }));
         admission.send(&self.inbox, Order { task, inputs, detail, tag });
         Ok(None)

@@ -15,7 +15,7 @@ use crate::store::OpenFiles;
 use crate::work::Meter;
 
 /// Compressed, a chunk of one repeated value mostly shrinks by more than this.
-const BLANK_RATIO: u64 = 100;
+pub(crate) const BLANK_RATIO: u64 = 100;
 /// After so many such chunks in a row that were not blank, no more are decoded whole to find out.
 const MOST_MISSES: u64 = 16;
 /// A listing would cost more than asking for this many objects.

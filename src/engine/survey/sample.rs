@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use super::subject::Survey;
+use crate::engine::pipeline::BLANK_RATIO;
 use crate::geometry::{Region, unravel};
 use crate::source::{Listed, Source, StoredChunk};
 
 const SAMPLES: u64 = 16;
-/// A chunk that shrank by more is likely blank, and takes no time.
-const BLANK_RATIO: u64 = 100;
 
 /// The objects that some surveys touch, of the arrays that are local.
 pub(super) struct Population<'a> {
@@ -38,7 +37,7 @@ impl<'a> Population<'a> {
         })
     }
 
-    /// What all of them are likely to decode to.
+    /// What all of them are likely to decode to, without the blank chunks, which take no time.
     pub fn likely_bytes(&self) -> u64 {
         let mut sampled_bytes = 0u64;
         for (source, chunks) in self.sample() {

@@ -58,7 +58,8 @@ impl Load {
 
     /// Whether one batch holds it. That bounds the device's memory too.
     pub fn fits(self, gpu: &Gpu) -> bool {
-        let (tuning, batch_bytes) = (&gpu.tuning, gpu.batch_bytes());
+        let tuning = &gpu.tuning;
+        let batch_bytes = gpu.batch_bytes();
         let window = tuning.window_bytes as usize;
         let room = window.min(EXPANSION * batch_bytes as usize);
         let others = [self.decoded, self.converted, self.literals, self.tables, self.planes, self.rows];

@@ -48,12 +48,22 @@ impl Task for Question {
     }
 
     fn kernels(&self) -> Vec<Kernel> {
-        let mut kernels =
-            Vec::from_iter((!self.sums_as_it_reduces()).then(|| reduce::kernel(&self.judge, self.measures)));
-        kernels.extend(self.judge_of_missing.as_ref().map(|judge| reduce::kernel(judge, self.measures_of_missing())));
-        kernels.extend(self.wants_moments.then(|| reduce::summing_kernel(&self.judge)));
-        kernels.extend(self.digest_strides.as_ref().map(|_| digest::kernel(&self.judge)));
-        kernels.extend(self.countings.first().map(|_| count::kernel(&self.judge)));
+        let mut kernels = Vec::new();
+        if !self.sums_as_it_reduces() {
+            kernels.push(reduce::kernel(&self.judge, self.measures));
+        }
+        if let Some(judge) = &self.judge_of_missing {
+            kernels.push(reduce::kernel(judge, self.measures_of_missing()));
+        }
+        if self.wants_moments {
+            kernels.push(reduce::summing_kernel(&self.judge));
+        }
+        if self.digest_strides.is_some() {
+            kernels.push(digest::kernel(&self.judge));
+        }
+        if !self.countings.is_empty() {
+            kernels.push(count::kernel(&self.judge));
+        }
         kernels
     }
 
@@ -95,6 +105,7 @@ impl Task for Question {
         let summed = asked.sums_of_steps.as_ref().unwrap_or(&asked.reduction);
         let moments = self.wants_moments.then(|| summed.moments(results, &self.judge));
         if let Some(reduction) = asked.sums_of_steps {
+            // Only for its proof that no loop was cut short.
             reduction.summaries(results, &self.judge)?;
         }
         let mut summaries = asked.reduction.summaries(results, &self.judge)?;

@@ -150,7 +150,8 @@ impl StoredSurvey<'_> {
             Likeness::Start(bytes) => bytes,
         };
         let Some(probe) = &self.probe else { return Ok(None) };
-        let (cells, decoded_bytes) = (chunk.window(piece), chunk.decoded_bytes() as usize);
+        let cells = chunk.window(piece);
+        let decoded_bytes = chunk.decoded_bytes() as usize;
         let has_data = probe.has_data(&mut chunk.bytes, &cells, decoded_bytes, alike, chunk.scratch)?;
         Ok(has_data.then_some(Finding::HasData))
     }

@@ -55,7 +55,8 @@ fn require(variable: &Variable, is_equal: bool) -> Result<()> {
 fn require_equal_numbers(inputs: &Inputs<'_>, variable: &Variable) -> Result<()> {
     let stored = inputs.sources(&variable.path)?;
     let sources = inputs.each(0, |position| {
-        let (first, own) = (&stored[0], &stored[position]);
+        let first = &stored[0];
+        let own = &stored[position];
         if agreement::read_alike([first, own]) {
             return Ok(own.clone());
         }

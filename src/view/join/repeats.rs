@@ -63,7 +63,8 @@ impl Repeats<'_> {
                 for places in repeated.within(&run.places()) {
                     let own = StepRun { origin: position, ..run.part(places.clone()) };
                     if !self.are_equal(&StepRun { origin: 0, to: places.start, from: places.clone() }, &own)? {
-                        let (name, step) = (&self.steps.name, self.steps.say_place(places.start));
+                        let name = &self.steps.name;
+                        let step = self.steps.say_place(places.start);
                         let error = error!(
                             Refused,
                             "it has another time than the cube at the {name} {step}; a cube that is made and grown with \

@@ -24,7 +24,7 @@ def run(call: dict[str, Any], client: "Client") -> _native.Report:
 
 
 def _dispatch(client: Any, call: dict[str, Any], brief: tuple[str | None, str]) -> list[str]:
-    from distributed import as_completed
+    from distributed import Future, as_completed
 
     # Every part lists the store, and rechunk parts share source chunks, so more parts than workers only add reads.
     # An adaptive cluster may have no worker until there is a task.
@@ -45,7 +45,8 @@ def _dispatch(client: Any, call: dict[str, Any], brief: tuple[str | None, str]) 
             del pending[future]
             future.release()
     except BaseException:
-        client.cancel(list(pending))
+        # By key, since Ctrl-C can come after a task has left and before its future is in hand.
+        client.cancel([Future((name, index), client) for index in range(len(homes))])
         raise
     return records
 

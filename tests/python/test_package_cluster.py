@@ -175,6 +175,19 @@ def test_ctrl_c_cancels_the_tasks(client, store, tmp_path_factory):
     assert not store.with_name("out.zarr").exists()
 
 
+def test_ctrl_c_within_a_submission_cancels_that_task(client, store, monkeypatch):
+    submit, futures = client.submit, []
+
+    def interrupted(*arguments, **options):
+        futures.append(submit(*arguments, **options))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(client, "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        chunkscan.scan(store, client=client)
+    assert [future.cancelled() for future in futures] == [True]
+
+
 def test_a_half_written_object_is_not_published(client, store, tmp_path):
     def leave_a_draft(run_part, arguments, brief, *part):
         record = run_part(arguments, brief, *part)

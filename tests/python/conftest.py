@@ -9,6 +9,9 @@ import pytest
 
 pytest_plugins = ["buckets", "clusters", "sites", "stops"]
 
+# A cloud client without a login would ask a metadata address for one, so a test that forgets its own has this.
+os.environ.update(AWS_ACCESS_KEY_ID="nobody", AWS_SECRET_ACCESS_KEY="nothing")
+
 
 class Command:
     """Runs the built command line, which $CHUNKSCAN names."""

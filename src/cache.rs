@@ -37,6 +37,11 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         self.entries.lock().clear();
     }
 
+    /// False if it is empty.
+    pub fn drop_oldest(&self) -> bool {
+        self.entries.lock().pop_lru().is_some()
+    }
+
     /// It does not wait for a load.
     pub fn get(&self, key: &K) -> Option<V> {
         let entry = self.entries.lock().get(key)?.clone();

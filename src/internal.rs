@@ -4,6 +4,8 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
 use ndarray::{ArrayView, ArrayView2, Dimension};
 
@@ -14,13 +16,14 @@ use crate::engine::job::Job;
 pub use crate::engine::pipeline::Slice;
 use crate::engine::pipeline::Wanted;
 use crate::error::Spelling;
-pub use crate::gpu::{KernelSource, Tuning, usual_kernels};
+pub use crate::gpu::{KernelSource, Tuning, has_loaded_drivers, usual_kernels};
 pub use crate::ops::bench::{BenchReport, Measurement, median_seconds, ocean};
 pub use crate::present::{Outcome, printable};
 pub use crate::store::{Hosted, HostedError, HostedObject};
 use crate::{
-    ArrayReport, BlockLayout, DataType, Depth, Element, Error, Grid, Hooks, Location, OpenArray, PlanOptions,
-    PlanReport, ReadOptions, Region, RepackOptions, Result, Scalar, ScanOptions, ScanReport, Scanner,
+    ArrayReport, Batch, Batches, BlockLayout, DataType, Depth, Element, Error, Gathered, Grid, Hooks, Location,
+    OpenArray, OpenCoordinate, PlanOptions, PlanReport, ReadOptions, Region, RepackOptions, Result, Scalar,
+    ScanOptions, ScanReport, Scanner,
 };
 
 /// A scanner whose one operation is done by the workers that `dispatch` starts.
@@ -49,7 +52,7 @@ pub fn share(text: &str) -> Result<f64> {
 }
 
 /// From `2d` and the like.
-pub fn interval(text: &str) -> Result<std::time::Duration> {
+pub fn interval(text: &str) -> Result<Duration> {
     crate::convention::parse_interval(text)
 }
 
@@ -193,6 +196,26 @@ pub fn patches(
     hooks: &Hooks,
 ) -> Result<ndarray::Array2<i64>> {
     array.patches_with(shape, stride, min_valid, hooks)
+}
+
+/// [`OpenArray::coordinates`] with hooks of its own.
+pub fn coordinates(array: &OpenArray, hooks: &Hooks) -> Result<Vec<OpenCoordinate>> {
+    array.coordinates_with(hooks)
+}
+
+/// The next batch, if it comes so soon.
+pub fn next_batch(batches: &mut Batches<Gathered>, patience: Duration) -> Poll<Option<Result<Batch<Gathered>>>> {
+    batches.next_within(patience)
+}
+
+/// The bytes of its cells, rounded up.
+pub fn into_words(cells: Gathered) -> Vec<u64> {
+    cells.words
+}
+
+/// The bytes of some values, which the type holds.
+pub fn bytes_of(values: &[Scalar], data_type: DataType) -> Vec<u8> {
+    values.iter().flat_map(|value| data_type.bytes_of(value.to_nearest_bits(data_type).unwrap_or(0))).collect()
 }
 
 /// The chunks along each axis.

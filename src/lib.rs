@@ -8,6 +8,7 @@
 //! | find missing steps, in a [`Selection`] or in all | [`ScanOptions::by`], [`Profile`] |
 //! | find damage, or compare two copies | [`Scanner::verify`], [`Scanner::diff`] |
 //! | get the cells, on the host or on the device | [`Scanner::read`], [`Scanner::load`] |
+//! | feed a model with shuffled patches | [`Scanner::open`], [`Epoch`] |
 //! | remove chunks that hold nothing | [`Scanner::prune`] |
 //! | change the chunks or the codecs, or convert a file | [`Scanner::plan`], [`Scanner::rechunk`] |
 //! | join stores or files | [`Scanner::concat`], [`Scanner::consolidate`] |
@@ -92,11 +93,12 @@ pub use gpu::{Adapter, AdapterKind, adapters};
 #[cfg(feature = "remote")]
 pub use object_store;
 pub use ops::{
-    AppendOptions, AppendReport, ArrayDiff, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified, BlockProxy, Blocks,
-    Breach, ChunkSet, ConsolidateOptions, ConsolidateReport, CoordinateRange, DamagedChunk, DiffOptions, DiffReport,
-    ExportOptions, ExportReport, Fragment, Histogram, HistogramSpec, Kept, KeptReason, OpenArray, PlanReport, Profile,
-    PruneOptions, PruneReport, Quantiles, ReadOptions, RepackOptions, Resident, ResidentBlocks, Rule, ScanOptions,
-    ScanReport, ValueRange, VerifyOptions, VerifyReport,
+    AppendOptions, AppendReport, ArrayDiff, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified, AxisValues, Batch,
+    BatchOptions, Batches, BlockProxy, Blocks, Breach, ChunkSet, ConsolidateOptions, ConsolidateReport,
+    CoordinateRange, DamagedChunk, DiffOptions, DiffReport, Epoch, ExportOptions, ExportReport, Fragment, Gathered,
+    Histogram, HistogramSpec, Kept, KeptReason, OpenArray, OpenCoordinate, PlanReport, Profile, PruneOptions,
+    PruneReport, Quantiles, ReadOptions, RepackOptions, Resident, ResidentBlocks, Rule, ScanOptions, ScanReport,
+    ValueRange, VerifyOptions, VerifyReport,
 };
 pub use store::Location;
 pub use view::{JoinOptions, Missing, Overlap};

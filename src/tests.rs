@@ -191,6 +191,41 @@ fn auto_gives_a_fast_device_most_of_the_work_and_lets_a_slow_one_go() {
 }
 
 #[test]
+fn auto_gives_an_epoch_to_a_fast_device_and_survives_its_loss() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("copy.zarr");
+    let recode =
+        crate::RechunkOptions::new("time=1,lat=16,lon=16".parse().unwrap()).compressor("zstd".parse().unwrap());
+    let cpu = Scanner::new(Backend::Cpu).unwrap();
+    cpu.rechunk(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/sample.zarr"), &copy, &recode).unwrap();
+    let open = |scanner: &Scanner| scanner.open(&copy, &crate::ReadOptions::default().array("sst"), 12 << 10).unwrap();
+    let reference = open(&cpu);
+    let origins = reference.patches(&[1, 4, 4], None, 0.0).unwrap();
+    for (injected, is_lost) in
+        [(FAST_DEVICE, false), (FAST_DEVICE, true), (Injected { host: 1e-12, ..FAST_DEVICE }, false)]
+    {
+        let Some(gpu) = new_device() else { return };
+        let scanner = with_rates(Backend::Auto, gpu, injected, 1);
+        let array = open(&scanner);
+        assert_eq!(array.patches(&[1, 4, 4], None, 0.0).unwrap(), origins);
+        let in_patches = array.work().chunks_decoded_on_gpu;
+        let options = crate::BatchOptions::new(16).seed(0);
+        for batch in crate::Epoch::new(&[&array], origins.view(), &[1, 4, 4], &options).unwrap().batches() {
+            let batch = batch.unwrap();
+            let expected = reference.gather::<f32>(batch.origins.view(), &[1, 4, 4], None).unwrap();
+            assert_eq!(batch.cells[0].view::<f32>().unwrap().mapv(f32::to_bits), expected.mapv(f32::to_bits));
+            if is_lost && array.work().chunks_decoded_on_gpu > in_patches {
+                let gpu = scanner.backends.device().unwrap();
+                let _unused = gpu.in_use.write();
+                gpu.device.destroy();
+            }
+        }
+        let in_the_epoch = array.work().chunks_decoded_on_gpu - in_patches;
+        assert_eq!([in_patches > 0, in_the_epoch > 0], [injected.host > 1e-6; 2]);
+    }
+}
+
+#[test]
 fn a_device_that_runs_out_of_memory_gets_smaller_batches_and_stays() {
     let Some(gpu) = new_device() else { return };
     let scanner = on(gpu.tuned(|tuning| (tuning.batch_bytes, tuning.most_slot_bytes) = (64 << 10, 16 << 10)));

@@ -100,6 +100,13 @@ impl Balance {
         self.feeding.add(bytes, time, self.injected.map(|costs| costs.feeding));
     }
 
+    pub fn waited(&mut self, time: Duration) {
+        // The first batch waits for the shaders to compile.
+        if self.batches > 1 {
+            self.fed(0, time.mul_f64(self.threads));
+        }
+    }
+
     pub fn landed(&mut self, Timing { decoded_bytes, host, device }: Timing) {
         if self.is_paused() {
             return;

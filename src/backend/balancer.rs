@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -62,7 +62,7 @@ impl<'a> Balancer<'a> {
 
     /// Times the host on chunks that the device could have decoded, and starts the device if enough of them are left.
     pub fn on_host<R>(&self, decoded_bytes: u64, work: impl FnOnce() -> R) -> R {
-        if !self.is_auto() {
+        if !self.is_auto() || decoded_bytes == 0 {
             return work();
         }
         let started = Instant::now();
@@ -75,6 +75,13 @@ impl<'a> Balancer<'a> {
             self.opening.get_or_init(|| self.start(is_open, balance.decodable.most));
         }
         result
+    }
+
+    /// Counts against the device a time in which all the host's threads stood still for it.
+    pub fn waited(&self, time: Duration) {
+        if self.device().is_some() {
+            self.balance.lock().waited(time);
+        }
     }
 
     /// The host works on while a thread opens the device and makes its slots.

@@ -171,6 +171,15 @@ impl Clock {
         self.calendar == other.calendar || is_gregorian(self) && is_gregorian(other)
     }
 
+    /// Whether an instant has the date here that NumPy would give it.
+    pub fn is_gregorian_at(&self, instant: Instant) -> bool {
+        match self.calendar {
+            Calendar::ProlepticGregorian | Calendar::Tai => true,
+            Calendar::Standard => instant >= FIRST_GREGORIAN_DAY * DAY,
+            _ => false,
+        }
+    }
+
     /// Whether a number is the same instant on both.
     pub fn counts_like(&self, other: &Self) -> bool {
         (self.reference, self.tick) == (other.reference, other.tick)

@@ -267,7 +267,7 @@ impl FromStr for DataType {
 }
 
 mod sealed {
-    pub trait Sealed: bytemuck::NoUninit + bytemuck::Zeroable {
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::Zeroable + bytemuck::CheckedBitPattern {
         /// Lets `write` put any bytes into the cells. Not public API.
         #[doc(hidden)]
         fn write_bytes<R>(cells: &mut [Self], write: impl FnOnce(&mut [u8]) -> R) -> R;

@@ -184,8 +184,12 @@ impl<'a> CoordinateReader<'a> {
 
 /// All of a 1-D array.
 pub(crate) fn read(job: &Job<'_>, source: &Arc<dyn Source>) -> Result<Coordinate> {
-    let mut cells = zeroed(limits::COORDINATE_VALUES.check(source.chunks.cells())? as usize * source.data_type.size())?;
-    pipeline::to_host(job, source, &Region::whole(source.shape()), &mut cells)?;
+    read_within(job, source, &Region::whole(source.shape()))
+}
+
+pub(crate) fn read_within(job: &Job<'_>, source: &Arc<dyn Source>, region: &Region) -> Result<Coordinate> {
+    let mut cells = zeroed(limits::COORDINATE_VALUES.check(region.cells())? as usize * source.data_type.size())?;
+    pipeline::to_host(job, source, region, &mut cells)?;
     Ok(Coordinate { scale: scale(&**source)?, cells })
 }
 

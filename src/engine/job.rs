@@ -69,6 +69,12 @@ impl Hooks {
     pub fn cancel_when(self, stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { stop: Stop(Some(Arc::new(stop))), ..self }
     }
+
+    /// The same, beside any reason to stop that it has.
+    pub(crate) fn also_cancel_when(self, stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        let own = self.stop.clone();
+        self.cancel_when(move || stop() || own.check().is_err())
+    }
 }
 
 impl fmt::Debug for Hooks {

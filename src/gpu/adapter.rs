@@ -1,6 +1,7 @@
 //! Finding and choosing adapters.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use itertools::Itertools;
 use serde::Serialize;
@@ -61,10 +62,18 @@ pub fn adapters() -> Vec<Adapter> {
     discover().into_iter().map(|(adapter, _)| adapter).collect()
 }
 
+static HAS_LOADED_DRIVERS: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process has looked for adapters.
+pub fn has_loaded_drivers() -> bool {
+    HAS_LOADED_DRIVERS.load(Relaxed)
+}
+
 fn discover() -> Vec<(Adapter, wgpu::Adapter)> {
     if wgpu::Instance::enabled_backend_features().is_empty() {
         return Vec::new();
     }
+    HAS_LOADED_DRIVERS.store(true, Relaxed);
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let found = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
     found

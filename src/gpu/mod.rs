@@ -25,6 +25,8 @@ mod transfer;
 mod tuning;
 mod vector_pass;
 
+#[cfg(feature = "cli")]
+pub use adapter::has_loaded_drivers;
 pub use adapter::{Adapter, AdapterKind, adapters};
 pub(crate) use answer::bytes_per_step;
 pub(crate) use compare::Compare;

@@ -24,7 +24,7 @@ pub use consolidate::{ConsolidateOptions, ConsolidateReport, Fragment};
 pub use diff::{ArrayDiff, DiffOptions, DiffReport};
 pub use export::{ExportOptions, ExportReport};
 pub use kept::{Kept, KeptReason};
-pub use open::OpenArray;
+pub use open::{AxisValues, Batch, BatchOptions, Batches, Epoch, Gathered, OpenArray, OpenCoordinate};
 pub use plan::{ArrayPlan, PlanReport};
 pub use proxy::BlockProxy;
 pub use prune::{ArrayPruned, PruneOptions, PruneReport};

@@ -6,11 +6,12 @@ use ndarray::ArrayD;
 
 use super::repack::new_array;
 use super::{Resident, Scanner};
-use crate::element::{Element, require_element};
+use crate::element::{Element, EmptyRule, require_element};
 use crate::engine::coordinates::Coordinates;
 use crate::engine::job::{Hooks, Job};
 use crate::engine::{Selection, pipeline};
 use crate::error::{Result, bail};
+use crate::format::Dataset;
 use crate::geometry::Region;
 use crate::limits;
 use crate::setters::setters;
@@ -28,15 +29,18 @@ pub struct ReadOptions {
     pub selection: Selection,
     /// How a pattern or a list becomes one dataset, and what is unpacked.
     pub join: JoinOptions,
+    /// Which cells are missing: for the patches of an open array, and for what unpacking turns into NaN.
+    pub empty: EmptyRule,
     /// Progress and cancellation.
     pub hooks: Hooks,
 }
 
-setters!(ReadOptions { array: some(impl Into<String>), selection: (Selection), join: (JoinOptions), hooks: (Hooks) });
+setters!(ReadOptions { array: some(impl Into<String>), selection: (Selection), join: (JoinOptions), empty: (EmptyRule), hooks: (Hooks) });
 
 /// A region of an array that is open and has yet to be read.
 pub(crate) struct Located<'a> {
     pub job: Job<'a>,
+    pub dataset: Dataset,
     pub source: Arc<dyn Source>,
     pub region: Region,
 }
@@ -54,7 +58,7 @@ impl<'a> Located<'a> {
         let (dataset, selection) = view::across_the_seam(&job, dataset, &options.selection)?;
         let mut source = dataset.only_array()?;
         if let Some(float) = options.join.unpack {
-            source = view::as_floats(source, float, &job.opener.pool)?;
+            source = view::as_floats(source, float, options.empty, &job.opener.pool)?;
         }
         let region = match pinned {
             None => selection.regions(&Coordinates::new(&job, &dataset))?.of(&source.variable)?,
@@ -71,7 +75,7 @@ impl<'a> Located<'a> {
                 )
             }
         };
-        Ok(Self { job, source, region })
+        Ok(Self { job, dataset, source, region })
     }
 
     /// Fills `target`, which is all zeros.

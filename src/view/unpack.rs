@@ -52,10 +52,16 @@ pub(super) fn unpacking(job: &Job<'_>, dataset: &Dataset, target: Option<DataTyp
 }
 
 /// For whoever gets the cells themselves: any real numbers as floats, whether they are packed or not.
-pub(crate) fn as_floats(source: Arc<dyn Source>, asked: DataType, pool: &Pool) -> Result<Arc<dyn Source>> {
+pub(crate) fn as_floats(
+    source: Arc<dyn Source>,
+    asked: DataType,
+    rule: EmptyRule,
+    pool: &Pool,
+) -> Result<Arc<dyn Source>> {
     let float = float_for(&source, asked);
-    let is_so_already = source.data_type == float && source.masking().automatic.iter().all(|&bits| float.is_nan(bits));
-    if is_so_already || !holds_real_numbers(&source) { Ok(source) } else { unpacked(source, float, pool) }
+    let is_so_already =
+        source.data_type == float && source.masking().judge(rule)?.without_background().markers.is_empty();
+    if is_so_already || !holds_real_numbers(&source) { Ok(source) } else { unpacked_by(source, float, rule, pool) }
 }
 
 /// The type that was asked for, unless that could round a number that is stored as it is meant.
@@ -71,13 +77,17 @@ fn scaling(variable: &Variable) -> Option<Packing> {
 
 /// `float` is float32 or float64, and no narrower than [`float_for`] allows.
 pub(super) fn unpacked(input: Arc<dyn Source>, float: DataType, pool: &Pool) -> Result<Arc<dyn Source>> {
+    unpacked_by(input, float, EmptyRule::Auto, pool)
+}
+
+fn unpacked_by(input: Arc<dyn Source>, float: DataType, rule: EmptyRule, pool: &Pool) -> Result<Arc<dyn Source>> {
     let masking = input.masking();
     let (Class::Signed | Class::Unsigned | Class::Float, Some(missing)) =
         (masking.data_type.class(), Scalar::Float(f64::NAN).to_bits(float))
     else {
         bail!(Unsupported, "cells of the type {} cannot be unpacked", input.type_name());
     };
-    let markers = masking.judge(EmptyRule::Auto)?.without_background().markers;
+    let markers = masking.judge(rule)?.without_background().markers;
     let others = match scaling(&input.variable) {
         Some(Packing { scale, offset }) => Values::Scaled { scale, offset },
         None => Values::Exact,

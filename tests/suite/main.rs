@@ -4,6 +4,7 @@
 
 mod command;
 mod decode;
+mod epoch;
 mod fuzz;
 mod geometry;
 #[cfg(feature = "remote")]

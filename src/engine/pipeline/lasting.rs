@@ -1,15 +1,18 @@
 //! What an array that stays open keeps between reads, and making sure that its store is still the same.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use super::shelf::{Shelf, Shelved};
 use crate::cache::Cache;
 use crate::error::{ErrorKind, Result, error};
 use crate::geometry::Region;
-use crate::source::{Chunk, ChunkReader, Decoded, Source};
+use crate::gpu::Gpu;
+use crate::source::{Chunk, ChunkReader, Decoded, Description, Source};
 use crate::store::OpenFiles;
 use crate::work::Meter;
 
@@ -18,15 +21,26 @@ const ENTRY_BYTES: u64 = 320;
 /// A chunk is decoded whole and kept once pieces of it have been read so often. Those of a seekable one cost less.
 const READS_TO_KEEP: u8 = 2;
 const SEEKING_READS_TO_KEEP: u8 = 8;
+/// The device has this much besides the cache, for chunks that are not kept.
+const SPARE_BYTES: u64 = 64 << 20;
 
 /// Whether the array was still the same after a chunk was fetched. Until then that may be another store's.
-type Confirmed = Arc<AtomicBool>;
+pub(super) type Confirmed = Arc<AtomicBool>;
 
-pub(super) struct Lasting {
+/// Chunks by number, which stay for as long as their holder likes, whatever the cache drops.
+pub(crate) type Held = HashMap<u64, Arc<KeptChunk>>;
+
+pub(crate) struct Lasting {
     /// `None` if no chunk fits.
     cache: Option<Cache<u64, Entry>>,
+    /// How many chunks fit, on the host and the device together.
+    pub capacity: usize,
+    pub spare_slots: usize,
+    chunk_bytes: u64,
+    /// Made when the device first takes a chunk.
+    shelf: OnceLock<Option<Arc<Shelf>>>,
     /// Whether no chunk ever has to make room, so that each is decoded once at most.
-    has_room_for_all: bool,
+    pub has_room_for_all: bool,
     is_local: bool,
     files: OpenFiles,
     /// By its server's clock, the array was still the same at this time. A chunk that is no newer is its own.
@@ -40,9 +54,28 @@ enum Entry {
     ReadInPieces { times: u8 },
 }
 
-pub(super) struct KeptChunk {
-    pub cells: Decoded<'static>,
+pub(crate) struct KeptChunk {
+    cells: KeptCells,
     is_confirmed: Confirmed,
+}
+
+pub(super) enum KeptCells {
+    Host(Decoded<'static>),
+    Device(Shelved),
+}
+
+impl KeptChunk {
+    pub(super) fn new(cells: KeptCells, is_confirmed: Confirmed) -> Arc<Self> {
+        Arc::new(Self { cells, is_confirmed })
+    }
+
+    pub(super) fn on_host(&self) -> Option<Chunk<'_>> {
+        if let KeptCells::Host(cells) = &self.cells { Some(Chunk::Decoded(cells.borrowed())) } else { None }
+    }
+
+    pub fn on_device(&self) -> Option<&Shelved> {
+        if let KeptCells::Device(shelved) = &self.cells { Some(shelved) } else { None }
+    }
 }
 
 /// The chunks that one read has yet to confirm.
@@ -59,6 +92,10 @@ impl Lasting {
         let entries = cache_bytes / (source.chunk_bytes() + ENTRY_BYTES);
         Self {
             cache: (entries > 0).then(|| Cache::new(entries as usize)),
+            capacity: entries.min(source.chunks.len()) as usize,
+            spare_slots: SPARE_BYTES.div_ceil(source.chunk_bytes() + ENTRY_BYTES) as usize,
+            chunk_bytes: source.chunk_bytes(),
+            shelf: OnceLock::new(),
             has_room_for_all: entries >= source.chunks.len(),
             is_local: source.access.is_local,
             files,
@@ -67,7 +104,37 @@ impl Lasting {
         }
     }
 
-    pub fn kept(&self, number: u64, fetched: &Fetched) -> Option<Arc<KeptChunk>> {
+    /// The most that it takes of a device.
+    pub(super) fn shelf_bytes(&self) -> u64 {
+        let spare_slots = if self.has_room_for_all { 0 } else { self.spare_slots };
+        (self.capacity + spare_slots) as u64 * self.chunk_bytes
+    }
+
+    /// A place on the device for a chunk, for which the oldest in the cache make room. `None` if all are in use.
+    pub(super) fn slot(&self, gpu: &Arc<Gpu>, array: &Description, region: &Region) -> Option<Shelved> {
+        let slots = (self.shelf_bytes() / self.chunk_bytes).min(array.chunks.len());
+        let shelf = self.shelf.get_or_init(|| Shelf::new(gpu, array, slots as usize).map(Arc::new)).as_ref()?;
+        loop {
+            let shelved = shelf.take(region);
+            if shelved.is_some() || self.has_room_for_all || !self.cache.as_ref()?.drop_oldest() {
+                return shelved;
+            }
+        }
+    }
+
+    pub(super) fn keep(&self, number: u64, kept: Arc<KeptChunk>) {
+        if let Some(cache) = &self.cache {
+            cache.put(number, Entry::Kept(kept));
+        }
+    }
+
+    pub fn empty_cache(&self) {
+        if let Some(cache) = &self.cache {
+            cache.clear();
+        }
+    }
+
+    pub(super) fn kept(&self, number: u64, fetched: &Fetched) -> Option<Arc<KeptChunk>> {
         let Entry::Kept(kept) = self.cache.as_ref()?.get(&number)? else { return None };
         if !kept.is_confirmed.load(Relaxed) {
             fetched.unconfirmed.lock().push((number, kept.is_confirmed.clone()));
@@ -76,7 +143,7 @@ impl Lasting {
     }
 
     /// For a chunk that has just been found, or found absent.
-    pub fn note(&self, number: u64, written: Option<SystemTime>, fetched: &Fetched) -> Confirmed {
+    pub(super) fn note(&self, number: u64, written: Option<SystemTime>, fetched: &Fetched) -> Confirmed {
         let is_known = written.zip(*self.same_at.lock()).is_some_and(|(written, same_at)| written <= same_at);
         let is_confirmed = Arc::new(AtomicBool::new(is_known));
         if !is_known {
@@ -87,7 +154,7 @@ impl Lasting {
         is_confirmed
     }
 
-    pub fn keep_if_it_pays(
+    pub(super) fn keep_if_it_pays(
         &self,
         number: u64,
         chunk: &mut Chunk<'_>,
@@ -111,13 +178,12 @@ impl Lasting {
             }
             Chunk::Encoded(_) => {}
         }
-        let cells = chunk.decode_all(meter)?.into_owned();
-        let kept = Arc::new(KeptChunk { cells, is_confirmed });
-        cache.put(number, Entry::Kept(kept.clone()));
+        let kept = KeptChunk::new(KeptCells::Host(chunk.decode_all(meter)?.into_owned()), is_confirmed);
+        self.keep(number, kept.clone());
         Ok(Some(kept))
     }
 
-    pub fn confirm(&self, reader: &ChunkReader, fetched: Fetched, listed: Option<&Region>) -> Result<()> {
+    pub(super) fn confirm(&self, reader: &ChunkReader, fetched: Fetched, listed: Option<&Region>) -> Result<()> {
         let mut unconfirmed = fetched.unconfirmed.into_inner();
         unconfirmed.retain(|(_, is_confirmed)| !is_confirmed.load(Relaxed));
         let array = &reader.array;
@@ -127,9 +193,7 @@ impl Lasting {
             return Ok(());
         }
         if let Err(failure) = array.require_same_encoding(&regions) {
-            if let Some(cache) = &self.cache {
-                cache.clear();
-            }
+            self.empty_cache();
             reader.forget_shards();
             let changed = error!(Io, "the array has gone or has changed since it was opened, so open it again");
             return Err(if failure.kind() == ErrorKind::Refused { changed } else { failure });

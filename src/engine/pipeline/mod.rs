@@ -4,10 +4,12 @@
 //! The pipeline fetches and decodes no more than that, chooses the backend, and does again what the device declines.
 
 mod blanks;
+mod keeper;
 mod lasting;
 mod operation;
 mod place;
 mod sending;
+mod shelf;
 mod supply;
 mod wanted;
 
@@ -16,6 +18,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 pub(crate) use self::blanks::{Blank, Blanks, Likeness, only_cell};
+pub(crate) use self::keeper::{Keeper, Sharing};
+pub(crate) use self::lasting::{Held, Lasting};
 pub(crate) use self::operation::Operation;
 pub(crate) use self::place::{Destination, place, to_device, to_host};
 use self::sending::{Again, Sent};
@@ -92,9 +96,7 @@ impl<'a, K: Operation, T: Send + 'static> Pipeline<'a, K, T> {
             Ok(declined) => declined?,
             Err(failed) => return Some(failed),
         };
-        let mut on_host = || self.on_host(inputs, &work);
-        let answer =
-            if decodable_bytes > 0 { self.device.balancer.on_host(decodable_bytes, on_host) } else { on_host() };
+        let answer = self.device.balancer.on_host(decodable_bytes, || self.on_host(inputs, &work));
         Some(Answered { tag: work.tag, answer })
     }
 
@@ -174,6 +176,7 @@ impl<'a, K: Operation, T: Send + 'static> Pipeline<'a, K, T> {
     }
 }
 
+/// The decoded size of a chunk that the device could decode, and else zero.
 fn decodable_bytes(chunk: &Chunk<'_>) -> u64 {
     match chunk {
         Chunk::Encoded(encoded) if encoded.chain().may_have_plan() => encoded.decoded_bytes(),

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::keeper::{Keeper, Sharing};
+use super::lasting::{Held, KeptChunk};
 use super::supply::{Reading, Supply};
 use super::wanted::{ChunkPieces, Wanted};
 use super::{Answered, Assignment, Pipeline};
 use crate::backend::Balancer;
 use crate::cpu::SharedTarget;
 use crate::element::Bits;
-use crate::engine::job::Job;
+use crate::engine::job::{Job, Ticker};
 use crate::error::Result;
 use crate::geometry::{Region, Strided, Transfer};
 use crate::gpu::{DeviceBytes, Place};
@@ -44,19 +47,29 @@ fn read_once(job: &Job<'_>, source: &Arc<dyn Source>, region: &Region, destinati
     }
     job.on_workers(job.workers_for([source.access], source.working_bytes()), || {
         let supply = Supply::once(job, source, region).map_err(|error| error.in_array(&source.variable.path))?;
-        place(job, &supply, &Wanted::region(region), destination)
+        place(job, &supply, None, &Wanted::region(region), destination)
     })
 }
 
+/// `held` are chunks that the caller has decoded beforehand.
 #[tracing::instrument(level = "debug", skip_all, fields(array = supply.reader.array.variable.path))]
-pub(crate) fn place(job: &Job<'_>, supply: &Supply, wanted: &Wanted, destination: &Destination<'_>) -> Result<()> {
+pub(crate) fn place(
+    job: &Job<'_>,
+    supply: &Supply,
+    held: Option<&Held>,
+    wanted: &Wanted,
+    destination: &Destination<'_>,
+) -> Result<()> {
     if wanted.shape().contains(&0) {
         return Ok(());
     }
-    supply.read(&job.meter, None, |reading| match destination {
-        Destination::Host(target) => on_host(job, reading, wanted, target, None),
-        Destination::Zeros(target) => on_host(job, reading, wanted, target, Some(0)),
-        Destination::Device(target) => on_device(job, reading, wanted, target),
+    supply.read(&job.meter, None, |&reading| {
+        let reading = held.map_or(reading, |held| reading.holding(held));
+        match destination {
+            Destination::Host(target) => on_host(job, &reading, wanted, target, None),
+            Destination::Zeros(target) => on_host(job, &reading, wanted, target, Some(0)),
+            Destination::Device(target) => on_device(job, &reading, wanted, target),
+        }
     })
 }
 
@@ -77,7 +90,8 @@ fn on_host(
         copy(&data_type.bytes_of(pad), &Transfer::between(&Strided::repeated(&place.shape), &place));
     }
     let known = known.map(|cell| data_type.bytes_of(cell));
-    each_chunk(job, array, wanted, |ChunkPieces { chunk, pieces, places }| {
+    let (count, chunks) = wanted.chunks(array);
+    Visit::new(job, array, wanted, count).each(chunks, |ChunkPieces { chunk, pieces, places }| {
         reading.with(chunk, &pieces, |chunk| {
             let decoded = chunk.decode(&pieces, &job.meter)?;
             if known.as_deref() == Some(&decoded.bytes) {
@@ -104,7 +118,7 @@ fn on_device(job: &Job<'_>, reading: &Reading<'_>, wanted: &Wanted, target: &Dev
     let most_bytes = (Region::whole(&wanted.shape()).cells() * data_type.size() as u64).max(array.chunk_bytes());
     let pipeline = Pipeline::with(job, Balancer::always(job.backends(), &job.meter), most_bytes);
     let require_all = |answers: Vec<Answered<Place, ()>>| answers.into_iter().try_for_each(|it| it.answer);
-    each_chunk(job, array, wanted, |ChunkPieces { chunk, pieces, places }| {
+    let send = |reading: &Reading<'_>, ChunkPieces { chunk, pieces, places }| {
         let work = |(piece, detail): (&Region, _)| Assignment {
             operation: operation.clone(),
             piece: piece.clone(),
@@ -114,27 +128,93 @@ fn on_device(job: &Job<'_>, reading: &Reading<'_>, wanted: &Wanted, target: &Dev
         let all = pieces.iter().zip(places).map(work).collect();
         require_all(reading.with(chunk, &pieces, |chunk| pipeline.run_each(chunk, all))?)?;
         require_all(pipeline.collect()?)
-    })?;
+    };
+    let (count, chunks) = wanted.chunks(array);
+    let visit = Visit::new(job, array, wanted, count);
+    let Some(lasting) = &reading.supply.lasting else {
+        visit.each(chunks, |pieces| send(reading, pieces))?;
+        return require_all(pipeline.finish()?);
+    };
+
+    let keeper = Keeper::new(job, lasting, Balancer::always(job.backends(), &job.meter));
+    let keeps = lasting.capacity > 0 && reading.held.is_none();
+    let (sharing, most) =
+        if keeps { (Sharing::InCache, lasting.capacity) } else { (Sharing::Apart, lasting.spare_slots) };
+    // The device decodes a chunk whole, so it may as well keep it. From the host, a piece can cost less.
+    let is_held = |wanted: &&ChunkPieces| {
+        let is_worth_a_slot = array.chain.may_have_plan() && (keeps || wanted.pieces.len() > 1);
+        is_worth_a_slot || lasting.has_room_for_all || reading.kept(wanted.chunk).is_some()
+    };
+    for round in &chunks.chunks(most) {
+        let round = round.collect_vec();
+        let numbers = round.iter().filter(is_held).map(|wanted| wanted.chunk).collect_vec();
+        let held = keeper.hold(reading, &numbers, sharing)?;
+        let others = copy_shelved(round, &held, data_type.size(), target)?;
+        visit.each(others.into_iter(), |pieces| match held.contains_key(&pieces.chunk) {
+            true => send(&reading.holding(&held), pieces),
+            false => send(reading, pieces),
+        })?;
+    }
     require_all(pipeline.finish()?)
 }
 
-fn each_chunk(
-    job: &Job<'_>,
-    array: &Description,
-    wanted: &Wanted,
-    work: impl Fn(ChunkPieces) -> Result<()> + Sync,
-) -> Result<()> {
-    let (count, mut chunks) = wanted.chunks(array);
-    let ticker = job.ticker(&array.variable.path, count);
-    let one = |pieces: ChunkPieces| {
-        ticker.advance(1)?;
-        work(pieces)
-    };
-    let is_uncompressed = array.chain.uncompressed(0).is_some();
-    let result_bytes = Region::whole(&wanted.shape()).cells() * array.data_type.size() as u64;
-    let bytes = if is_uncompressed && count <= 4 { result_bytes } else { count.saturating_mul(array.chunk_bytes()) };
-    if array.access.is_local && (count == 1 || bytes <= QUICK_BYTES) {
-        return chunks.try_for_each(one);
+/// Copies the pieces of the chunks that are on the device already, and gives back the other chunks.
+fn copy_shelved(
+    wanted: Vec<ChunkPieces>,
+    held: &Held,
+    cell_bytes: usize,
+    target: &DeviceBytes,
+) -> Result<Vec<ChunkPieces>> {
+    let mut others = Vec::new();
+    let mut transfers = Vec::new();
+    let mut shelf = None;
+    for own in wanted {
+        let Some(shelved) = held.get(&own.chunk).map(Arc::as_ref).and_then(KeptChunk::on_device) else {
+            others.push(own);
+            continue;
+        };
+        shelf = Some(&shelved.shelf);
+        for (piece, place) in own.pieces.iter().zip(&own.places) {
+            transfers.push(Transfer::between(&shelved.window(piece), place));
+        }
     }
-    job.on_workers(job.workers_for([array.access], array.working_bytes()), || chunks.par_bridge().try_for_each(one))
+    if let Some(shelf) = shelf {
+        shelf.gpu.copy(cell_bytes, shelf.memory(), &transfers, None, target)?;
+    }
+    Ok(others)
+}
+
+/// Going through the chunks of one read.
+struct Visit<'a> {
+    job: &'a Job<'a>,
+    ticker: Ticker<'a>,
+    /// `None` where the calling thread does it all.
+    workers: Option<usize>,
+}
+
+impl<'a> Visit<'a> {
+    fn new(job: &'a Job<'a>, array: &'a Description, wanted: &Wanted, count: u64) -> Self {
+        let is_uncompressed = array.chain.uncompressed(0).is_some();
+        let result_bytes = Region::whole(&wanted.shape()).cells() * array.data_type.size() as u64;
+        let bytes =
+            if is_uncompressed && count <= 4 { result_bytes } else { count.saturating_mul(array.chunk_bytes()) };
+        let is_quick = array.access.is_local && (count == 1 || bytes <= QUICK_BYTES);
+        let workers = (!is_quick).then(|| job.workers_for([array.access], array.working_bytes()));
+        Self { job, ticker: job.ticker(&array.variable.path, count), workers }
+    }
+
+    fn each(
+        &self,
+        mut chunks: impl Iterator<Item = ChunkPieces> + Send,
+        work: impl Fn(ChunkPieces) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let one = |pieces: ChunkPieces| {
+            self.ticker.advance(1)?;
+            work(pieces)
+        };
+        match self.workers {
+            None => chunks.try_for_each(one),
+            Some(workers) => self.job.on_workers(workers, || chunks.par_bridge().try_for_each(one)),
+        }
+    }
 }

@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::blanks::{Blank, Blanks, Likeness, only_cell};
-use super::lasting::{Fetched, Lasting};
+use super::lasting::{Confirmed, Fetched, Held, KeptChunk, Lasting};
 use crate::buffer::Lender;
 use crate::element::Bits;
 use crate::engine::job::Job;
 use crate::error::{Reason, Result};
 use crate::geometry::Region;
 use crate::source::{Buffers, Chunk, ChunkReader, Decoded, Encoded, OpenShards, Source};
-use crate::store::OpenFiles;
 use crate::work::Meter;
 
 /// Compressed, a chunk of one repeated value mostly shrinks by more than this.
@@ -26,14 +25,17 @@ pub(crate) struct Supply {
     blanks: Blanks<Bits>,
     misses: AtomicU64,
     buffers: Lender<Buffers>,
-    lasting: Option<Lasting>,
+    pub(super) lasting: Option<Arc<Lasting>>,
 }
 
 /// One call's use of a supply.
+#[derive(Clone, Copy)]
 pub(crate) struct Reading<'a> {
     pub supply: &'a Supply,
     meter: &'a Meter,
-    fetched: Fetched,
+    fetched: &'a Fetched,
+    /// Where the caller holds chunks of its own, those come first, and no other is kept.
+    pub(super) held: Option<&'a Held>,
 }
 
 impl Supply {
@@ -46,13 +48,13 @@ impl Supply {
         Ok(Self::new(ChunkReader::listed(source, region, &shards, &job.opener.stop)?, None))
     }
 
-    /// For an array that stays open, and keeps up to so many bytes of decoded chunks.
-    pub fn lasting(source: &Arc<dyn Source>, cache_bytes: u64, files: OpenFiles) -> Self {
+    /// For an array that stays open.
+    pub fn lasting(source: &Arc<dyn Source>, lasting: Arc<Lasting>) -> Self {
         let reader = ChunkReader::sharing(source, &OpenShards::for_many_reads(source));
-        Self::new(reader, Some(Lasting::new(source, cache_bytes, files)))
+        Self::new(reader, Some(lasting))
     }
 
-    fn new(reader: ChunkReader, lasting: Option<Lasting>) -> Self {
+    fn new(reader: ChunkReader, lasting: Option<Arc<Lasting>>) -> Self {
         Self { reader, blanks: Blanks::default(), misses: AtomicU64::new(0), buffers: Lender::default(), lasting }
     }
 
@@ -65,7 +67,8 @@ impl Supply {
         listed: Option<&Region>,
         mut work: impl FnMut(&Reading<'_>) -> Result<T>,
     ) -> Result<T> {
-        let reading = Reading { supply: self, meter, fetched: Fetched::default() };
+        let fetched = Fetched::default();
+        let reading = Reading { supply: self, meter, fetched: &fetched, held: None };
         let mut outcome = work(&reading);
         if let Some(lasting) = &self.lasting {
             // An append or a prune has replaced a shard whose index was kept.
@@ -74,7 +77,7 @@ impl Supply {
                 outcome = work(&reading);
             }
             let has_ended = outcome.as_ref().is_err_and(|error| error.ends_job() || error.is_callers);
-            let confirmed = if has_ended { Ok(()) } else { lasting.confirm(&self.reader, reading.fetched, listed) };
+            let confirmed = if has_ended { Ok(()) } else { lasting.confirm(&self.reader, fetched, listed) };
             lasting.close_files();
             outcome = confirmed.and(outcome);
         }
@@ -108,28 +111,48 @@ impl Supply {
     }
 }
 
-impl Reading<'_> {
-    /// Hands a chunk to `work`, which is going to decode these pieces of it.
+impl<'a> Reading<'a> {
+    pub fn holding(self, held: &'a Held) -> Self {
+        Self { held: Some(held), ..self }
+    }
+
+    /// A chunk that is held, or in the cache.
+    pub fn kept(&self, number: u64) -> Option<Arc<KeptChunk>> {
+        let held = self.held.and_then(|held| held.get(&number).cloned());
+        held.or_else(|| self.supply.lasting.as_ref()?.kept(number, self.fetched))
+    }
+
+    /// Hands a chunk to `work`, which is going to decode these pieces of it. One that is kept on the device is read again.
     pub fn with<R>(&self, number: u64, pieces: &[Region], work: impl FnOnce(&mut Chunk<'_>) -> Result<R>) -> Result<R> {
-        let Supply { reader, lasting, buffers, .. } = self.supply;
-        if let Some(kept) = lasting.as_ref().and_then(|lasting| lasting.kept(number, &self.fetched)) {
-            return work(&mut Chunk::Decoded(kept.cells.borrowed()));
+        let kept = self.kept(number);
+        if let Some(mut chunk) = kept.as_deref().and_then(KeptChunk::on_host) {
+            return work(&mut chunk);
         }
+        self.fetch(number, |chunk, is_confirmed| {
+            let kept = match (&self.supply.lasting, self.held) {
+                (Some(lasting), None) => lasting.keep_if_it_pays(number, chunk, pieces, is_confirmed, self.meter)?,
+                _ => None,
+            };
+            match kept.as_deref().and_then(KeptChunk::on_host) {
+                Some(mut kept) => work(&mut kept),
+                None => work(chunk),
+            }
+        })
+    }
+
+    /// Hands a chunk to `work` as the store has it now.
+    pub(super) fn fetch<R>(&self, number: u64, work: impl FnOnce(&mut Chunk<'_>, Confirmed) -> Result<R>) -> Result<R> {
+        let Supply { reader, lasting, buffers, .. } = self.supply;
         buffers.lend(|buffers| {
             let mut chunk = reader.open(number, buffers)?;
             let written = if let Chunk::Encoded(encoded) = &chunk { encoded.bytes.span().written() } else { None };
-            let is_confirmed = lasting.as_ref().map(|lasting| lasting.note(number, written, &self.fetched));
+            let is_confirmed = lasting.as_ref().map(|lasting| lasting.note(number, written, self.fetched));
             if let Chunk::Encoded(encoded) = &mut chunk
                 && let Some(cell) = self.supply.blank_cell(encoded, self.meter)?
             {
                 chunk = Chunk::Decoded(Decoded::repeated(&reader.array, cell, encoded.region.clone()));
             }
-            if let (Some(lasting), Some(is_confirmed)) = (lasting, is_confirmed)
-                && let Some(kept) = lasting.keep_if_it_pays(number, &mut chunk, pieces, is_confirmed, self.meter)?
-            {
-                return work(&mut Chunk::Decoded(kept.cells.borrowed()));
-            }
-            work(&mut chunk)
+            work(&mut chunk, is_confirmed.unwrap_or_default())
         })
     }
 }

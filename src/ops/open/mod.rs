@@ -1,31 +1,44 @@
 //! An array that stays open, for many small reads.
 
+mod coordinates;
+mod epoch;
 mod patches;
 mod read;
 
 use std::sync::Arc;
 
+pub use self::coordinates::{AxisValues, OpenCoordinate};
+pub use self::epoch::{Batch, BatchOptions, Batches, Epoch, Gathered};
 use super::read::Located;
 use super::{ReadOptions, Scanner};
-use crate::element::DataType;
+use crate::element::{DataType, Judge, Scalar};
 use crate::engine::job::{Hooks, Job};
-use crate::engine::pipeline::Supply;
+use crate::engine::pipeline::{Lasting, Supply};
 use crate::error::{Result, bail};
+use crate::format::Dataset;
 use crate::geometry::Region;
 use crate::limits;
 use crate::source::Source;
 use crate::store::Location;
+use crate::work::{Meter, Work};
 
 /// An array whose metadata has been read, with some of its decoded chunks. Many threads may use it at once.
 ///
 /// Indices count from the start of its selection. The array may grow or be pruned while it is open, and keeps its shape
 /// here. If its store has gone or has other chunks, a read fails. It holds no file open between reads.
+/// Its clones share the cache.
+#[derive(Clone)]
 pub struct OpenArray {
     scanner: Scanner,
+    dataset: Arc<Dataset>,
     source: Arc<dyn Source>,
     /// The selection.
     region: Region,
-    supply: Supply,
+    judge: Judge,
+    lasting: Arc<Lasting>,
+    supply: Arc<Supply>,
+    /// All its reads count toward it.
+    meter: Arc<Meter>,
     hooks: Hooks,
     warnings: Vec<String>,
 }
@@ -60,13 +73,18 @@ impl Scanner {
         let mut job = Job::new(self, &options.hooks);
         job.opener.outlives_its_job = true;
         let located = Located::find(job, store, options, pinned)?;
+        let lasting = Arc::new(Lasting::new(&located.source, cache_bytes, located.job.opener.files.clone()));
         Ok(OpenArray {
             scanner: self.clone(),
-            supply: Supply::lasting(&located.source, cache_bytes, located.job.opener.files.clone()),
+            dataset: Arc::new(located.dataset),
+            judge: located.job.judge(&located.source.masking(), options.empty)?,
+            supply: Arc::new(Supply::lasting(&located.source, lasting.clone())),
+            lasting,
             source: located.source,
             region: located.region,
             hooks: options.hooks.clone(),
             warnings: located.job.meter.warnings(),
+            meter: located.job.meter,
         })
     }
 }
@@ -92,6 +110,22 @@ impl OpenArray {
         self.source.variable.real_names()
     }
 
+    /// Its attributes, as the text of a JSON object. A bare `NaN` stays one.
+    pub fn attributes(&self) -> String {
+        let attributes = self.source.variable.attributes.clone();
+        String::from_utf8_lossy(&crate::json::to_bytes(&attributes.into())).into_owned()
+    }
+
+    /// The values that count as missing.
+    pub fn missing(&self) -> Vec<Scalar> {
+        self.judge.missing()
+    }
+
+    /// What it has cost since it was opened.
+    pub fn work(&self) -> Work {
+        self.meter.work()
+    }
+
     /// What the user should know about how it was opened.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -106,7 +140,9 @@ impl OpenArray {
     }
 
     fn job(&self, hooks: &Hooks) -> Job<'_> {
-        Job::new(&self.scanner, hooks)
+        let mut job = Job::new(&self.scanner, hooks);
+        job.meter = self.meter.clone();
+        job
     }
 
     /// `what` is the shape or the stride of patches.

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use itertools::izip;
-use ndarray::Array2;
+use itertools::{Itertools, izip};
+use ndarray::{Array2, ArrayView2, Axis};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::OpenArray;
+use crate::backend::{Balancer, Decodable};
 use crate::buffer::require_available;
-use crate::element::{EmptyRule, Measures, Question};
+use crate::element::{Measures, Question, Summary};
 use crate::engine::job::{Hooks, Job};
-use crate::engine::pipeline::{Answered, Assignment, Pipeline, Reading, Volume};
+use crate::engine::pipeline::{Answered, Assignment, Keeper, Pipeline, Reading, Sharing, Volume};
 use crate::error::{Result, bail, error};
 use crate::geometry::{Region, ravel, unravel};
 use crate::limits;
@@ -20,6 +21,8 @@ use crate::source::Chunk;
 
 /// What a patch takes while it is counted, besides its origin.
 const TALLY_BYTES: u64 = 64;
+/// The pieces that the device counts in one submission.
+const PIECES_AT_ONCE: usize = 1 << 16;
 
 /// Patches of one shape, a stride apart, whose origins lie in a selection.
 struct PatchGrid<'a> {
@@ -52,6 +55,15 @@ impl PatchGrid<'_> {
         Some(Assignment { operation: question.clone(), detail: piece.start(), piece, tag })
     }
 
+    /// The same for each patch that has a cell of `region`.
+    fn counts_in(
+        &self,
+        question: &Arc<Question>,
+        region: Region,
+    ) -> impl Iterator<Item = Assignment<Question, Counted>> {
+        self.touching(&region).indices().filter_map(move |index| self.count_of(question, &index, &region))
+    }
+
     /// The indices of the patches that have a cell of `region`, which lies in the selection.
     fn touching(&self, region: &Region) -> Region {
         let own = region.relative_to(&self.selection.start());
@@ -76,6 +88,91 @@ struct Counted {
     cells: u64,
 }
 
+/// By the number of each patch that has a cell of a stored chunk.
+#[derive(Default)]
+struct Tallies(Mutex<BTreeMap<u64, Tally>>);
+
+impl Tallies {
+    fn add(&self, counted: &Counted, summary: &Summary) {
+        let mut tallies = self.0.lock();
+        let tally = tallies.entry(counted.patch).or_default();
+        tally.stored += counted.cells;
+        tally.data += summary.valid;
+        tally.missing += summary.missing;
+    }
+
+    fn take_in(&self, answers: impl IntoIterator<Item = Answered<Question, Counted>>) -> Result<()> {
+        for Answered { tag, answer } in answers {
+            self.add(&tag, &answer?);
+        }
+        Ok(())
+    }
+}
+
+/// Counting the cells of all patches, chunk by chunk.
+struct Counting<'a> {
+    array: &'a OpenArray,
+    job: &'a Job<'a>,
+    grid: &'a PatchGrid<'a>,
+    question: &'a Arc<Question>,
+    pipeline: Pipeline<'a, Question, Counted>,
+    keeper: Keeper<'a>,
+    tallies: Tallies,
+}
+
+impl Counting<'_> {
+    fn own_cells(&self, chunk: u64) -> Region {
+        self.array.source.chunks.region_of(chunk).intersection(self.grid.selection).unwrap_or_else(|| Region::new([]))
+    }
+
+    fn decoded_on_host(&self, reading: &Reading<'_>, number: u64) -> Result<()> {
+        let source = &self.array.source;
+        let own = [self.own_cells(number)];
+        let count = |chunk: &mut Chunk<'_>| {
+            let mut decoded = [Chunk::Decoded(chunk.decode(&own, &self.job.meter)?)];
+            for work in self.grid.counts_in(self.question, own[0].clone()) {
+                self.job.proceed()?;
+                self.tallies.take_in(self.pipeline.run(&mut decoded, work))?;
+            }
+            Ok(())
+        };
+        let is_decodable = source.chain.may_have_plan() && reading.kept(number).is_none();
+        let decodable_bytes = if is_decodable { source.chunk_bytes() } else { 0 };
+        self.keeper.balancer().on_host(decodable_bytes, || reading.with(number, &own, count))?;
+        self.tallies.take_in(self.pipeline.collect()?)
+    }
+
+    /// For as many chunks as the device has slots. It decodes those that it takes, and counts them where they lie.
+    fn offered_to_device(&self, reading: &Reading<'_>, numbers: &[u64]) -> Result<()> {
+        let held = self.keeper.hold(reading, numbers, Sharing::InCache)?;
+        let shelved = |&number: &u64| Some((number, held[&number].on_device()?));
+        let shelved = numbers.iter().filter_map(shelved).collect_vec();
+        let pieces = shelved.iter().flat_map(|&(number, shelved)| {
+            self.grid.counts_in(self.question, self.own_cells(number)).map(move |work| (shelved, work))
+        });
+        let mut counted = Vec::new();
+        for some in &pieces.chunks(PIECES_AT_ONCE) {
+            self.job.proceed()?;
+            let some = some.collect_vec();
+            let shelf = &some[0].0.shelf;
+            let views = some.iter().map(|(shelved, work)| (shelved.window(&work.piece), work.piece.start()));
+            match shelf.gpu.answer(shelf.memory(), &views.collect_vec(), self.question) {
+                Ok(summaries) => counted.extend(some.into_iter().map(|(_, work)| work.tag).zip(summaries)),
+                Err(error) => {
+                    self.keeper.balancer().failed(&error)?;
+                    return numbers.par_iter().try_for_each(|&number| self.decoded_on_host(reading, number));
+                }
+            }
+        }
+        for (tag, summary) in counted {
+            self.tallies.add(&tag, &summary);
+        }
+        self.job.meter.chunks_reduced_on_gpu.add(shelved.len() as u64);
+        let on_host = numbers.par_iter().filter(|number| held[number].on_device().is_none());
+        on_host.try_for_each(|&number| self.decoded_on_host(&reading.holding(&held), number))
+    }
+}
+
 impl OpenArray {
     /// The origins of the patches that have data, and at least the share `min_valid` of valid cells.
     ///
@@ -87,6 +184,16 @@ impl OpenArray {
     #[tracing::instrument(skip_all)]
     pub fn patches(&self, shape: &[u64], stride: Option<&[u64]>, min_valid: f64) -> Result<Array2<i64>> {
         self.patches_with(shape, stride, min_valid, &self.hooks)
+    }
+
+    /// Those of some origins whose patches lie wholly in the array.
+    pub fn inside(&self, origins: ArrayView2<'_, i64>, shape: &[u64]) -> Array2<i64> {
+        let lengths = self.shape();
+        let fits = |(&start, &edge, &length): (&i64, &u64, &u64)| {
+            u64::try_from(start).is_ok_and(|start| start.saturating_add(edge) <= length)
+        };
+        let rows = origins.rows().into_iter().positions(|origin| izip!(origin, shape, &lengths).all(fits));
+        origins.select(Axis(0), &rows.collect_vec())
     }
 
     pub(crate) fn patches_with(
@@ -104,7 +211,7 @@ impl OpenArray {
         }
         let counts = self.shape().into_iter().zip(stride).map(|(length, &stride)| length.div_ceil(stride)).collect();
         let grid = PatchGrid { selection: &self.region, shape, stride, counts };
-        let judge = self.source.masking().judge(EmptyRule::Auto)?;
+        let judge = self.judge.clone();
         let absent_is_valid = judge.is_valid(self.source.absent_value());
         let everywhere = if absent_is_valid { limits::PATCHES.check_product(grid.counts.iter().copied())? } else { 0 };
 
@@ -133,7 +240,6 @@ impl OpenArray {
         Array2::from_shape_vec((count, shape.len()), origins).map_err(|cause| error!(Limit, "{cause}"))
     }
 
-    /// By the number of each patch that has a cell of a stored chunk.
     fn tally(
         &self,
         job: &Job<'_>,
@@ -145,49 +251,49 @@ impl OpenArray {
             return Ok(BTreeMap::new());
         }
         let source = &self.source;
-        let stored = self.supply.reader.with_listing(&self.region, &job.opener.stop)?.stored_within(&self.region)?;
+        let mut stored =
+            self.supply.reader.with_listing(&self.region, &job.opener.stop)?.stored_within(&self.region)?;
         let own_cells = stored.iter().filter_map(|&chunk| source.chunks.region_of(chunk).intersection(&self.region));
         let touched = own_cells.map(|cells| grid.touching(&cells).cells()).fold(0, u64::saturating_add);
         let in_the_grid = grid.counts.iter().copied().fold(1, u64::saturating_mul);
         let most_patches = limits::PATCHES.check(touched.min(in_the_grid))?;
         require_available(most_patches * (TALLY_BYTES + 8 * grid.counts.len() as u64))?;
 
-        let tallies = Mutex::new(BTreeMap::<u64, Tally>::new());
-        let take_in = |answers: Vec<Answered<Question, Counted>>| {
-            let mut tallies = tallies.lock();
-            for Answered { tag, answer } in answers {
-                let summary = answer?;
-                let tally = tallies.entry(tag.patch).or_default();
-                tally.stored += tag.cells;
-                tally.data += summary.valid;
-                tally.missing += summary.missing;
-            }
-            Result::<()>::Ok(())
-        };
-        let pipeline = Pipeline::new(
+        stored.retain(|&chunk| {
+            let own = source.chunks.region_of(chunk).intersection(&self.region);
+            own.is_some_and(|own| !grid.touching(&own).is_empty())
+        });
+        let bytes = source.chunk_bytes().saturating_mul(stored.len() as u64);
+        let decodable = Decodable { most: if source.chain.may_have_plan() { bytes } else { 0 }, likely: 0 };
+        let balancer = Balancer::new(job.backends(), &job.meter, decodable, job.scanner.threads);
+        let counting = Counting {
+            array: self,
             job,
-            Volume { all: source.chunk_bytes().saturating_mul(stored.len() as u64), decodable: Default::default() },
-        );
+            grid,
+            question,
+            pipeline: Pipeline::new(job, Volume { all: bytes, decodable: Decodable::default() }),
+            keeper: Keeper::new(job, &self.lasting, balancer),
+            tallies: Tallies::default(),
+        };
+
+        // The host goes on alone until the device is to be used.
         let ticker = job.ticker(&source.variable.path, stored.len() as u64);
-        stored.par_iter().try_for_each(|&chunk| {
-            ticker.advance(1)?;
-            let Some(own) = source.chunks.region_of(chunk).intersection(&self.region) else { return Ok(()) };
-            let patches = grid.touching(&own);
-            if patches.ranges().iter().any(|range| range.is_empty()) {
+        let left = Mutex::new(Vec::new());
+        stored.par_iter().try_for_each(|&number| {
+            if counting.keeper.balancer().device().is_some() {
+                left.lock().push(number);
                 return Ok(());
             }
-            let own_cells = std::slice::from_ref(&own);
-            reading.with(chunk, own_cells, |chunk| {
-                let mut decoded = [Chunk::Decoded(chunk.decode(own_cells, &job.meter)?)];
-                for work in patches.indices().filter_map(|index| grid.count_of(question, &index, &own)) {
-                    job.proceed()?;
-                    take_in(Vec::from_iter(pipeline.run(&mut decoded, work)))?;
-                }
-                Ok(())
-            })?;
-            take_in(pipeline.collect()?)
+            ticker.advance(1)?;
+            counting.decoded_on_host(reading, number)
         })?;
-        take_in(pipeline.finish()?)?;
-        Ok(tallies.into_inner())
+        let mut left = left.into_inner();
+        left.sort_unstable();
+        for round in left.chunks(self.lasting.capacity.max(self.lasting.spare_slots)) {
+            ticker.advance(round.len() as u64)?;
+            counting.offered_to_device(reading, round)?;
+        }
+        counting.tallies.take_in(counting.pipeline.finish()?)?;
+        Ok(counting.tallies.0.into_inner())
     }
 }

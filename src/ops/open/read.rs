@@ -6,7 +6,7 @@ use super::OpenArray;
 use crate::cpu::SharedTarget;
 use crate::element::{Bits, Element, Scalar, exact_bits, require_element};
 use crate::engine::job::{Hooks, Job};
-use crate::engine::pipeline::{Destination, Patches, Slice, Wanted, place};
+use crate::engine::pipeline::{Destination, Held, Patches, Slice, Wanted, place};
 use crate::error::{Result, bail};
 use crate::geometry::Region;
 use crate::limits;
@@ -27,7 +27,7 @@ impl OpenArray {
     /// # Errors
     /// As [`Self::read`] and [`Scanner::upload`](crate::Scanner::upload).
     pub fn load(&self, region: &Region) -> Result<Resident> {
-        self.to_resident(&self.job(&self.hooks), &self.within(region)?)
+        self.to_resident(&self.job(&self.hooks), None, &self.within(region)?)
     }
 
     /// The patches of one shape at some origins, of which each row is one. Each chunk is decoded once.
@@ -56,7 +56,7 @@ impl OpenArray {
         shape: &[u64],
         pad: Option<Scalar>,
     ) -> Result<Resident> {
-        self.to_resident(&self.job(&self.hooks), &self.batch(origins, shape, pad)?)
+        self.to_resident(&self.job(&self.hooks), None, &self.batch(origins, shape, pad)?)
     }
 
     fn within(&self, region: &Region) -> Result<Wanted> {
@@ -98,8 +98,9 @@ impl OpenArray {
         if let Some(value) = asked {
             return exact_bits(value, self.data_type()).or_else(|error| masking.bits(value).ok_or(error));
         }
-        let nan = self.source.not_a_number();
-        Ok(self.source.own_marker().or(masking.automatic.first().copied()).or(nan).unwrap_or(0))
+        let usual = [self.source.own_marker(), masking.automatic.first().copied(), self.source.not_a_number()];
+        let mut markers = usual.into_iter().flatten().chain(self.judge.markers.iter().copied());
+        Ok(markers.find(|&marker| !self.judge.is_valid(marker)).unwrap_or(0))
     }
 
     fn to_array<T: Element>(&self, wanted: &Wanted) -> Result<ArrayD<T>> {
@@ -114,14 +115,14 @@ impl OpenArray {
         }
         let job = self.job(hooks);
         if job.backends().copier().is_some() && wanted.is_plain() && !target.is_empty() {
-            return self.to_resident(&job, wanted)?.read_whole(target);
+            return self.to_resident(&job, None, wanted)?.read_whole(target);
         }
-        place(&job, &self.supply, wanted, &Destination::Host(SharedTarget::new(target)))
+        place(&job, &self.supply, None, wanted, &Destination::Host(SharedTarget::new(target)))
     }
 
-    fn to_resident(&self, job: &Job<'_>, wanted: &Wanted) -> Result<Resident> {
+    pub(super) fn to_resident(&self, job: &Job<'_>, held: Option<&Held>, wanted: &Wanted) -> Result<Resident> {
         let resident = self.scanner.allocate(self.data_type(), &wanted.shape())?;
-        place(job, &self.supply, wanted, &Destination::Device(&resident.memory))?;
+        place(job, &self.supply, held, wanted, &Destination::Device(&resident.memory))?;
         Ok(resident)
     }
 }

@@ -4,6 +4,7 @@ The functions for datasets are in `chunkscan.xarray`, which is imported separate
 """
 
 from . import _native
+from ._batches import Epoch, batches
 from ._blocks import Blocks, repack, unpack
 from ._native import DamageError
 from ._open import OpenArray
@@ -59,6 +60,7 @@ __all__ = [
     "DamageError",
     "DamagedChunk",
     "DiffReport",
+    "Epoch",
     "ExportReport",
     "Failure",
     "Histogram",
@@ -78,6 +80,7 @@ __all__ = [
     "VerifyReport",
     "Work",
     "append",
+    "batches",
     "concat",
     "consolidate",
     "diff",

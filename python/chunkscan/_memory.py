@@ -1,8 +1,10 @@
 """NumPy arrays in the form that the native side borrows, and the scanners that work on them."""
 
+import ctypes
 import functools
 import operator
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -39,6 +41,20 @@ def _scanner_of_process(process: int, backend: str, adapter: str | None, threads
     if threads:
         return _scanner_of_process(process, backend, adapter, 0).with_threads(threads)
     return _native.Scanner(backend, adapter)
+
+
+def _skip_the_drivers_exit() -> None:
+    """Mesa's exit handlers join threads that a forked child lacks, and can crash it. So it ends just before them."""
+    if sys.platform == "linux" and _native.has_loaded_drivers():
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "on_exit"):
+            # Handlers run from the last to the first, so C's buffers are flushed before the end.
+            libc.on_exit(libc._exit, None)
+            libc.__cxa_atexit(libc.fflush, None, None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_skip_the_drivers_exit)
 
 
 def is_array(array: object) -> bool:

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod call;
+mod epoch;
 mod errors;
 mod index;
 mod open;
@@ -196,6 +197,11 @@ fn read<'py>(py: Python<'py>, call: Call<'py>) -> PyResult<CellsRead<'py>> {
     Ok((read.words.into_pyarray(py), read.shape, read.numpy_type, read.warnings))
 }
 
+#[pyfunction]
+fn has_loaded_drivers() -> bool {
+    internal::has_loaded_drivers()
+}
+
 /// The command line, program name first. Returns the exit code.
 #[pyfunction]
 #[pyo3(name = "main")]
@@ -207,8 +213,8 @@ fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
-        Indices, Report, arrays::Scanner, command_line, errors::DamageError, open::OpenArray, open::matches, read, run,
-        run_part,
+        Indices, Report, arrays::Scanner, command_line, epoch::Batches, epoch::Epoch, errors::DamageError,
+        has_loaded_drivers, open::OpenArray, open::matches, read, run, run_part,
     };
 
     #[pymodule_export]

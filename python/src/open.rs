@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use chunkscan::internal::{self, CheckedRead};
-use chunkscan::{Hooks, ReadOptions};
+use chunkscan::{AxisValues, Hooks, ReadOptions};
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2, PyReadwriteArray1};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -26,7 +27,7 @@ pub fn matches(py: Python<'_>, call: Call<'_>) -> PyResult<Option<Vec<OsString>>
 
 #[pyclass(frozen, module = "chunkscan._native")]
 pub struct OpenArray {
-    array: chunkscan::OpenArray,
+    pub array: chunkscan::OpenArray,
     shape: Vec<u64>,
     is_local: bool,
 }
@@ -39,6 +40,7 @@ impl OpenArray {
         let store = call.location("store")?;
         let mut options = ReadOptions::default().selection(call.selection()?).join(call.join_options()?);
         options.array = call.get("array")?;
+        options.empty = call.parsed("empty")?.unwrap_or_default();
         let cache_bytes = call.size("cache")?.unwrap_or(0);
         let pinned = call.get("region")?;
         let open = |hooks, _| internal::open(&scanner, &store, &options.hooks(hooks), cache_bytes, pinned);
@@ -74,15 +76,45 @@ impl OpenArray {
         self.array.warnings().iter().map(|warning| internal::printable(warning)).collect()
     }
 
+    fn attributes_json(&self) -> String {
+        self.array.attributes()
+    }
+
+    fn missing_json(&self) -> String {
+        serde_json::json!(self.array.missing()).to_string()
+    }
+
+    fn work_json(&self) -> String {
+        serde_json::json!(self.array.work()).to_string()
+    }
+
+    /// The name of each, what it holds, and its values. For numbers those are their type and their bytes.
+    fn coordinates<'py>(&self, py: Python<'py>) -> PyResult<Vec<(String, String, Bound<'py, PyAny>)>> {
+        let mut all = Vec::new();
+        for coordinate in interruptible(py, None, |hooks, _| internal::coordinates(&self.array, &hooks))? {
+            let (holds, values) = match coordinate.values {
+                AxisValues::Times(nanoseconds) => ("times".into(), nanoseconds.into_bound_py_any(py)?),
+                AxisValues::Text(texts) => ("text".into(), texts.into_bound_py_any(py)?),
+                AxisValues::Numbers(data_type, values) => {
+                    (data_type.to_string(), internal::bytes_of(&values, data_type).into_bound_py_any(py)?)
+                }
+            };
+            all.push((coordinate.name, holds, values));
+        }
+        Ok(all)
+    }
+
     fn patches<'py>(
         &self,
         py: Python<'py>,
         shape: Vec<u64>,
         stride: Vec<u64>,
         min_valid: f64,
+        inside: bool,
     ) -> PyResult<Bound<'py, PyArray2<i64>>> {
         let find = |hooks, _| internal::patches(&self.array, &shape, Some(&stride), min_valid, &hooks);
-        Ok(interruptible(py, None, find)?.into_pyarray(py))
+        let origins = interruptible(py, None, find)?;
+        Ok(if inside { self.array.inside(origins.view(), &shape) } else { origins }.into_pyarray(py))
     }
 
     /// `array[key]`. `allocate` makes the result from its shape.

@@ -35,21 +35,22 @@ def training(monkeypatch):
 
 
 def assert_trains_on(training, monkeypatch, cells, *arguments):
-    """Each patch with data arrives once, normalised and shuffled, in the memory that `gather` has filled."""
+    """Each patch with data arrives once, normalised and shuffled, in the memory that `batches` has filled."""
     filled, seen, drawn = [], [], []
-    gather = chunkscan.OpenArray.gather
+    batches = chunkscan.batches
 
-    def watched_gather(self, origins, shape, *, out, **options):
-        drawn.extend(origins.tolist())
-        filled.append(out)
-        return gather(self, origins, shape, out=out, **options)
+    def watched_batches(*arguments, **options):
+        for origins, cells in batches(*arguments, **options):
+            drawn.extend(origins.tolist())
+            filled.append(cells)
+            yield origins, cells
 
     def train_step(tensor):
         assert tensor is not filled[-1]
-        assert tensor.ctypes.data == filled[-1].ctypes.data == filled[0].ctypes.data
-        seen.append(tensor.copy())
+        assert tensor.ctypes.data == filled[-1].ctypes.data
+        seen.append(tensor)
 
-    monkeypatch.setattr(chunkscan.OpenArray, "gather", watched_gather)
+    monkeypatch.setattr(chunkscan, "batches", watched_batches)
     monkeypatch.setattr(training, "train_step", train_step)
     training.main(*arguments)
 

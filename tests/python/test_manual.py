@@ -9,8 +9,10 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -117,8 +119,19 @@ def archive(march, tmp_path):
         yield
 
 
+@pytest.fixture
+def torch(monkeypatch):
+    """Stands in for the little of PyTorch that the manual uses, as the second of two workers sees it."""
+    data = SimpleNamespace(
+        IterableDataset=object,
+        DataLoader=lambda dataset, **_: dataset,
+        get_worker_info=lambda: SimpleNamespace(id=1, num_workers=2),
+    )
+    monkeypatch.setitem(sys.modules, "torch.utils.data", data)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(cli, march, folder, archive, page):
+def test_the_examples_run(cli, march, folder, archive, torch, page):
     if page == test_recipes.PAGE:
         test_recipes.write_inputs(folder)
     else:

@@ -19,8 +19,8 @@ MIN_VALID = 0.5
 BATCH_SIZE = 32
 
 
-def batches(store: str | Path, name: str, seed: int = 0) -> Iterator[NDArray[np.floating]]:
-    """One epoch. Each batch is written over the one before, so use it before asking for the next."""
+def epoch(store: str | Path, name: str, seed: int = 0) -> Iterator[NDArray[np.floating]]:
+    """One epoch."""
     [found] = chunkscan.scan(store, array=name, mean=True).arrays
     if found.mean is None or not found.std:
         raise ValueError(f"{name} has no spread of values to normalise by")
@@ -28,12 +28,7 @@ def batches(store: str | Path, name: str, seed: int = 0) -> Iterator[NDArray[np.
     # The mean is in physical units. Unpacking gives those too, and turns missing cells into NaN.
     array = chunkscan.open(store, array=name, unpack="float32")
     origins = array.patches(PATCH, stride=STRIDE, min_valid=MIN_VALID)
-    np.random.default_rng(seed).shuffle(origins)
-
-    buffer = np.empty((BATCH_SIZE, *PATCH), array.dtype)
-    for first in range(0, len(origins), BATCH_SIZE):
-        chosen = origins[first : first + BATCH_SIZE]
-        batch = array.gather(chosen, PATCH, pad=np.nan, out=buffer[: len(chosen)])
+    for _, batch in chunkscan.batches(array, origins, PATCH, size=BATCH_SIZE, seed=seed):
         is_missing = np.isnan(batch)
         batch -= found.mean
         batch /= found.std
@@ -47,7 +42,7 @@ def train_step(tensor: NDArray[np.floating]) -> None:
 
 
 def main(store: str | Path = SAMPLE, name: str = "sst") -> None:
-    for batch in batches(store, name):
+    for batch in epoch(store, name):
         # The tensor shares the batch's memory. For PyTorch, `torch.from_dlpack` is the same call.
         train_step(np.from_dlpack(batch))
 

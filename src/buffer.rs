@@ -1,6 +1,7 @@
 //! Byte buffers whose length comes from input.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -115,7 +116,7 @@ impl DerefMut for Buffer {
 }
 
 /// Lends working memory to tasks. It holds as many sets as ever ran at once, and ends with the job.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Lender<T>(Mutex<Vec<T>>);
 
 impl<T: Default> Lender<T> {
@@ -126,8 +127,37 @@ impl<T: Default> Lender<T> {
         result
     }
 
+    /// A set that comes back by itself, whenever it is dropped.
+    pub fn loan(self: &Arc<Self>) -> Loan<T> {
+        Loan { item: self.0.lock().pop().unwrap_or_default(), lender: Arc::downgrade(self) }
+    }
+
     /// All that is not lent out.
     pub fn take_all(&self) -> Vec<T> {
         std::mem::take(&mut self.0.lock())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Loan<T: Default> {
+    pub item: T,
+    lender: Weak<Lender<T>>,
+}
+
+impl<T: Default> From<T> for Loan<T> {
+    /// One that goes back to nobody.
+    fn from(item: T) -> Self {
+        Self { item, lender: Weak::new() }
+    }
+}
+
+impl<T: Default> Drop for Loan<T> {
+    fn drop(&mut self) {
+        // A forked child may have inherited the lock as taken, so nobody waits for it.
+        if let Some(lender) = self.lender.upgrade()
+            && let Some(mut spare) = lender.0.try_lock()
+        {
+            spare.push(std::mem::take(&mut self.item));
+        }
     }
 }

@@ -209,8 +209,8 @@ pub fn next_batch(batches: &mut Batches<Gathered>, patience: Duration) -> Poll<O
 }
 
 /// The bytes of its cells, rounded up.
-pub fn into_words(cells: Gathered) -> Vec<u64> {
-    cells.words
+pub fn words(cells: &mut Gathered) -> &mut [u64] {
+    &mut cells.words.item
 }
 
 /// The bytes of some values, which the type holds.

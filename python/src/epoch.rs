@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::task::Poll;
 
 use chunkscan::{BatchOptions, Gathered, internal};
+use numpy::ndarray::ArrayViewMut1;
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -13,6 +14,19 @@ use crate::{Call, SIGNAL_INTERVAL, exception};
 
 /// The origins, and for each array its cells in 64-bit words with their shape.
 type Batch<'py> = (Bound<'py, PyArray2<i64>>, Vec<(Vec<u64>, Bound<'py, PyArray1<u64>>)>);
+
+/// Owns the memory of a NumPy array. A later batch gets it once that array is gone.
+#[pyclass(frozen, module = "chunkscan._native")]
+struct Owner {
+    _cells: Gathered,
+}
+
+fn words_of(py: Python<'_>, mut cells: Gathered) -> PyResult<Bound<'_, PyArray1<u64>>> {
+    let words = ArrayViewMut1::from(internal::words(&mut cells)).raw_view_mut();
+    let owner = Bound::new(py, Owner { _cells: cells })?;
+    // SAFETY: the words lie on the heap, and their owner, which the array keeps alive, never touches them again.
+    Ok(unsafe { PyArray1::borrow_from_array(&words.deref_into_view_mut(), owner.into_any()) })
+}
 
 #[pyclass(frozen, module = "chunkscan._native")]
 pub struct Epoch(chunkscan::Epoch);
@@ -59,11 +73,8 @@ impl Batches {
                 Poll::Ready(None) => return Ok(None),
                 Poll::Ready(Some(batch)) => {
                     let batch = batch.map_err(exception)?;
-                    let with_shape = |own: Gathered| (own.shape().to_vec(), internal::into_words(own).into_pyarray(py));
-                    return Ok(Some((
-                        batch.origins.into_pyarray(py),
-                        batch.cells.into_iter().map(with_shape).collect(),
-                    )));
+                    let cells = batch.cells.into_iter().map(|own| Ok((own.shape().to_vec(), words_of(py, own)?)));
+                    return Ok(Some((batch.origins.into_pyarray(py), cells.collect::<PyResult<_>>()?)));
                 }
             }
         }

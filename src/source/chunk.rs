@@ -198,6 +198,16 @@ impl<'a> Encoded<'a> {
         Ok(Decoded { bytes: Cow::Borrowed(bytes), region, cells })
     }
 
+    /// Like [`Self::decode_all`], but the cells end up in `own`, mostly by a swap of buffers.
+    pub fn decode_into(&mut self, own: &mut Buffer, meter: &Meter) -> Result<()> {
+        self.decode_all(meter)?;
+        if std::mem::take(&mut self.is_decoded) {
+            std::mem::swap(&mut self.scratch.result, own);
+            return Ok(());
+        }
+        own.set(self.decoded_and_stored()?.0)
+    }
+
     /// After [`Self::decode_all`], all its decoded bytes and its stored ones.
     pub fn decoded_and_stored(&mut self) -> Result<(&[u8], &[u8])> {
         let chain = self.own_chain.as_deref().unwrap_or(&self.array.chain);

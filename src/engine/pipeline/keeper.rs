@@ -122,7 +122,6 @@ impl<'a> Keeper<'a> {
 
     fn decode(&self, chunk: &mut Chunk<'_>) -> Result<KeptCells> {
         let decodable_bytes = decodable_bytes(chunk);
-        self.balancer()
-            .on_host(decodable_bytes, || Ok(KeptCells::Host(chunk.decode_all(&self.job.meter)?.into_owned())))
+        self.balancer().on_host(decodable_bytes, || self.lasting.decode(chunk, &self.job.meter))
     }
 }

@@ -8,9 +8,10 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::shelf::{Shelf, Shelved};
+use crate::buffer::{Buffer, Lender, Loan};
 use crate::cache::Cache;
 use crate::error::{ErrorKind, Result, error};
-use crate::geometry::Region;
+use crate::geometry::{Region, Strided};
 use crate::gpu::Gpu;
 use crate::source::{Chunk, ChunkReader, Decoded, Description, Source};
 use crate::store::OpenFiles;
@@ -37,6 +38,8 @@ pub(crate) struct Lasting {
     pub capacity: usize,
     pub spare_slots: usize,
     chunk_bytes: u64,
+    /// Fresh memory costs as much as decoding, so that of a dropped chunk goes to the next.
+    buffers: Arc<Lender<Buffer>>,
     /// Made when the device first takes a chunk.
     shelf: OnceLock<Option<Arc<Shelf>>>,
     /// Whether no chunk ever has to make room, so that each is decoded once at most.
@@ -60,7 +63,7 @@ pub(crate) struct KeptChunk {
 }
 
 pub(super) enum KeptCells {
-    Host(Decoded<'static>),
+    Host { bytes: Loan<Buffer>, region: Region, cells: Strided },
     Device(Shelved),
 }
 
@@ -70,7 +73,8 @@ impl KeptChunk {
     }
 
     pub(super) fn on_host(&self) -> Option<Chunk<'_>> {
-        if let KeptCells::Host(cells) = &self.cells { Some(Chunk::Decoded(cells.borrowed())) } else { None }
+        let KeptCells::Host { bytes, region, cells } = &self.cells else { return None };
+        Some(Chunk::Decoded(Decoded { bytes: (*bytes.item).into(), region: region.clone(), cells: cells.clone() }))
     }
 
     pub fn on_device(&self) -> Option<&Shelved> {
@@ -95,6 +99,7 @@ impl Lasting {
             capacity: entries.min(source.chunks.len()) as usize,
             spare_slots: SPARE_BYTES.div_ceil(source.chunk_bytes() + ENTRY_BYTES) as usize,
             chunk_bytes: source.chunk_bytes(),
+            buffers: Arc::default(),
             shelf: OnceLock::new(),
             has_room_for_all: entries >= source.chunks.len(),
             is_local: source.access.is_local,
@@ -118,6 +123,21 @@ impl Lasting {
             let shelved = shelf.take(region);
             if shelved.is_some() || self.has_room_for_all || !self.cache.as_ref()?.drop_oldest() {
                 return shelved;
+            }
+        }
+    }
+
+    pub(super) fn decode(&self, chunk: &mut Chunk<'_>, meter: &Meter) -> Result<KeptCells> {
+        match chunk {
+            Chunk::Decoded(Decoded { bytes, region, cells }) => Ok(KeptCells::Host {
+                bytes: Buffer::from(bytes.to_vec()).into(),
+                region: region.clone(),
+                cells: cells.clone(),
+            }),
+            Chunk::Encoded(encoded) => {
+                let mut bytes = self.buffers.loan();
+                encoded.decode_into(&mut bytes.item, meter)?;
+                Ok(KeptCells::Host { bytes, region: encoded.region.clone(), cells: encoded.cells.clone() })
             }
         }
     }
@@ -178,7 +198,7 @@ impl Lasting {
             }
             Chunk::Encoded(_) => {}
         }
-        let kept = KeptChunk::new(KeptCells::Host(chunk.decode_all(meter)?.into_owned()), is_confirmed);
+        let kept = KeptChunk::new(self.decode(chunk, meter)?, is_confirmed);
         self.keep(number, kept.clone());
         Ok(Some(kept))
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use itertools::{Either, Itertools, izip};
 
 use crate::element::Bits;
-use crate::geometry::{Region, Strided};
+use crate::geometry::{ChunkGrid, Region, Strided};
 use crate::source::Description;
 
 /// Indices a step apart along one axis.
@@ -104,25 +104,39 @@ impl Patches {
         dense.at(before)
     }
 
-    /// In the order in which a patch first needs each chunk.
-    fn chunks(&self, array: &Description) -> Vec<ChunkPieces> {
-        let grid = &array.chunks;
-        let mut all: Vec<ChunkPieces> = Vec::new();
+    /// Each chunk with the patches that need it, in the order in which one first does.
+    fn by_chunk(&self, grid: &ChunkGrid) -> Vec<(u64, Vec<usize>)> {
+        let mut all: Vec<(u64, Vec<usize>)> = Vec::new();
         let mut positions = HashMap::new();
-        for (patch, Inside { cells, lead }) in self.insides.iter().enumerate().filter(|(_, it)| !it.cells.is_empty()) {
-            let place = self.place_of(patch);
-            for index in grid.touching(cells).indices() {
-                let Some(piece) = grid.region(&index).intersection(cells) else { continue };
+        for (patch, inside) in self.insides.iter().enumerate() {
+            for index in grid.touching(&inside.cells).indices() {
                 let chunk = grid.number(&index);
                 let position = *positions.entry(chunk).or_insert(all.len());
                 if position == all.len() {
-                    all.push(ChunkPieces { chunk, pieces: Vec::new(), places: Vec::new() });
+                    all.push((chunk, Vec::new()));
                 }
-                all[position].places.push(place.window(&piece.relative_to(&cells.start()).shifted(lead)));
-                all[position].pieces.push(piece);
+                all[position].1.push(patch);
             }
         }
         all
+    }
+
+    fn pieces_of(&self, grid: &ChunkGrid, chunk: u64, patches: &[usize]) -> ChunkPieces {
+        let region = grid.region_of(chunk);
+        let mut own = ChunkPieces { chunk, pieces: Vec::new(), places: Vec::new() };
+        for &patch in patches {
+            let Inside { cells, lead } = &self.insides[patch];
+            let Some(piece) = region.intersection(cells) else { continue };
+            let mut place = self.place_of(patch);
+            for (axis, range) in piece.ranges().iter().enumerate() {
+                let before = range.start - cells.ranges()[axis].start + lead[axis];
+                place.offset += before as usize * place.strides[axis] as usize;
+                place.shape[axis] = range.end - range.start;
+            }
+            own.places.push(place);
+            own.pieces.push(piece);
+        }
+        own
     }
 }
 
@@ -158,14 +172,15 @@ impl Wanted {
 
     /// How many chunks give something, and what each does. Those of one shard come together.
     pub(super) fn chunks<'a>(
-        &self,
+        &'a self,
         array: &'a Description,
     ) -> (u64, impl Iterator<Item = ChunkPieces> + Send + use<'a>) {
         let slices = match self {
             Self::Slices(slices) => slices,
             Self::Patches(patches) => {
-                let all = patches.chunks(array);
-                return (all.len() as u64, Either::Left(all.into_iter()));
+                let all = patches.by_chunk(&array.chunks);
+                let pieces_of = |(chunk, needing): (u64, Vec<usize>)| patches.pieces_of(&array.chunks, chunk, &needing);
+                return (all.len() as u64, Either::Left(all.into_iter().map(pieces_of)));
             }
         };
         let mut rising = Strided::dense(&self.shape());
@@ -198,7 +213,6 @@ mod tests {
     use super::*;
     use crate::convention::Declaration;
     use crate::element::DataType;
-    use crate::geometry::ChunkGrid;
 
     #[test]
     fn slices_give_each_place_once_and_the_right_cell() {

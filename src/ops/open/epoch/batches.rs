@@ -8,11 +8,11 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use itertools::Itertools;
-use ndarray::{Array2, ArrayViewD, Axis};
+use ndarray::{Array2, ArrayViewD};
 
 use super::window::{Side, Window};
 use super::{Epoch, Plan};
-use crate::buffer::{prefer_huge_pages, zeroed};
+use crate::buffer::{Loan, prefer_huge_pages, zeroed};
 use crate::element::{DataType, Element, require_element};
 use crate::engine::pipeline::Wanted;
 use crate::error::{Result, error};
@@ -38,20 +38,23 @@ pub struct Gathered {
     data_type: DataType,
     shape: Vec<u64>,
     /// Aligned for any type.
-    pub(crate) words: Vec<u64>,
+    pub(crate) words: Loan<Vec<u64>>,
 }
 
 impl Gathered {
+    /// `words` may be those of a batch that the caller has dropped.
     pub(super) fn new(
+        mut words: Loan<Vec<u64>>,
         data_type: DataType,
         shape: Vec<u64>,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Self> {
         let bytes = Region::whole(&shape).cells() as usize * data_type.size();
-        let mut words = zeroed::<u64>(bytes.div_ceil(8))?;
-        let target = &mut bytemuck::cast_slice_mut(&mut words)[..bytes];
-        prefer_huge_pages(target);
-        fill(target)?;
+        if words.item.len() != bytes.div_ceil(8) {
+            words.item = zeroed(bytes.div_ceil(8))?;
+            prefer_huge_pages(bytemuck::cast_slice_mut(&mut words.item));
+        }
+        fill(&mut bytemuck::cast_slice_mut(&mut words.item)[..bytes])?;
         Ok(Self { data_type, shape, words })
     }
 
@@ -72,7 +75,8 @@ impl Gathered {
     pub fn view<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
         require_element::<T>(self.data_type)?;
         let shape = self.shape.iter().map(|&length| length as usize).collect_vec();
-        let bytes = &bytemuck::cast_slice::<_, u8>(&self.words)[..shape.iter().product::<usize>() * size_of::<T>()];
+        let bytes =
+            &bytemuck::cast_slice::<_, u8>(&self.words.item)[..shape.iter().product::<usize>() * size_of::<T>()];
         let cells =
             bytemuck::checked::try_cast_slice(bytes).map_err(|_| error!(Damaged, "a bool is neither 0 nor 1"))?;
         ArrayViewD::from_shape(shape, cells).map_err(|cause| error!(Limit, "{cause}"))
@@ -177,7 +181,8 @@ fn make<C: Cells>(plan: &Plan, is_dropped: &Arc<AtomicBool>, ready: &SyncSender<
         windows.push(Window::new(job, member, stays, C::SIDE)?);
     }
     for (number, rows) in plan.order.patches.chunks(plan.options.size).enumerate() {
-        let origins = plan.origins.select(Axis(0), &rows.iter().map(|&row| row as usize).collect_vec());
+        let index = |(position, axis): (usize, usize)| plan.origins[[rows[position] as usize, axis]];
+        let origins = Array2::from_shape_fn((rows.len(), plan.origins.ncols()), index);
         let mut cells = Vec::new();
         for (window, member) in windows.iter_mut().zip(&plan.members) {
             window.advance_to(number)?;

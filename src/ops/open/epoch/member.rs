@@ -51,21 +51,25 @@ impl Member {
         if selected.is_empty() { 0 } else { self.array.source.chunks.axes()[axis].chunk_at(cell) }
     }
 
-    /// For each chunk that some of these rows of `origins` need, how many do.
+    /// For each chunk that some of these rows of `origins` need, how many do. There is at least one row.
     pub fn needs(&self, origins: ArrayView2<'_, i64>, rows: &[u32]) -> BTreeMap<u64, usize> {
         let mut boxes = HashMap::<Vec<Range<u64>>, usize>::new();
         let mut ranges = Vec::new();
+        let mut last_box = Vec::new();
+        let mut in_a_row = 0;
         for &row in rows {
             ranges.clear();
             for (own, axis) in self.axes.iter().enumerate() {
                 let start = axis.map_or(0, |axis| origins[[row as usize, axis]]);
                 ranges.push(self.chunks_along(own, start..=start));
             }
-            match boxes.get_mut(&ranges) {
-                Some(patches) => *patches += 1,
-                None => _ = boxes.insert(ranges.clone(), 1),
+            if ranges != last_box && in_a_row > 0 {
+                *boxes.entry(last_box.clone()).or_default() += std::mem::take(&mut in_a_row);
             }
+            std::mem::swap(&mut ranges, &mut last_box);
+            in_a_row += 1;
         }
+        *boxes.entry(last_box).or_default() += in_a_row;
         let mut needs = BTreeMap::new();
         for (ranges, patches) in boxes {
             // No more than fit can be held, however many a patch has.

@@ -1,12 +1,14 @@
 //! The chunks of one array that an epoch holds, decoded ahead of the batches that need them.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::batches::Gathered;
 use super::member::Member;
 use super::order::Stay;
 use crate::backend::{Balancer, Decodable};
+use crate::buffer::Lender;
 use crate::cpu::SharedTarget;
 use crate::engine::job::Job;
 use crate::engine::pipeline::{Destination, Held, Keeper, Sharing, Wanted, place};
@@ -34,6 +36,7 @@ pub(super) struct Window<'a> {
     /// The last batch that needs each of those.
     needed_until: HashMap<u64, usize>,
     has_chunks_on_device: bool,
+    batch_memory: Arc<Lender<Vec<u64>>>,
 }
 
 impl<'a> Window<'a> {
@@ -66,6 +69,7 @@ impl<'a> Window<'a> {
             held: Held::new(),
             needed_until: HashMap::new(),
             has_chunks_on_device: false,
+            batch_memory: Arc::default(),
         })
     }
 
@@ -118,7 +122,7 @@ impl<'a> Window<'a> {
     }
 
     pub fn gathered(&self, wanted: &Wanted) -> Result<Gathered> {
-        Gathered::new(self.array.data_type(), wanted.shape(), |target| {
+        Gathered::new(self.batch_memory.loan(), self.array.data_type(), wanted.shape(), |target| {
             if self.has_chunks_on_device || self.job.backends().copier().is_some() {
                 let started = Instant::now();
                 let outcome = self.resident(wanted).and_then(|resident| resident.read_whole(target));

@@ -28,8 +28,8 @@ pub(crate) fn answer(bytes: &[u8], view: &Strided, origin: &[u64], question: &Qu
         let steps = view.steps(Some(axis)).zip(places.steps(Some(axis)));
         summary.set_digests(axis, steps.map(|(step, places)| digest(bytes, &step, &places, judge)).collect());
     }
-    for counting in &question.countings {
-        count(bytes, view, judge, counting);
+    for (position, cells) in question.counted_in(view, origin) {
+        count(bytes, &cells, judge, &question.countings[position]);
     }
     summary
 }

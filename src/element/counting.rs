@@ -34,12 +34,14 @@ pub(crate) struct Bins {
     /// Never empty. Their starts never fall.
     pub stretches: Vec<Stretch>,
     pub last_key: u64,
+    /// An axis and an index on it, if only the cells of that step are counted.
+    pub step: Option<(usize, u64)>,
 }
 
 impl Bins {
     /// Without a stretch yet.
     pub fn up_to(last_key: u64) -> Self {
-        Self { stretches: Vec::new(), last_key }
+        Self { stretches: Vec::new(), last_key, step: None }
     }
 
     pub fn count(&self) -> usize {

@@ -1,10 +1,10 @@
 //! The exact sum of some finite cells and of their squares. No order of adding them can change a bit.
 
 use num_bigint::BigInt;
-use num_rational::Ratio;
-use num_traits::{Float, ToPrimitive, Zero};
+use num_traits::Zero;
 use serde::{Deserialize, Serialize};
 
+use super::exact::Dyadic;
 use super::{Bits, DataType, Scalar};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,32 +24,6 @@ pub(crate) struct Moments {
 pub(crate) struct Spread {
     pub mean: f64,
     pub std: f64,
-}
-
-/// A whole number times a power of two.
-struct Dyadic {
-    mantissa: BigInt,
-    exponent: i32,
-}
-
-impl Dyadic {
-    fn of(value: f64) -> Self {
-        let (mantissa, exponent, sign) = value.integer_decode();
-        Self { mantissa: BigInt::from(mantissa) * sign, exponent: exponent.into() }
-    }
-
-    fn plus(self, other: Self) -> Self {
-        let exponent = self.exponent.min(other.exponent);
-        let mantissa = (self.mantissa << (self.exponent - exponent)) + (other.mantissa << (other.exponent - exponent));
-        Self { mantissa, exponent }
-    }
-
-    /// The one place where anything is rounded.
-    fn over(self, count: u64) -> f64 {
-        let numerator = self.mantissa << self.exponent.max(0);
-        let denominator = BigInt::from(count) << (-self.exponent).max(0);
-        Ratio::new_raw(numerator, denominator).to_f64().unwrap_or(f64::NAN)
-    }
 }
 
 impl Moments {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::counting::Counting;
 use super::{Judge, Measures};
-use crate::geometry::Strided;
+use crate::geometry::{Region, Strided};
 
 #[derive(Clone)]
 pub(crate) struct Question {
@@ -14,6 +14,7 @@ pub(crate) struct Question {
     pub wants_moments: bool,
     /// If each step gets a digest of its cells, what an index on each axis adds to a cell's place in its step.
     pub digest_strides: Option<Vec<u32>>,
+    /// Those of all cells come first, and then those of single steps, rising.
     pub countings: Vec<Arc<Counting>>,
     /// Where cells are counted beside a background, the judge of a pass that tells the missing ones from that.
     pub judge_of_missing: Option<Judge>,
@@ -52,6 +53,20 @@ impl Question {
             shape: shape.to_vec(),
             strides: strides.iter().map(|&stride| stride as isize).collect(),
         })
+    }
+
+    /// The position of each counting that has cells of a view, with those cells. `origin` is where it starts in its array.
+    pub fn counted_in(&self, view: &Strided, origin: &[u64]) -> Vec<(usize, Strided)> {
+        let of_all = self.countings.partition_point(|counting| counting.bins.step.is_none());
+        let mut counted: Vec<_> = (0..of_all).map(|position| (position, view.clone())).collect();
+        let is_before = |counting: &Arc<Counting>| counting.bins.step.is_none_or(|(axis, step)| step < origin[axis]);
+        for position in self.countings.partition_point(is_before)..self.countings.len() {
+            let within = |&(axis, step): &(usize, u64)| step < origin[axis] + view.shape[axis];
+            let Some((axis, step)) = self.countings[position].bins.step.filter(within) else { break };
+            let own = Region::whole(&view.shape).with_range(axis, step - origin[axis]..step - origin[axis] + 1);
+            counted.push((position, view.window(&own)));
+        }
+        counted
     }
 
     pub fn has_own_passes(&self) -> bool {

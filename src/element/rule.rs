@@ -30,6 +30,19 @@ pub enum EmptyRule {
     Cf,
 }
 
+impl EmptyRule {
+    /// What it parses from.
+    pub(crate) fn text(self) -> String {
+        match self {
+            Self::Auto => "auto".into(),
+            Self::Cf => "cf".into(),
+            Self::Nan => "nan".into(),
+            Self::Fill => "fill".into(),
+            Self::Value(value) => value.to_string(),
+        }
+    }
+}
+
 impl FromStr for EmptyRule {
     type Err = Error;
 

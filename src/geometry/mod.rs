@@ -3,6 +3,7 @@
 mod atlas;
 mod blocks;
 mod grid;
+mod groups;
 mod overlaps;
 mod plan;
 mod region;
@@ -15,6 +16,7 @@ pub use blocks::BlockLayout;
 pub(crate) use blocks::Placement;
 pub(crate) use grid::ChunkGrid;
 pub use grid::Grid;
+pub(crate) use groups::{Grouping, Groups};
 pub(crate) use overlaps::Overlaps;
 pub use plan::ShardFit;
 pub(crate) use plan::{automatic_shard_request, cache_sized_block, chunk_shape_for, shard_shape_for};

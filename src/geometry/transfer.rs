@@ -53,6 +53,21 @@ impl Transfer {
         Self::new(self.to, self.from, steps.collect())
     }
 
+    /// The same with the source's strides falling, and not the target's.
+    pub fn in_source_order(&self) -> Self {
+        let mut sorted = self.backwards();
+        for step in &mut sorted.steps {
+            std::mem::swap(&mut step.from, &mut step.to);
+        }
+        Self { from: self.from, to: self.to, steps: sorted.steps }
+    }
+
+    /// The cells that are read.
+    pub fn source(&self) -> Strided {
+        let (shape, strides) = self.steps.iter().map(|step| (step.length as u64, step.from)).unzip();
+        Strided { offset: self.from, shape, strides }
+    }
+
     /// The cells that are written.
     pub fn target(&self) -> Strided {
         let (shape, strides) = self.steps.iter().map(|step| (step.length as u64, step.to)).unzip();

@@ -1,6 +1,6 @@
 //! All that a question asks of some cells on the device: the reduction, and then its other passes.
 
-use itertools::izip;
+use itertools::{Itertools, izip};
 
 use super::cell_pass::{CellPass, Cells};
 use super::commands::{Commands, Results};
@@ -24,7 +24,8 @@ pub(crate) struct Asked {
     /// Only where the reduction could not take the sums itself.
     sums_of_steps: Option<Reduction>,
     digests: Option<CellPass>,
-    counts: Vec<Counts>,
+    /// With the position of their counting.
+    counts: Vec<(usize, Counts)>,
 }
 
 /// The least that the device sends back for each step of a view.
@@ -75,8 +76,9 @@ impl Task for Question {
         let Self { judge, measures, .. } = self;
         let views: Vec<_> = orders.iter().map(|order| order.views[0].clone()).collect();
         let mut counts = Vec::new();
-        for counting in &self.countings {
-            counts.push(Counts::record(commands, memory, &views, judge, counting));
+        let counted = orders.iter().flat_map(|order| self.counted_in(&order.views[0], order.detail));
+        for (position, views) in counted.into_group_map() {
+            counts.push((position, Counts::record(commands, memory, &views, judge, &self.countings[position])));
         }
         let reduction = if self.sums_as_it_reduces() {
             commands.reduce_and_sum(memory, &views, judge)
@@ -131,11 +133,11 @@ impl Task for Question {
             }
         }
         // Counts cannot be taken back, so they are added only once nothing can fail.
-        for counts in &asked.counts {
+        for (_, counts) in &asked.counts {
             counts.require_complete(results)?;
         }
-        for (counts, counting) in asked.counts.iter().zip(&self.countings) {
-            counts.add_to(counting, results);
+        for (position, counts) in &asked.counts {
+            counts.add_to(&self.countings[*position], results);
         }
         Ok(summaries)
     }

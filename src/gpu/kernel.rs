@@ -65,6 +65,9 @@ pub(crate) enum Kernel {
     Count {
         cells: CellKind,
     },
+    Fold {
+        cells: CellKind,
+    },
     CopyVectors,
     Decode(Pass),
 }
@@ -94,6 +97,7 @@ impl Kernel {
             Self::Moments { cells, exponent_bits: 8 },
             Self::Digest { cells },
             Self::Count { cells },
+            Self::Fold { cells },
         ];
         kernels.extend(Pass::ALL.map(Self::Decode));
         kernels
@@ -115,6 +119,7 @@ impl Kernel {
             }
             Self::Digest { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("digest")],
             Self::Count { .. } => &[shader!("shared/cells"), vectors, shader!("count")],
+            Self::Fold { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("fold")],
             Self::CopyVectors => &[shader!("copy_vectors")],
             Self::Decode(Pass::Expand) => return [sharing, Pass::Expand.source()].concat(),
             Self::Decode(pass) => return pass.source().to_owned(),
@@ -132,6 +137,7 @@ impl Kernel {
             Self::Moments { .. } => "moments",
             Self::Digest { .. } => "digest",
             Self::Count { .. } => "count",
+            Self::Fold { .. } => "fold",
             Self::CopyVectors => "copy_vectors",
             Self::Decode(pass) => pass.name(),
         }
@@ -143,7 +149,9 @@ impl Kernel {
             Self::CopyCells { cells, overlay } => (Some(cells), Some(("OVERLAY", overlay))),
             Self::ReduceSteps { cells, low_words } => (Some(cells), Some(("LOW_WORDS", low_words))),
             Self::Moments { cells, .. } => (Some(cells), Some(("MEASURE", true))),
-            Self::Compare { cells } | Self::Digest { cells } | Self::Count { cells } => (Some(cells), None),
+            Self::Compare { cells } | Self::Digest { cells } | Self::Count { cells } | Self::Fold { cells } => {
+                (Some(cells), None)
+            }
             Self::CopyVectors | Self::Decode(_) => (None, None),
         };
         let lanes = if let Self::Decode(pass) = self { pass.workgroup_size(tuning) } else { tuning.workgroup_size };

@@ -13,6 +13,7 @@ mod decode;
 mod device;
 mod digest;
 mod feeder;
+mod fold;
 mod kernel;
 mod memory;
 mod moments;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::keys::{Keys, equal_edges};
 use super::ranks::{RankSearch, census};
 use super::statistics::{Histogram, HistogramSpec, Quantiles};
-use crate::element::Bins;
+use crate::element::{Between, Bins};
 use crate::error::Result;
 
 /// What a set of bins is counted for.
@@ -28,30 +28,6 @@ pub(super) struct Distribution {
     finite_cells: Option<u64>,
     search: Option<RankSearch>,
     histogram: Option<Histogram>,
-}
-
-/// Where a quantile lies among cells in order, as NumPy's linear method has it.
-struct Between {
-    ranks: [u64; 2],
-    share: f64,
-}
-
-impl Between {
-    fn new(level: f64, cells: u64) -> Self {
-        let position = (cells - 1) as f64 * level;
-        let lower = (position as u64).min(cells - 1);
-        let share = position.fract();
-        Self { ranks: [lower, if share == 0.0 { lower } else { lower + 1 }], share }
-    }
-
-    /// From the nearer end, as NumPy rounds.
-    fn value(&self, [lower, upper]: [f64; 2]) -> f64 {
-        match upper - lower {
-            f64::INFINITY => lower * (1.0 - self.share) + upper * self.share,
-            distance if self.share < 0.5 => lower + distance * self.share,
-            distance => upper - distance * (1.0 - self.share),
-        }
-    }
 }
 
 impl Distribution {

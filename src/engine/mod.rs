@@ -5,6 +5,7 @@ pub(crate) mod executor;
 pub(crate) mod host_cells;
 pub(crate) mod job;
 pub(crate) mod pipeline;
+pub(crate) mod reduce;
 pub(crate) mod report;
 pub(crate) mod retile;
 mod scanner;

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::lasting::{Held, KeptCells, KeptChunk, Lasting};
 use super::shelf::Shelved;
 use super::supply::Reading;
-use super::{Answered, Assignment, Pipeline, decodable_bytes};
+use super::{Answered, Pipeline, decodable_bytes};
 use crate::backend::Balancer;
 use crate::engine::job::Job;
 use crate::error::{ErrorKind, Result};
@@ -31,11 +31,11 @@ pub(crate) struct Keeper<'a> {
 
 impl<'a> Keeper<'a> {
     pub fn new(job: &'a Job<'a>, lasting: &'a Lasting, balancer: Balancer<'a>) -> Self {
-        Self { job, lasting, pipeline: Pipeline::with(job, balancer, lasting.shelf_bytes()) }
+        Self { job, lasting, pipeline: Pipeline::with(job, balancer, lasting.shelf_bytes()).uncounted() }
     }
 
     pub fn balancer(&self) -> &Balancer<'a> {
-        &self.pipeline.device.balancer
+        self.pipeline.balancer()
     }
 
     /// These chunks, decoded. Those that the cache lacks are fetched side by side.
@@ -107,17 +107,8 @@ impl<'a> Keeper<'a> {
     fn shelve(&self, chunk: &mut Chunk<'_>) -> Result<Option<Shelved>> {
         let (Chunk::Encoded(encoded), Some(gpu)) = (&*chunk, self.balancer().device()) else { return Ok(None) };
         let Some(shelved) = self.lasting.slot(gpu, encoded.array, &encoded.region) else { return Ok(None) };
-        let work = Assignment {
-            operation: shelved.shelf.filling.clone(),
-            piece: encoded.region.clone(),
-            detail: shelved.window(&encoded.region),
-            tag: encoded.number,
-        };
-        let decodable_bytes = decodable_bytes(chunk);
-        match self.pipeline.send(std::slice::from_mut(chunk), decodable_bytes, work) {
-            Ok(declined) => Ok(declined.is_none().then_some(shelved)),
-            Err(failed) => failed.answer.map(|()| None),
-        }
+        let number = encoded.number;
+        Ok(self.pipeline.shelve(chunk, &shelved, number)?.then_some(shelved))
     }
 
     fn decode(&self, chunk: &mut Chunk<'_>) -> Result<KeptCells> {

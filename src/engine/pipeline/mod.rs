@@ -23,7 +23,8 @@ pub(crate) use self::lasting::{Held, Lasting};
 pub(crate) use self::operation::Operation;
 pub(crate) use self::place::{Destination, place, to_device, to_host};
 use self::sending::{Again, Sent};
-pub(crate) use self::supply::{BLANK_RATIO, Reading, Supply};
+pub(crate) use self::shelf::{Shelf, Shelved};
+pub(crate) use self::supply::{BLANK_RATIO, BlankCells, Reading, Supply};
 pub use self::wanted::Slice;
 pub(crate) use self::wanted::{Patches, Wanted};
 use super::job::Job;
@@ -33,6 +34,7 @@ use crate::error::{Result, error};
 use crate::geometry::Region;
 use crate::gpu::{Delivery, Inbox};
 use crate::source::{Buffers, Chunk, Decoded};
+use crate::work::Counter;
 
 /// One operation on one piece.
 pub(crate) struct Assignment<K: Operation, T> {
@@ -55,6 +57,8 @@ pub(crate) struct Pipeline<'a, K: Operation, T: Send + 'static> {
     device: Arc<Offload<'a, K, Sent<K, T>>>,
     inbox: Inbox<K::Answer, Sent<K, T>>,
     pub buffers: Arc<Lender<Buffers>>,
+    /// Where the pieces are counted that the device has done, if they are.
+    counter: Option<&'a Counter>,
 }
 
 /// Bounds on what a whole job reads, in decoded bytes.
@@ -72,12 +76,21 @@ impl<'a, K: Operation, T: Send + 'static> Pipeline<'a, K, T> {
 
     fn with(job: &'a Job<'a>, balancer: Balancer<'a>, most_bytes: u64) -> Self {
         let device = Arc::new(Offload::new(balancer, most_bytes));
-        Self { job, device, inbox: Inbox::default(), buffers: Arc::default() }
+        Self { job, device, inbox: Inbox::default(), buffers: Arc::default(), counter: Some(K::counter(&job.meter)) }
     }
 
     /// One that shares its batches on the device, and whose answers come apart.
     pub fn branch(&self) -> Self {
-        Self { job: self.job, device: self.device.clone(), inbox: Inbox::default(), buffers: self.buffers.clone() }
+        Self { device: self.device.clone(), inbox: Inbox::default(), buffers: self.buffers.clone(), ..*self }
+    }
+
+    /// For one that only fills a shelf, which is no result.
+    pub fn uncounted(self) -> Self {
+        Self { counter: None, ..self }
+    }
+
+    pub fn balancer(&self) -> &Balancer<'a> {
+        &self.device.balancer
     }
 
     pub fn uses_device(&self) -> bool {
@@ -154,7 +167,9 @@ impl<'a, K: Operation, T: Send + 'static> Pipeline<'a, K, T> {
                 (Sent::Slab(slab), answer) => answers.extend(slab.complete(answer)),
             }
         }
-        K::counter(&self.job.meter).add(answers.len() as u64);
+        if let Some(counter) = self.counter {
+            counter.add(answers.len() as u64);
+        }
         if !declined.is_empty() {
             let redo = || Ok(declined.into_par_iter().filter_map(|again| self.again(again)).collect::<Vec<_>>());
             answers.extend(self.job.on_threads(redo)?);
@@ -177,7 +192,7 @@ impl<'a, K: Operation, T: Send + 'static> Pipeline<'a, K, T> {
 }
 
 /// The decoded size of a chunk that the device could decode, and else zero.
-fn decodable_bytes(chunk: &Chunk<'_>) -> u64 {
+pub(crate) fn decodable_bytes(chunk: &Chunk<'_>) -> u64 {
     match chunk {
         Chunk::Encoded(encoded) if encoded.chain().may_have_plan() => encoded.decoded_bytes(),
         _ => 0,

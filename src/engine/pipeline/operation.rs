@@ -7,7 +7,6 @@ use crate::gpu::{Compare, Place, Task, bytes_per_step};
 use crate::source::Decoded;
 use crate::work::{Counter, Meter};
 
-/// One that accumulates into an array holds that array, as [`Place`] does, and has `()` as its answer.
 pub(crate) trait Operation: Task<Detail: Clone, Answer: Default> {
     /// `inputs` each hold the piece. `None` if only the device can do it.
     fn on_host(&self, inputs: &[Decoded<'_>], piece: &Region) -> Option<Self::Answer>;

@@ -22,10 +22,16 @@ const FEW_OBJECTS: u64 = 2;
 
 pub(crate) struct Supply {
     pub reader: ChunkReader,
-    blanks: Blanks<Bits>,
-    misses: AtomicU64,
+    blanks: BlankCells,
     buffers: Lender<Buffers>,
     pub(super) lasting: Option<Arc<Lasting>>,
+}
+
+/// Finds the chunks of one array that hold one cell over and over.
+#[derive(Default)]
+pub(crate) struct BlankCells {
+    blanks: Blanks<Bits>,
+    misses: AtomicU64,
 }
 
 /// One call's use of a supply.
@@ -55,7 +61,7 @@ impl Supply {
     }
 
     fn new(reader: ChunkReader, lasting: Option<Arc<Lasting>>) -> Self {
-        Self { reader, blanks: Blanks::default(), misses: AtomicU64::new(0), buffers: Lender::default(), lasting }
+        Self { reader, blanks: BlankCells::default(), buffers: Lender::default(), lasting }
     }
 
     /// Runs a read. If the array stays open, it fails unless what it has fetched is still of the one that was opened.
@@ -82,6 +88,18 @@ impl Supply {
             outcome = confirmed.and(outcome);
         }
         outcome.map_err(|error| error.in_array(&self.reader.array.variable.path))
+    }
+}
+
+impl BlankCells {
+    /// Makes such a chunk that one cell.
+    pub fn simplify(&self, chunk: &mut Chunk<'_>, meter: &Meter) -> Result<()> {
+        if let Chunk::Encoded(encoded) = chunk
+            && let Some(cell) = self.blank_cell(encoded, meter)?
+        {
+            *chunk = Chunk::Decoded(Decoded::repeated(encoded.array, cell, encoded.region.clone()));
+        }
+        Ok(())
     }
 
     /// The cell that a chunk holds over and over, if that is known or quickly found.
@@ -147,11 +165,7 @@ impl<'a> Reading<'a> {
             let mut chunk = reader.open(number, buffers)?;
             let written = if let Chunk::Encoded(encoded) = &chunk { encoded.bytes.span().written() } else { None };
             let is_confirmed = lasting.as_ref().map(|lasting| lasting.note(number, written, self.fetched));
-            if let Chunk::Encoded(encoded) = &mut chunk
-                && let Some(cell) = self.supply.blank_cell(encoded, self.meter)?
-            {
-                chunk = Chunk::Decoded(Decoded::repeated(&reader.array, cell, encoded.region.clone()));
-            }
+            self.supply.blanks.simplify(&mut chunk, self.meter)?;
             work(&mut chunk, is_confirmed.unwrap_or_default())
         })
     }

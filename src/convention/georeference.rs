@@ -87,6 +87,25 @@ pub(crate) fn move_corner(attributes: &mut Map<String, Value>, name: &str, by: R
     true
 }
 
+/// Makes each cell of the transform called `name` so many times as large. False, with nothing changed, if it is malformed.
+pub(crate) fn enlarge_cells(attributes: &mut Map<String, Value>, name: &str, by: Raster<f64>) -> bool {
+    let Some(transform) = attributes.get_mut(name) else { return true };
+    let Some(mut numbers) = numbers(transform) else { return false };
+    for Terms { step, .. } in terms(name) {
+        numbers[step.columns] *= by.columns;
+        numbers[step.rows] *= by.rows;
+    }
+    *transform = if transform.is_string() { numbers.iter().join(" ").into() } else { numbers.into() };
+    true
+}
+
+/// For what is no raster any more.
+pub(crate) fn remove(attributes: &mut Map<String, Value>) {
+    for name in [GEOTRANSFORM, TRANSFORM, SHAPE, DIMENSIONS] {
+        attributes.shift_remove(name);
+    }
+}
+
 pub(crate) fn set_shape(attributes: &mut Map<String, Value>, shape: Raster<u64>) {
     if let Some(value) = attributes.get_mut(SHAPE) {
         *value = [shape.rows, shape.columns].into();

@@ -8,6 +8,7 @@ mod masking;
 pub(crate) mod meaning;
 mod name_format;
 pub(crate) mod ome;
+pub(crate) mod ome_levels;
 mod scale;
 mod search;
 mod time;
@@ -22,7 +23,7 @@ pub(crate) use masking::{FillRole, VALID_ATTRIBUTES};
 pub(crate) use name_format::NameFormat;
 pub(crate) use scale::Scale;
 pub(crate) use search::Search;
-pub(crate) use time::{Clock, Instant};
+pub(crate) use time::{Clock, Instant, Period};
 pub(crate) use time_cells::{Rounding, TimeCells};
 
 use std::collections::{BTreeMap, HashSet};
@@ -114,10 +115,12 @@ pub(crate) enum Holds {
 }
 
 /// Whether stored metadata describes an array.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Provenance {
     #[default]
     Stored,
+    /// That of the array at this other path does.
+    Like(String),
     /// A view has made it up, or changed its type or rank.
     Remade,
 }

@@ -7,16 +7,16 @@ use serde_json::{Map, Value, json};
 use crate::error::{Result, bail, error};
 use crate::store::names;
 
-const TRANSFORMATIONS: &str = "coordinateTransformations";
+pub(super) const TRANSFORMATIONS: &str = "coordinateTransformations";
 const LAYOUT: &str = "bioformats2raw.layout";
 /// Every image had these axes before version 0.3.
 const IMPLICIT_AXES: [&str; 5] = ["t", "c", "z", "y", "x"];
 
-fn items(list: &Value) -> &[Value] {
+pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn items_mut(list: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
+pub(super) fn items_mut(list: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
     list.and_then(Value::as_array_mut).into_iter().flatten()
 }
 
@@ -24,11 +24,11 @@ fn is_at(dataset: &Value, relative_path: &str) -> bool {
     dataset["path"].as_str().is_some_and(|path| names(path).eq(names(relative_path)))
 }
 
-fn multiscales(attributes: &Map<String, Value>) -> Option<&Value> {
+pub(super) fn multiscales(attributes: &Map<String, Value>) -> Option<&Value> {
     attributes.get("ome").and_then(|ome| ome.get("multiscales")).or(attributes.get("multiscales"))
 }
 
-fn multiscales_mut(attributes: &mut Map<String, Value>) -> Option<&mut Value> {
+pub(super) fn multiscales_mut(attributes: &mut Map<String, Value>) -> Option<&mut Value> {
     let is_nested = attributes.get("ome").is_some_and(|ome| ome.get("multiscales").is_some());
     if is_nested { attributes.get_mut("ome")?.get_mut("multiscales") } else { attributes.get_mut("multiscales") }
 }

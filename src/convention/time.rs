@@ -40,6 +40,15 @@ enum Tick {
     Months(i128),
 }
 
+/// A stretch of a calendar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Period {
+    Hour,
+    Day,
+    Month,
+    Year,
+}
+
 impl Clock {
     /// From the attributes `units` and `calendar`, if they describe a CF time.
     pub fn parse(units: &str, calendar: Option<&str>) -> Option<Self> {
@@ -149,6 +158,34 @@ impl Clock {
             Precision::Nanoseconds(length) => start + length,
         };
         Ok(start..end)
+    }
+
+    /// The period that holds an instant.
+    pub fn period_at(&self, period: Period, instant: Instant) -> Option<Range<Instant>> {
+        let calendar = self.calendar;
+        let date = calendar.date_of(instant.div_euclid(DAY));
+        let of_length =
+            |length: i128| instant - instant.rem_euclid(length)..instant - instant.rem_euclid(length) + length;
+        let of_months = |first: u32, last: u32| {
+            let start = calendar.day_of(Date { month: first, day: 1, ..date })?;
+            Some(start * DAY..calendar.day_of(calendar.next_month(Date { month: last, ..date }))? * DAY)
+        };
+        match period {
+            Period::Hour => Some(of_length(HOUR)),
+            Period::Day => Some(of_length(DAY)),
+            Period::Month => of_months(date.month, date.month),
+            Period::Year => of_months(1, 12),
+        }
+    }
+
+    /// From 1.
+    pub fn month_of_year(&self, instant: Instant) -> u64 {
+        self.calendar.date_of(instant.div_euclid(DAY)).month.into()
+    }
+
+    /// From 1.
+    pub fn day_of_year(&self, instant: Instant) -> u64 {
+        self.period_at(Period::Year, instant).map_or(0, |year| ((instant - year.start) / DAY) as u64) + 1
     }
 
     /// What a day and time of the real world are called in this calendar. A date that it lacks is the one before.

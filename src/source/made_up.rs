@@ -14,6 +14,11 @@ pub(crate) struct MadeUp {
 }
 
 impl MadeUp {
+    /// Without a stored chunk.
+    pub fn absent(description: Description) -> Arc<dyn Source> {
+        Arc::new(Self { description, bytes: None })
+    }
+
     /// With the type and the meaning of `model`, and nothing but `cell` in it.
     pub fn constant(model: &Description, shape: &[u64], cell: Bits) -> Result<Arc<dyn Source>> {
         let chunks = ChunkGrid::regular(shape, &model.chunks.longest_edges())?;

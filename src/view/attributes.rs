@@ -12,6 +12,7 @@ use crate::convention::{Group, Variable};
 use crate::engine::coordinates::Coordinates;
 use crate::engine::job::Job;
 use crate::error::Result;
+use crate::format::Dataset;
 use crate::geometry::Region;
 use crate::store::split;
 
@@ -42,7 +43,44 @@ pub(super) fn correct_georeference(
     changes: &mut Changes,
     extent_of: impl Fn(&Variable) -> Region,
 ) -> Result<()> {
-    let dataset = coordinates.dataset;
+    each_raster(coordinates.dataset, changes, |array, axes, holder, attributes| {
+        MovedRaster { array, axes, extent: extent_of(array) }.correct(job, coordinates, holder, attributes)
+    })
+}
+
+/// The same for a reduction. `window_of` gives the steps of an array's axis that become one, or `None` if it loses its grid.
+pub(super) fn coarsen_georeference(
+    job: &Job<'_>,
+    coordinates: &Coordinates<'_>,
+    changes: &mut Changes,
+    window_of: impl Fn(&Variable, usize) -> Option<u64>,
+) -> Result<()> {
+    each_raster(coordinates.dataset, changes, |array, axes, holder, attributes| {
+        let Raster { rows: Some(rows), columns: Some(columns) } = axes.map(|axis| window_of(array, axis)) else {
+            georeference::remove(attributes);
+            return Ok(());
+        };
+        // Whole windows reach past the edge, which moves the corner if that is the upper one.
+        let counts = axes.map(|axis| array.shape[axis].div_ceil(if axis == axes.rows { rows } else { columns }));
+        let whole = Region::whole(&array.shape);
+        let extent = whole.with_range(axes.rows, 0..counts.rows.saturating_mul(rows));
+        MovedRaster { array, axes, extent }.correct(job, coordinates, holder, attributes)?;
+        georeference::set_shape(attributes, counts);
+        for name in [GEOTRANSFORM, TRANSFORM].into_iter().filter(|_| (rows, columns) != (1, 1)) {
+            if !georeference::enlarge_cells(attributes, name, Raster { rows: rows as f64, columns: columns as f64 }) {
+                job.meter.warn(format!("the {name} of /{holder} cannot be corrected, since it is not six numbers"));
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Shows `correct` each set of attributes that places a raster, with the array that it speaks of, and the path that holds it.
+fn each_raster(
+    dataset: &Dataset,
+    changes: &mut Changes,
+    mut correct: impl FnMut(&Variable, Raster<usize>, &str, &mut Map<String, Value>) -> Result<()>,
+) -> Result<()> {
     let mut corrected = HashSet::new();
     // Several arrays may share one holder of these attributes. The largest speaks for them, so that bounds do not.
     let rasters = dataset.arrays.iter().filter(|array| array.shape.len() >= 2);
@@ -55,8 +93,7 @@ pub(super) fn correct_georeference(
             };
             let Some(axes) = georeference::raster_axes(array, attributes) else { continue };
             if corrected.insert(holder.to_owned()) {
-                let raster = MovedRaster { array, axes, extent: extent_of(array) };
-                raster.correct(job, coordinates, holder, attributes)?;
+                correct(array, axes, holder, attributes)?;
             }
         }
     }

@@ -15,6 +15,8 @@ use crate::work::Meter;
 pub(super) enum Cells {
     Numbers(Arc<[Part]>),
     Text(Arc<dyn TextSource>),
+    /// Those of this array of the first input, which has another path.
+    Moved(Variable),
 }
 
 pub(super) struct Changes {
@@ -90,7 +92,7 @@ impl Format for View {
     fn open(&self, variable: &Variable) -> Result<Arc<dyn Source>> {
         let parts = match self.cells.get(&variable.path) {
             Some(Cells::Numbers(parts)) => parts.clone(),
-            _ => self.first().parts(variable)?.into(),
+            _ => self.parts(variable)?.into(),
         };
         let covered: u64 = parts.iter().map(|part| part.cut.cells()).sum();
         let whole = Region::whole(&variable.shape);
@@ -108,6 +110,7 @@ impl Format for View {
     fn parts(&self, variable: &Variable) -> Result<Vec<Part>> {
         match self.cells.get(&variable.path) {
             Some(Cells::Numbers(parts)) => Ok(parts.to_vec()),
+            Some(Cells::Moved(original)) => self.first().parts(original),
             _ => self.first().parts(variable),
         }
     }
@@ -115,12 +118,17 @@ impl Format for View {
     fn text(&self, variable: &Variable) -> Result<Arc<dyn TextSource>> {
         match self.cells.get(&variable.path) {
             Some(Cells::Text(text)) => Ok(text.clone()),
+            Some(Cells::Moved(original)) => self.first().text(original),
             _ => self.first().text(variable),
         }
     }
 
     fn objects(&self, variable: &Variable) -> Result<Option<Objects>> {
-        if self.cells.contains_key(&variable.path) { Ok(None) } else { self.first().objects(variable) }
+        match self.cells.get(&variable.path) {
+            None => self.first().objects(variable),
+            Some(Cells::Moved(original)) => self.first().objects(original),
+            Some(_) => Ok(None),
+        }
     }
 
     fn zarr(&self) -> Option<&Origin> {

@@ -1,6 +1,6 @@
 //! Writing the chunks of a plan. None of them shows until the output is published.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,9 +17,10 @@ use crate::engine::retile::{Retile, Sink};
 use crate::error::{Result, bail, error};
 use crate::format::Objects;
 use crate::format::zarr::{ChunkWriter, Node, TextWriter, ZarrArray};
+use crate::geometry::Region;
 use crate::source::text::TextSource;
 use crate::source::{Buffers, Chunk, ChunkReader, OpenShards, Source};
-use crate::store::{OutputStore, Stamp, Store, split};
+use crate::store::{OutputStore, Stamp, Store, join, split};
 
 impl WritePlan {
     /// Returns the arrays of numbers, with how many chunks each has stored.
@@ -29,7 +30,8 @@ impl WritePlan {
         let counts = job.shared_writing(output, &paths, |share| {
             let scratch_folder = output.unpublished_folder().map_or_else(std::env::temp_dir, PathBuf::from);
             let writer = Writer { job, plan: self, store: &output.store, scratch_folder, share };
-            let mut counts = writer.rewrite_all()?;
+            let reduced = writer.reduce_all()?;
+            let mut counts = writer.rewrite_all(&reduced)?;
             writer.keep_all()?;
             counts.resize(paths.len(), 0);
             Ok(counts.into_iter().map(Ok).collect())
@@ -46,18 +48,18 @@ impl WritePlan {
 }
 
 #[derive(Default)]
-struct Finished {
-    objects: HashSet<u64>,
-    chunks: u64,
+pub(super) struct Finished {
+    pub objects: HashSet<u64>,
+    pub chunks: u64,
 }
 
 /// Writes one share of a plan's objects.
-struct Writer<'a> {
-    job: &'a Job<'a>,
-    plan: &'a WritePlan,
-    store: &'a Arc<dyn Store>,
-    scratch_folder: PathBuf,
-    share: Share,
+pub(super) struct Writer<'a> {
+    pub job: &'a Job<'a>,
+    pub plan: &'a WritePlan,
+    pub store: &'a Arc<dyn Store>,
+    pub scratch_folder: PathBuf,
+    pub share: Share,
 }
 
 impl Writer<'_> {
@@ -66,11 +68,14 @@ impl Writer<'_> {
         self.job.workers_for(sources.chain([self.store.access()]), 0)
     }
 
-    /// Small arrays share the threads and the budget. A large one has them to itself.
-    fn rewrite_all(&self) -> Result<Vec<u64>> {
+    /// Small arrays share the threads and the budget. A large one has them to itself. Those in `done` have their counts there.
+    fn rewrite_all(&self, done: &HashMap<&str, u64>) -> Result<Vec<u64>> {
         let rewrites = &self.plan.rewrites;
         let workers = self.workers_for(rewrites.iter().map(|rewrite| &rewrite.retile));
         let write_if_small = |rewrite: &Rewrite| {
+            if let Some(&count) = done.get(rewrite.node.path.as_str()) {
+                return Ok(Some(count));
+            }
             let max_mem = rewrite.retile.max_mem / workers as u64;
             if !rewrite.retile.is_small(max_mem / workers as u64) {
                 return Ok(None);
@@ -111,7 +116,7 @@ impl Writer<'_> {
     }
 
     /// What an earlier run has written of this share.
-    fn finished(&self, retile: &Retile, target: Arc<dyn Source>, workers: usize) -> Result<Finished> {
+    pub fn finished(&self, retile: &Retile, target: Arc<dyn Source>, workers: usize) -> Result<Finished> {
         let Some(own) = retile.region_of(self.share).filter(|_| self.plan.resumable_as.is_some()) else {
             return Ok(Finished::default());
         };
@@ -122,26 +127,21 @@ impl Writer<'_> {
         if !path.is_empty() && !has_folder {
             return Ok(Finished::default());
         }
-        let shards = OpenShards::for_workers(workers, [&target]);
-        let reader =
-            self.job.on_workers(workers, || ChunkReader::listed(&target, &own, &shards, &self.job.opener.stop))?;
-        let chunks = reader.stored_within(&own)?;
+        let chunks = self.list_written(&target, &own, workers)?.stored_within(&own)?;
         let objects = chunks.iter().map(|&chunk| target.objects.number(&target.object_of(chunk))).collect();
         Ok(Finished { objects, chunks: chunks.len() as u64 })
     }
 
     fn verify(&self, retile: &Retile, target: Arc<dyn Source>, workers: usize) -> Result<()> {
-        let job = self.job;
         let Some(own) = retile.region_of(self.share) else { return Ok(()) };
-        let shards = OpenShards::for_workers(workers, [&target]);
-        let written = job.on_workers(workers, || ChunkReader::listed(&target, &own, &shards, &job.opener.stop))?;
-        let new_sink = |_| Verifier { job, written: &written, buffers: Buffers::default() };
-        let expected = retile.run(job, workers, self.share, &self.scratch_folder, new_sink)?;
-        let found = written.stored_within(&own)?.len() as u64;
-        if found != expected {
-            bail!(Damaged, "it has {found} chunks, where its source gives {expected}");
-        }
-        Ok(())
+        let written = self.list_written(&target, &own, workers)?;
+        let new_sink = |_| Verifier::new(self.job, &written);
+        require_chunks(&written, &own, retile.run(self.job, workers, self.share, &self.scratch_folder, new_sink)?)
+    }
+
+    pub fn list_written(&self, target: &Arc<dyn Source>, own: &Region, workers: usize) -> Result<ChunkReader> {
+        let shards = OpenShards::for_workers(workers, [target]);
+        self.job.on_workers(workers, || ChunkReader::listed(target, own, &shards, &self.job.opener.stop))
     }
 
     fn keep_all(&self) -> Result<()> {
@@ -158,7 +158,7 @@ impl Writer<'_> {
         }
         let keep = |Copied { node, content, .. }: &Copied| {
             let kept = match content {
-                Content::Objects(objects) => self.copy_objects(objects),
+                Content::Objects(objects) => self.copy_objects(objects, &node.path),
                 Content::Text(text) => self.write_text(node, &**text),
             };
             kept.map_err(|error| error.in_array(&node.path))
@@ -182,11 +182,12 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn copy_objects(&self, objects: &Objects) -> Result<()> {
+    fn copy_objects(&self, objects: &Objects, path: &str) -> Result<()> {
         objects.list(&|key, stamp| {
-            let new_key = if self.plan.renames_objects { objects.standard_key(key)? } else { Some(key.to_owned()) };
-            match new_key {
-                Some(new_key) => self.copy_object(&*objects.store, key, stamp, &new_key),
+            let name =
+                if self.plan.renames_objects { objects.standard_name(key)? } else { Some(objects.name_of(key).into()) };
+            match name {
+                Some(name) => self.copy_object(&*objects.store, key, stamp, &join(path, &name)),
                 None => Ok(()),
             }
         })
@@ -204,6 +205,14 @@ impl Writer<'_> {
     }
 }
 
+pub(super) fn require_chunks(written: &ChunkReader, own: &Region, expected: u64) -> Result<()> {
+    let found = written.stored_within(own)?.len() as u64;
+    if found != expected {
+        bail!(Damaged, "it has {found} chunks, where its source gives {expected}");
+    }
+    Ok(())
+}
+
 impl Sink for ChunkWriter<'_> {
     fn put(&mut self, chunk: u64, cells: &[u8], scratch: &mut Scratch) -> Result<()> {
         self.write(chunk, cells, scratch)
@@ -219,10 +228,16 @@ impl Sink for ChunkWriter<'_> {
 }
 
 /// Holds each chunk that would be written to the one that was.
-struct Verifier<'a> {
+pub(super) struct Verifier<'a> {
     job: &'a Job<'a>,
     written: &'a ChunkReader,
     buffers: Buffers,
+}
+
+impl<'a> Verifier<'a> {
+    pub fn new(job: &'a Job<'a>, written: &'a ChunkReader) -> Self {
+        Self { job, written, buffers: Buffers::default() }
+    }
 }
 
 impl Sink for Verifier<'_> {

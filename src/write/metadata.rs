@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::{NewFill, Plan, RechunkOptions};
-use crate::convention::{FillRole, Group, Provenance, Variable, ome};
+use crate::convention::{Declaration, FillRole, Group, Provenance, Variable, ome};
 use crate::element::{Bits, Scalar};
 use crate::error::{Result, bail, error};
 use crate::format::zarr::{ArrayMetadata, Hierarchy, Node, Target, nczarr, separate_phony_dimensions, to_v3};
@@ -47,9 +47,14 @@ impl<'a> Metadata<'a> {
 
     /// An array's own document, with the attributes that it has in the dataset.
     fn own_node(&self, variable: &Variable) -> Result<Option<Node>> {
-        let Some(origin) = self.origin.filter(|_| variable.provenance == Provenance::Stored) else { return Ok(None) };
-        let node = Arc::unwrap_or_clone(origin.array_node(&variable.path)?);
-        Ok(Some(Node { attributes: variable.attributes.clone(), ..node }))
+        let (origin, stored_at) = match (self.origin, &variable.provenance) {
+            (None, _) | (_, Provenance::Remade) => return Ok(None),
+            (Some(origin), Provenance::Stored) => (origin, &variable.path),
+            (Some(origin), Provenance::Like(other)) => (origin, other),
+        };
+        let node = Arc::unwrap_or_clone(origin.array_node(stored_at)?);
+        let Declaration { path, name, attributes, .. } = Declaration::clone(variable);
+        Ok(Some(Node { path, name, attributes, ..node }))
     }
 
     fn format_for(&self, node: &Node) -> Result<ZarrFormat> {
@@ -218,7 +223,7 @@ fn keep_unwritten_missing(node: &mut Node, template: &Description, new_fill: Opt
 /// Zarr v2 names dimensions in an attribute and masks by the fill value, where v3 does it the other way round.
 fn in_v3_terms(variable: &Variable, cells: Option<&Description>) -> Variable {
     let mut variable = variable.clone();
-    if variable.provenance == Provenance::Stored {
+    if variable.provenance != Provenance::Remade {
         return variable;
     }
     variable.attributes.shift_remove("_ARRAY_DIMENSIONS");

@@ -10,6 +10,7 @@ mod metadata;
 mod options;
 mod plan;
 mod publish;
+mod reducing;
 
 pub(crate) use append::{AppendPlan, LockedCube};
 pub use chunking::{ChunkSpec, Plan, PlanOptions};
@@ -20,16 +21,18 @@ use crate::engine::job::Job;
 use crate::error::Result;
 use crate::format::Dataset;
 use crate::store::Location;
+use crate::view::Computed;
 
 /// All three steps. `inputs` are where the dataset lies, which the output must keep clear of.
 pub(crate) fn write(
     job: &Job<'_>,
     dataset: &Dataset,
+    computed: Computed,
     inputs: &[Location],
     output: &Location,
     options: &RechunkOptions,
 ) -> Result<RechunkReport> {
-    let plan = WritePlan::new(job, dataset, output, options)?;
+    let plan = WritePlan::computing(job, dataset, computed, output, options)?;
     if plan.loses_shards {
         job.meter.warn("the source has shards and the output has none; --shards keep keeps them");
     }

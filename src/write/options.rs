@@ -75,6 +75,12 @@ pub struct RechunkOptions {
 }
 
 impl RechunkOptions {
+    /// Whether a copy of an array's objects would do all that is asked.
+    pub(crate) fn changes_no_object(&self) -> bool {
+        let recodes = self.compressor.is_some() || self.checksum || self.fill_value.is_some();
+        self.plan.asks_nothing() && !recodes && !self.keep_empty && !self.verify
+    }
+
     /// The default options for these chunks.
     pub fn new(chunks: ChunkSpec) -> Self {
         Self {

@@ -1,6 +1,7 @@
 //! What will be written, from where, and in how much memory. Making it touches no output.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -12,6 +13,7 @@ use crate::element::{Bits, exact_bits};
 use crate::engine::Selection;
 use crate::engine::Skipped;
 use crate::engine::job::Job;
+use crate::engine::reduce::Reduction;
 use crate::engine::retile::Retile;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::zarr::{ArrayMetadata, Node};
@@ -21,7 +23,7 @@ use crate::limits;
 use crate::source::text::TextSource;
 use crate::source::{Description, Part};
 use crate::store::{Location, Store};
-use crate::view::JoinOptions;
+use crate::view::{Computed, JoinOptions};
 
 /// More chunks than this, of fewer bytes than that, are no layout to take over from a file.
 const MANY_CHUNKS: u64 = 100;
@@ -55,6 +57,8 @@ pub(super) struct OtherFiles {
 #[derive(Default)]
 pub(crate) struct WritePlan {
     pub rewrites: Vec<Rewrite>,
+    /// They work out the cells of some of those.
+    pub(super) reductions: Vec<Reduction>,
     pub(super) kept: Vec<Copied>,
     pub(super) other_files: Option<OtherFiles>,
     /// The metadata of every group and array.
@@ -77,11 +81,23 @@ pub(super) struct CellOptions {
     join: JoinOptions,
     joined_along: Option<String>,
     keeps_empty: bool,
+    computed_as: String,
 }
 
 impl WritePlan {
     /// Fails if the request does not fit the dataset, or the work does not fit the memory.
     pub fn new(job: &Job<'_>, dataset: &Dataset, output: &Location, options: &RechunkOptions) -> Result<Self> {
+        Self::computing(job, dataset, Computed::default(), output, options)
+    }
+
+    /// The same for a dataset with arrays that reductions fill.
+    pub fn computing(
+        job: &Job<'_>,
+        dataset: &Dataset,
+        computed: Computed,
+        output: &Location,
+        options: &RechunkOptions,
+    ) -> Result<Self> {
         dataset.require_readable()?;
         options.plan.require_match(&dataset.arrays)?;
         let mut planner = Planner {
@@ -98,10 +114,13 @@ impl WritePlan {
                     join: options.join.clone(),
                     joined_along: dataset.joined_along.clone(),
                     keeps_empty: options.keep_empty,
+                    computed_as: computed.request,
                 }),
+                reductions: computed.reductions,
                 renames_objects: output.needs_standard_keys(),
                 ..Self::default()
             },
+            read_anyway: computed.read_anyway,
             touched: 0,
             undecodable: None,
         };
@@ -143,6 +162,7 @@ struct Planner<'a> {
     options: &'a RechunkOptions,
     metadata: Metadata<'a>,
     plan: WritePlan,
+    read_anyway: HashSet<String>,
     /// How many arrays of numbers the request for chunks applies to.
     touched: usize,
     /// Why it could not be applied to some array.
@@ -161,6 +181,9 @@ impl Planner<'_> {
             self.options.plan.reason_to_leave(variable).filter(|_| !self.is_recoded(variable, &objects))
         {
             return self.add_copy(variable, objects, reason);
+        }
+        if self.read_anyway.contains(&variable.path) {
+            return self.add_copy(variable, objects, "it is the finest level");
         }
         match self.dataset.format.parts(variable) {
             Ok(parts) => self.add_numbers(variable, parts),
@@ -302,6 +325,7 @@ impl Planner<'_> {
         for loss in &dataset.losses {
             job.meter.warn(loss);
         }
+        plan.require_room_to_reduce()?;
         // The hungriest first, so that the least budget in the message does for them all.
         for rewrite in plan.rewrites.iter().sorted_by_cached_key(|rewrite| Reverse(rewrite.retile.least_memory())) {
             rewrite.retile.check().map_err(|error| error.in_array(&rewrite.node.path))?;

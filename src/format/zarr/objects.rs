@@ -42,12 +42,15 @@ impl Objects {
         every_index(&Region::whole(grid.counts()), &|index| visit(&join(&node.path, &keys.key(&index)), None))
     }
 
-    /// An object's key as v3 spells it by default, or `None` for a stray file.
-    pub fn standard_key(&self, key: &str) -> Result<Option<String>> {
+    /// An object's key below its array.
+    pub fn name_of<'a>(&self, key: &'a str) -> &'a str {
+        key[self.node.path.len()..].trim_start_matches('/')
+    }
+
+    /// The same as v3 spells it by default, or `None` for a stray file.
+    pub fn standard_name(&self, key: &str) -> Result<Option<String>> {
         let (grid, keys) = self.node.grid_and_keys()?;
-        let name = key[self.node.path.len()..].trim_start_matches('/');
-        let index = keys.index(name, &grid)?;
-        Ok(index.map(|index| join(&self.node.path, &Keys::STANDARD.key(&index))))
+        Ok(keys.index(self.name_of(key), &grid)?.map(|index| Keys::STANDARD.key(&index)))
     }
 }
 

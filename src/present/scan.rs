@@ -89,6 +89,7 @@ fn profiles(f: &mut Formatter<'_>, arrays: &[&ArrayReport]) -> fmt::Result {
         let only_repeats_the_others = has_several && array.is_coordinate && profile.gaps.is_empty();
         if !only_repeats_the_others {
             super::profile::write(f, name(&array.path), profile)?;
+            super::statistics::of_steps(f, array, profile)?;
         }
     }
     Ok(())

@@ -9,10 +9,9 @@ use crate::engine::Scanner;
 use crate::engine::job::Job;
 use crate::error::{Result, error};
 use crate::limits;
+use crate::ops::image::PICTURE;
 use crate::store::{Location, OutputFile, OutputKind, starts_with};
 
-const PICTURE: OutputKind =
-    OutputKind { extension: ".png", noun: ".png file", recognises: |path| starts_with(path, b"\x89PNG") };
 const TABLE: OutputKind = OutputKind {
     extension: ".csv",
     noun: ".csv file of a scan",
@@ -115,12 +114,20 @@ fn write_profiles(job: &Job<'_>, report: &ScanReport, target: impl Write) -> Res
         _ => 4,
     };
     let mut table = csv::Writer::from_writer(target);
-    table.write_record(&COLUMNS[..columns]).map_err(io::Error::from)?;
+    let levels =
+        report.arrays.iter().find_map(|array| array.profile.as_ref()).map_or(&[][..], |profile| &profile.levels);
+    let headings = COLUMNS[..columns].iter().map(|&heading| heading.to_owned());
+    table.write_record(headings.chain(levels.iter().map(|level| format!("q{level}")))).map_err(io::Error::from)?;
     for array in &report.arrays {
         let Some(profile) = &array.profile else { continue };
         limits::STEPS.check(profile.steps.end - profile.steps.start).map_err(|error| error.in_array(&array.path))?;
         for step in profile.steps.clone() {
-            table.write_record(&row(array, profile, step)[..columns]).map_err(io::Error::from)?;
+            let quantiles =
+                profile.quantiles.as_ref().and_then(|each| each[(step - profile.steps.start) as usize].as_ref());
+            let quantile =
+                |position: usize| quantiles.map(|values| format!("{:?}", values[position])).unwrap_or_default();
+            let fields = row(array, profile, step).into_iter().take(columns).chain((0..levels.len()).map(quantile));
+            table.write_record(fields).map_err(io::Error::from)?;
             job.proceed()?;
         }
     }

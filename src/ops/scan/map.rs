@@ -1,27 +1,17 @@
 //! A picture of which chunks hold data.
 
-use std::convert::Infallible;
-
-use embedded_graphics::mono_font::MonoTextStyle;
-use embedded_graphics::mono_font::iso_8859_1::{FONT_7X13, FONT_7X13_BOLD};
 use embedded_graphics::pixelcolor::Rgb888;
-use embedded_graphics::prelude::*;
-use embedded_graphics::primitives::Rectangle;
-use embedded_graphics::text::{Baseline, Text};
 use itertools::Itertools;
 
 use super::{ArrayReport, ScanReport};
 use crate::error::{Result, error};
 use crate::geometry::unravel;
+use crate::ops::image::{Image, LETTER, LINE, MARGIN};
 
 const DATA: Rgb888 = Rgb888::new(0x1f, 0x6f, 0xb2);
 const STORED_EMPTY: Rgb888 = Rgb888::new(0xf2, 0xa5, 0x41);
 const ABSENT: Rgb888 = Rgb888::new(0xe2, 0xe5, 0xe9);
-const INK: Rgb888 = Rgb888::new(0x22, 0x26, 0x2b);
 
-const MARGIN: u32 = 16;
-const LINE: u32 = 16;
-const LETTER: u32 = 7;
 const PANEL_WIDTH: u32 = 420;
 const PANEL_HEIGHT: u32 = 280;
 /// Room for the labels of the axis that runs down.
@@ -50,7 +40,7 @@ impl ScanReport {
         };
         let top = MARGIN + 3 * LINE;
         let width = MARGIN + (GUTTER + PANEL_WIDTH + MARGIN) * panels.len().clamp(1, COLUMNS) as u32;
-        let mut image = Image::new(width, top + panels.chunks(COLUMNS).map(row_height).sum::<u32>());
+        let mut image = Image::new(PANEL_WIDTH, width, top + panels.chunks(COLUMNS).map(row_height).sum::<u32>());
 
         let mut x = MARGIN;
         for (colour, meaning) in [(DATA, "data"), (STORED_EMPTY, "stored, empty"), (ABSENT, "absent")] {
@@ -223,58 +213,5 @@ impl Square {
         for (height, colour) in [(side, ABSENT), (stored_height, STORED_EMPTY), (data_height, DATA)] {
             image.rectangle(left, top + side - height, side, height, colour);
         }
-    }
-}
-
-struct Image {
-    size: Size,
-    pixels: Vec<[u8; 3]>,
-}
-
-impl Image {
-    fn new(width: u32, height: u32) -> Self {
-        Self { size: Size::new(width, height), pixels: vec![[0xff; 3]; (width * height) as usize] }
-    }
-
-    fn rectangle(&mut self, x: u32, y: u32, width: u32, height: u32, colour: Rgb888) {
-        let Ok(()) = self.fill_solid(&Rectangle::new(Point::new(x as i32, y as i32), Size::new(width, height)), colour);
-    }
-
-    /// One line, cut to the width of a panel.
-    fn text(&mut self, x: u32, y: u32, text: &str, bold: bool) {
-        let line: String =
-            text.chars().filter(|letter| !letter.is_control()).take((PANEL_WIDTH / LETTER) as usize).collect();
-        let style = MonoTextStyle::new(if bold { &FONT_7X13_BOLD } else { &FONT_7X13 }, INK);
-        let Ok(_) = Text::with_baseline(&line, Point::new(x as i32, y as i32), style, Baseline::Top).draw(self);
-    }
-
-    fn png(&self) -> Result<Vec<u8>, png::EncodingError> {
-        let mut bytes = Vec::new();
-        let mut encoder = png::Encoder::new(&mut bytes, self.size.width, self.size.height);
-        encoder.set_color(png::ColorType::Rgb);
-        let mut writer = encoder.write_header()?;
-        writer.write_image_data(self.pixels.as_flattened())?;
-        writer.finish()?;
-        Ok(bytes)
-    }
-}
-
-impl OriginDimensions for Image {
-    fn size(&self) -> Size {
-        self.size
-    }
-}
-
-impl DrawTarget for Image {
-    type Color = Rgb888;
-    type Error = Infallible;
-
-    fn draw_iter<I: IntoIterator<Item = Pixel<Rgb888>>>(&mut self, pixels: I) -> Result<(), Infallible> {
-        let area = self.bounding_box();
-        for Pixel(point, colour) in pixels.into_iter().filter(|pixel| area.contains(pixel.0)) {
-            self.pixels[point.y as usize * self.size.width as usize + point.x as usize] =
-                [colour.r(), colour.g(), colour.b()];
-        }
-        Ok(())
     }
 }

@@ -14,6 +14,7 @@ mod profile;
 mod ranks;
 mod report;
 mod statistics;
+mod step_quantiles;
 mod tally;
 
 use std::sync::Arc;

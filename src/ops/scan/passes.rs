@@ -10,6 +10,7 @@ use super::distribution::Distribution;
 use super::keys::Keys;
 use super::options::ScanOptions;
 use super::report::ArrayReport;
+use super::step_quantiles::StepQuantiles;
 use super::tally::Tally;
 use crate::element::{Bins, Counting, Measures, Question};
 use crate::engine::executor::{Partial, Share};
@@ -34,6 +35,7 @@ struct Scanned<'a> {
     survey: &'a Survey<'a>,
     tally: Result<Tally>,
     distribution: Option<Distribution>,
+    steps: Option<StepQuantiles>,
 }
 
 pub(super) fn scan_all(
@@ -65,12 +67,16 @@ impl<'a> Scanned<'a> {
         let is_asked = options.histogram.is_some() || !options.quantiles.is_empty();
         let keys = if is_asked { Keys::new(survey.question.judge.data_type, survey.packing()) } else { None };
         let most_bins = (MOST_BINS / arrays).min(MOST_BINS_OF_AN_ARRAY).min(survey.region.cells() as usize).max(256);
+        let by = survey.question.measures.steps.zip(keys.clone()).filter(|_| !options.quantiles.is_empty());
+        let steps =
+            by.map(|(axis, keys)| StepQuantiles::new(survey, axis, keys, &options.quantiles, MOST_BINS / arrays));
         let distribution = keys.map(|keys| Distribution::new(keys, options.histogram, &options.quantiles, most_bins));
-        Self { survey, tally: Ok(Tally::default()), distribution }
+        Self { survey, tally: Ok(Tally::default()), distribution, steps }
     }
 
     fn bins(&self) -> Option<(String, Vec<Bins>)> {
-        let bins = self.distribution.as_ref().filter(|_| self.tally.is_ok())?.bins();
+        let mut bins = self.distribution.as_ref().filter(|_| self.tally.is_ok())?.bins();
+        bins.extend(self.steps.iter().flat_map(StepQuantiles::bins));
         (!bins.is_empty()).then(|| (self.survey.subject.path().to_owned(), bins))
     }
 
@@ -81,6 +87,13 @@ impl<'a> Scanned<'a> {
         }
         let mut found = found?;
         let mut counts = std::mem::take(&mut found.counts);
+        if let Some(steps) = &mut self.steps {
+            if pass.is_first {
+                steps.note_steps(self.survey, &found);
+            }
+            let of_all = bins.map_or(0, |bins| bins.partition_point(|bins| bins.step.is_none()));
+            steps.take_in(counts.split_off(of_all))?;
+        }
         if pass.is_first {
             found.add_implied_cells(self.survey);
             self.tally = Ok(found);
@@ -103,6 +116,11 @@ impl<'a> Scanned<'a> {
             report.histogram = distribution.histogram();
             report.quantiles = distribution.quantiles();
         }
+        if let Some(profile) = report.profile.as_mut().filter(|_| !options.quantiles.is_empty()) {
+            let nothing = || vec![None; (profile.steps.end - profile.steps.start) as usize];
+            profile.quantiles = Some(self.steps.map_or_else(nothing, |steps| steps.found));
+            profile.levels = options.quantiles.clone();
+        }
         Ok(report)
     }
 }
@@ -116,7 +134,13 @@ impl Pass {
             false => Question::new(whole.question.judge.clone(), Measures::FLAGS),
         };
         question.countings = bins.iter().map(|bins| Arc::new(Counting::new(bins.clone()))).collect();
-        Some(Survey { question: Arc::new(question), ..whole.clone() })
+        let mut region = whole.region.clone();
+        // Where only some steps are counted, the others need not be read.
+        if let (false, Some((axis, first)), Some((_, last))) = (self.is_first, bins[0].step, bins[bins.len() - 1].step)
+        {
+            region = region.with_range(axis, first..last + 1);
+        }
+        Some(Survey { question: Arc::new(question), region, ..whole.clone() })
     }
 
     fn run(&self, job: &Job<'_>, all: &[Survey<'_>], share: Share) -> Result<Vec<Result<Tally>>> {

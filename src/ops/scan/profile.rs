@@ -37,6 +37,9 @@ pub struct Profile {
     pub mean: Option<Vec<Option<f64>>>,
     /// Likewise the standard deviation of the population.
     pub std: Option<Vec<Option<f64>>>,
+    /// With [`ScanOptions::quantiles`](super::ScanOptions#structfield.quantiles), those of each selected step in physical units.
+    pub quantiles: Option<Vec<Option<Vec<f64>>>>,
+    pub(crate) levels: Vec<f64>,
     /// What the first three of those lists are made from.
     each: Option<Arc<Vec<Step>>>,
     /// Empty unless they were asked for.
@@ -71,6 +74,9 @@ impl Serialize for Profile {
         if self.mean.is_some() {
             map.serialize_entry("mean", &self.mean)?;
             map.serialize_entry("std", &self.std)?;
+        }
+        if self.quantiles.is_some() {
+            map.serialize_entry("quantiles", &self.quantiles)?;
         }
         map.end()
     }
@@ -108,6 +114,8 @@ impl Profile {
             max: None,
             mean: None,
             std: None,
+            quantiles: None,
+            levels: Vec::new(),
             digests: measured.as_mut().map(|measured| std::mem::take(&mut measured.digests)).unwrap_or_default(),
             each: None,
             judge: judge.clone(),

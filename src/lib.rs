@@ -11,6 +11,7 @@
 //! | feed a model with shuffled patches | [`Scanner::open`], [`Epoch`] |
 //! | remove chunks that hold nothing | [`Scanner::prune`] |
 //! | change the chunks or the codecs, or convert a file | [`Scanner::plan`], [`Scanner::rechunk`] |
+//! | take means or maxima along dimensions, or make coarser levels | [`Scanner::reduce`], [`Scanner::pyramid`] |
 //! | join stores or files | [`Scanner::concat`], [`Scanner::consolidate`] |
 //! | cut chunks into padded blocks | [`Scanner::repack`], [`BlockProxy`], [`Scanner::export`] |
 //! | keep an array on the device | [`Scanner::on_device`], [`Scanner::wrap_buffer`], [`Scanner::upload`] |
@@ -84,7 +85,7 @@ struct Readme;
 struct Manual;
 
 pub use backend::Backend;
-pub use element::{DataType, Depth, Element, EmptyRule, Scalar};
+pub use element::{DataType, Depth, Element, EmptyRule, Scalar, Statistic};
 pub use engine::{Hooks, Progress, Run, Scanner, Selection, Skipped};
 pub use error::{Error, ErrorKind, Result};
 pub use format::{Compressor, ZarrFormat};
@@ -97,11 +98,11 @@ pub use ops::{
     BatchOptions, Batches, BlockProxy, Blocks, Breach, ChunkSet, ConsolidateOptions, ConsolidateReport,
     CoordinateRange, DamagedChunk, DiffOptions, DiffReport, Epoch, ExportOptions, ExportReport, Fragment, Gathered,
     Histogram, HistogramSpec, Kept, KeptReason, OpenArray, OpenCoordinate, PlanReport, Profile, PruneOptions,
-    PruneReport, Quantiles, ReadOptions, RepackOptions, Resident, ResidentBlocks, Rule, ScanOptions, ScanReport,
-    ValueRange, VerifyOptions, VerifyReport,
+    PruneReport, PyramidOptions, Quantiles, ReadOptions, ReduceOptions, RepackOptions, Resident, ResidentBlocks, Rule,
+    ScanOptions, ScanReport, ValueRange, VerifyOptions, VerifyReport,
 };
 pub use store::Location;
-pub use view::{JoinOptions, Missing, Overlap};
+pub use view::{JoinOptions, Missing, Over, Overlap, Resampling};
 pub use work::Work;
 pub use write::{ArrayWritten, ChunkSpec, NewFill, Plan, PlanOptions, RechunkOptions, RechunkReport};
 

@@ -31,6 +31,7 @@ fn the_check_of_the_kernels_rejects_a_wrong_one() {
         ("atomicAnd(&output[word], ~bits.y);", "", "Copy"),
         ("words - select(vec4(0u), offset, copies);", "words - 1u;", "Decode"),
         ("3u + size, size < 8u", "4u + size, size < 8u", "Decode"),
+        ("> ~total.x);", "> total.x);", "Fold"),
         ("second + carried", "second", "Decode"),
     ] {
         let sabotaged = gpu.tuned(|tuning| tuning.sabotage = Some((right, wrong)));

@@ -34,13 +34,14 @@ from ._reports import (
     PruneReport,
     Quantiles,
     RechunkReport,
+    ReduceReport,
     ScanReport,
     ShapePlanReport,
     Skipped,
     VerifyReport,
     Work,
 )
-from ._writing import append, concat, consolidate, export, plan, prune, rechunk
+from ._writing import append, concat, consolidate, export, plan, prune, pyramid, rechunk, reduce
 
 __version__: str = _native.VERSION
 
@@ -73,6 +74,7 @@ __all__ = [
     "Quantiles",
     "RechunkReport",
     "Record",
+    "ReduceReport",
     "Report",
     "ScanReport",
     "ShapePlanReport",
@@ -87,8 +89,10 @@ __all__ = [
     "export",
     "plan",
     "prune",
+    "pyramid",
     "read",
     "rechunk",
+    "reduce",
     "repack",
     "scan",
     "unpack",

@@ -15,6 +15,7 @@ Rule: TypeAlias = Literal["auto", "cf", "nan", "fill"] | Number
 Lengths: TypeAlias = Sequence[int] | int | str
 Spec: TypeAlias = Sequence[int | str] | int | str | Mapping[str, int | str]
 Picks: TypeAlias = Mapping[Any, Any] | str
+Over: TypeAlias = str | int | Iterable[str | int] | Mapping[Any, str | int | None]
 
 Interval: TypeAlias = str | datetime.timedelta | np.timedelta64
 Ends: TypeAlias = tuple[float | None, float | None]
@@ -80,6 +81,17 @@ def array_names(array: str | Iterable[str] | None) -> list[str]:
         # No name at all would select everything, which is the opposite of what was asked.
         raise ValueError("array= names no array; leave it out to take them all")
     return names
+
+
+def words(given: str | int | Iterable[str | int]) -> list[str]:
+    """From a list, or from one text with commas."""
+    return str(given).split(",") if isinstance(given, str) or not isinstance(given, Iterable) else list(map(str, given))
+
+
+def over_text(over: Over) -> str:
+    if isinstance(over, Mapping):
+        return ",".join(str(name) if window is None else f"{name}={window}" for name, window in over.items())
+    return ",".join(words(over))
 
 
 def spec_text(spec: Spec | None) -> str | None:

@@ -56,7 +56,7 @@ class Joining(Shared, total=False):
 
 
 JOIN_NAMES = sorted(Joining.__optional_keys__ - Shared.__optional_keys__)
-_JOINING_OPERATIONS = ("scan", "verify", "diff", "read", "open", "rechunk", "concat", "append")
+_JOINING_OPERATIONS = ("scan", "verify", "diff", "read", "open", "rechunk", "reduce", "pyramid", "concat", "append")
 
 
 def spelled_out(operation: _Function) -> _Function:

@@ -105,7 +105,7 @@ class CoordinateRange(Record):
 class Profile(Record):
     """What a scan found along one dimension. `valid`, `min` and `max` are there after stats=, with cells as stored.
 
-    `mean` and `std` are there after mean=, in physical units.
+    `mean` and `std` are there after mean=, and `quantiles` after quantiles=, in physical units.
     """
 
     dimension: str
@@ -118,6 +118,7 @@ class Profile(Record):
     max: tuple[Real | None, ...]
     mean: tuple[float | None, ...]
     std: tuple[float | None, ...]
+    quantiles: tuple[tuple[float, ...] | None, ...]
 
     def __init__(self, fields: Mapping[str, Any], occupancy: _Occupancy, position: int) -> None:
         self._occupancy = occupancy
@@ -401,11 +402,20 @@ class ArrayWritten(Plan):
 
 
 class RechunkReport(_Run):
-    """What `rechunk` or `concat` wrote. The arrays in `copied` were copied as they are."""
+    """What `rechunk`, `concat` or `pyramid` wrote. The arrays in `copied` were copied as they are."""
 
     arrays: Arrays[ArrayWritten]
     copied: tuple[Skipped, ...]
     dry_run: bool
+
+
+class ReduceReport(RechunkReport):
+    """What `reduce` wrote. If that is a picture, a notebook shows it."""
+
+    _picture: bytes | None = None
+
+    def _repr_png_(self) -> bytes | None:
+        return self._picture
 
 
 class AppendReport(_Run):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, cast, overload
 
 import numpy as np
@@ -11,16 +12,19 @@ from ._arguments import (
     Interval,
     Lengths,
     Number,
+    Over,
     Picks,
     Rule,
     Spec,
     array_names,
     interval_text,
     number_text,
+    over_text,
     require_dtype_name,
     selection,
     size_text,
     spec_text,
+    words,
 )
 from ._calls import Joining, OnErrors, Remote, Shared, call, run, spelled_out
 from ._layers import copies_write_to_one_place
@@ -44,6 +48,7 @@ from ._reports import (
     PlanReport,
     PruneReport,
     RechunkReport,
+    ReduceReport,
     ShapePlanReport,
 )
 
@@ -54,7 +59,7 @@ ShardFit: TypeAlias = Literal["inside", "cover"]
 
 
 class Output(Joining, total=False):
-    """The keywords of `rechunk` and `concat` for their output."""
+    """The keywords of the operations that write a new store."""
 
     chunks: Spec | None
     chunk_size: float | str | None
@@ -206,6 +211,70 @@ def rechunk(
     target = _locate_output(output, as_list(source), client)
     asked = _conversion("rechunk", options, target, store=source, array=array_names(array), **selection(sel, isel))
     return RechunkReport(run(asked, client))
+
+
+@spelled_out
+def reduce(
+    store: Stores,
+    output: Store,
+    *,
+    over: Over,
+    op: str | Iterable[str],
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    empty: Rule = "auto",
+    client: "Client | None" = None,
+    **options: Unpack[Output],
+) -> ReduceReport:
+    """Writes exact statistics along some dimensions as Zarr, or as a picture if `output` ends in ".png".
+
+    Args:
+        over: Dimensions to reduce whole, or as in {"time": "month", "lat": 4, "depth": None}. A window is a number of
+            steps, "hour", "day", "month", "year", "month-of-year" or "day-of-year".
+        op: "count", "sum", "mean", "std", "min", "max", "median", or a percentile such as "p90". With several, arrays
+            are named as in "sst_mean". `empty` is as in `scan`, and the other keywords are as in `rechunk`.
+    """
+    source = locate_each(store, absolute=client is not None)
+    target = _locate_output(output, as_list(source), client)
+    own = {"over": over_text(over), "op": words(op), "empty": number_text(empty), "array": array_names(array)}
+    report = ReduceReport(
+        run(_conversion("reduce", options, target, store=source, **own, **selection(sel, isel)), client)
+    )
+    if isinstance(target, str) and target.lower().endswith(".png") and not report.dry_run:
+        report._picture = Path(target).read_bytes()
+    return report
+
+
+@spelled_out
+def pyramid(
+    store: Stores,
+    output: Store,
+    *,
+    dims: str | Iterable[str | int] | None = None,
+    levels: int | None = None,
+    op: Literal["mean", "min", "max", "nearest"] | None = None,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    client: "Client | None" = None,
+    **options: Unpack[Output],
+) -> RechunkReport:
+    """Writes the input and coarser levels: OME-Zarr 0.5 for an image, and else the groups "0", "1" and so on.
+
+    Args:
+        dims: The dimensions to halve. The default is y and x of an OME-Zarr image, and else the last two.
+        levels: How many there are in all. The default ends with the first that fits one chunk.
+        op: The default is "mean", and "nearest" for labels and flags. The other keywords are as in `rechunk`.
+    """
+    if levels is not None and not 0 < levels < 1 << 32:
+        raise ValueError(f"levels={levels} is no number of levels")
+    source = locate_each(store, absolute=client is not None)
+    target = _locate_output(output, as_list(source), client)
+    own = {"dims": None if dims is None else words(dims), "levels": levels, "op": op, "array": array_names(array)}
+    return RechunkReport(
+        run(_conversion("pyramid", options, target, store=source, **own, **selection(sel, isel)), client)
+    )
 
 
 @spelled_out

@@ -28,6 +28,8 @@ impl Call<'_> {
             "diff" => self.diff(),
             "prune" => self.prune(),
             "rechunk" => self.rechunk(),
+            "reduce" => self.reduce(),
+            "pyramid" => self.pyramid(),
             "concat" => self.concat(),
             "append" => self.append(),
             "export" => self.export(),
@@ -72,6 +74,26 @@ impl Call<'_> {
         let output = self.output()?;
         let options = self.rechunk_options()?;
         Ok(Box::new(move |scanner, hooks| scanner.rechunk(store, output, &options.hooks(hooks)).map(Outcome::Rechunk)))
+    }
+
+    fn reduce(&self) -> PyResult<Operation> {
+        let store = self.location("store")?;
+        let output = self.output()?;
+        let mut options = self.reduce_options()?;
+        Ok(Box::new(move |scanner, hooks| {
+            options.rechunk.hooks = hooks;
+            scanner.reduce(store, output, &options).map(Outcome::Rechunk)
+        }))
+    }
+
+    fn pyramid(&self) -> PyResult<Operation> {
+        let store = self.location("store")?;
+        let output = self.output()?;
+        let mut options = self.pyramid_options()?;
+        Ok(Box::new(move |scanner, hooks| {
+            options.rechunk.hooks = hooks;
+            scanner.pyramid(store, output, &options).map(Outcome::Rechunk)
+        }))
     }
 
     fn concat(&self) -> PyResult<Operation> {

@@ -2,8 +2,9 @@
 
 use chunkscan::{
     AppendOptions, ChunkSpec, ConsolidateOptions, DiffOptions, ExportOptions, JoinOptions, PlanOptions, PruneOptions,
-    RechunkOptions, ScanOptions, VerifyOptions, internal,
+    PyramidOptions, RechunkOptions, ReduceOptions, ScanOptions, VerifyOptions, internal,
 };
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::call::Call;
@@ -99,6 +100,21 @@ impl Call<'_> {
         options.fill_value = self.parsed("fill_value")?;
         options.max_mem = self.size("max_mem")?.unwrap_or(options.max_mem);
         options.join = self.join_options()?;
+        Ok(options)
+    }
+
+    pub fn reduce_options(&self) -> PyResult<ReduceOptions> {
+        let over = self.parsed("over")?.ok_or_else(|| PyValueError::new_err("over= is needed"))?;
+        let mut options = ReduceOptions::new(over, self.each_parsed("op")?).rechunk(self.rechunk_options()?);
+        options.empty = self.parsed("empty")?.unwrap_or_default();
+        Ok(options)
+    }
+
+    pub fn pyramid_options(&self) -> PyResult<PyramidOptions> {
+        let mut options = PyramidOptions::default().rechunk(self.rechunk_options()?);
+        options.dims = self.get("dims")?.unwrap_or_default();
+        options.levels = self.get("levels")?;
+        options.resampling = self.parsed("op")?;
         Ok(options)
     }
 

@@ -10,7 +10,9 @@ use clap::{Args, Parser, Subcommand};
 use super::groups::{Compute, Conversion, Join, Lengths, Part, RULE, Remote, Resources, SPEC, Shards, Writing, one_of};
 use crate::convention::parse_interval;
 use crate::ops::parse_share;
-use crate::{ChunkSet, ChunkSpec, DataType, EmptyRule, Fragment, HistogramSpec, ValueRange};
+use crate::{
+    ChunkSet, ChunkSpec, DataType, EmptyRule, Fragment, HistogramSpec, Over, Resampling, Statistic, ValueRange,
+};
 
 /// Finds the data and the damage in chunked arrays (Zarr, netCDF, HDF5), drops what is empty, and re-tiles the rest,
 /// without changing a bit.
@@ -47,6 +49,10 @@ pub(super) enum Command {
     Plan(Plan),
     /// Write a store or a file as Zarr in other chunks or codecs, whole or cut, leaving out the empty chunks
     Rechunk(Rechunk),
+    /// Write exact statistics along some dimensions, such as monthly means or a map of the coverage
+    Reduce(Reduce),
+    /// Write the input with coarser levels, for viewers and web maps
+    Pyramid(Pyramid),
     /// Join stores or files along a dimension, straight into the final chunks
     Concat(Concat),
     /// Add the new steps of stores or files to a Zarr cube, in place. Those that have data are kept, and blank ones are filled
@@ -93,7 +99,7 @@ pub(super) struct Scan {
     /// Also find these exact quantiles, each from 0 to 1. Implies --stats
     #[arg(long, value_name = "LEVEL,..", value_delimiter = ',')]
     pub quantiles: Vec<f64>,
-    /// Also tell the gaps, jumps and disorder along this dimension, and with --stats or --mean those of each step
+    /// Also tell the gaps, jumps and disorder along this dimension, and with --stats, --mean or --quantiles those of each step
     #[arg(long, value_name = "DIM")]
     pub by: Option<String>,
     /// Write one row for each step of --by, with - to standard output. An older table of this name is replaced
@@ -216,7 +222,7 @@ pub(super) struct Plan {
 pub(super) struct Rechunk {
     #[arg(help = STORES)]
     pub store: PathBuf,
-    /// The new store
+    /// The new store. For reduce, a name that ends in .png gives a picture
     #[arg(value_name = "OUT")]
     pub output: PathBuf,
     #[command(flatten)]
@@ -229,6 +235,36 @@ pub(super) struct Rechunk {
     pub compute: Compute,
     #[command(flatten)]
     pub remote: Remote,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Reduce {
+    /// Which cells become one: time for all of it, time=4 for four steps, time=hour, day, month or year, or
+    /// time=month-of-year or day-of-year
+    #[arg(long, value_name = "DIM[=WINDOW],..")]
+    pub over: Over,
+    /// count, sum, mean, std, min, max, median, or a percentile such as p90. With several, arrays are named as in sst_mean
+    #[arg(long, value_name = "OP,..", value_delimiter = ',', required = true)]
+    pub op: Vec<Statistic>,
+    #[arg(long, value_name = "RULE", default_value = "auto", allow_hyphen_values = true, help = RULE)]
+    pub empty: EmptyRule,
+    #[command(flatten)]
+    pub rechunk: Rechunk,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Pyramid {
+    /// The dimensions to halve. The default is y and x of an OME-Zarr image, and else the last two
+    #[arg(long, value_name = "DIM,..", value_delimiter = ',')]
+    pub dims: Vec<String>,
+    /// The levels in all. The default ends with the first that fits one chunk
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub levels: Option<u32>,
+    /// How cells become one. The default is mean, and nearest for labels and flags
+    #[arg(long, value_parser = one_of::<Resampling>(&["mean", "min", "max", "nearest"]))]
+    pub op: Option<Resampling>,
+    #[command(flatten)]
+    pub rechunk: Rechunk,
 }
 
 #[derive(Debug, Args)]

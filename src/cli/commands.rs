@@ -4,8 +4,9 @@ use super::args;
 use super::groups::Lengths;
 use crate::present::Outcome;
 use crate::{
-    AppendOptions, Backend, ConsolidateOptions, Depth, DiffOptions, ExportOptions, Fragment, Hooks, Plan, PlanOptions,
-    PruneOptions, Result, ScanOptions, Scanner, VerifyOptions,
+    AppendOptions, Backend, ConsolidateOptions, Depth, DiffOptions, ExportOptions, Fragment, Hooks, Location, Plan,
+    PlanOptions, PruneOptions, PyramidOptions, RechunkOptions, RechunkReport, ReduceOptions, Result, ScanOptions,
+    Scanner, VerifyOptions,
 };
 
 fn lengths(given: Option<&Lengths>) -> Option<Vec<u64>> {
@@ -116,10 +117,39 @@ impl args::Plan {
 }
 
 impl args::Rechunk {
-    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
-        let options = self.conversion.options(&self.part, self.join.options()?, hooks)?;
+    pub fn options(&self, hooks: Hooks) -> Result<RechunkOptions> {
+        self.conversion.options(&self.part, self.join.options()?, hooks)
+    }
+
+    fn write_by(&self, verb: impl FnOnce(&Scanner, Location, Location) -> Result<RechunkReport>) -> Result<Outcome> {
         let output = self.conversion.writing.reach(&self.remote, &self.output);
-        self.compute.scanner()?.rechunk(self.remote.reach(&self.store), output, &options).map(Outcome::Rechunk)
+        verb(&self.compute.scanner()?, self.remote.reach(&self.store), output).map(Outcome::Rechunk)
+    }
+
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let options = self.options(hooks)?;
+        self.write_by(|scanner, store, output| scanner.rechunk(store, output, &options))
+    }
+}
+
+impl args::Reduce {
+    pub fn options(&self, hooks: Hooks) -> Result<ReduceOptions> {
+        Ok(ReduceOptions::new(self.over.clone(), self.op.clone())
+            .empty(self.empty)
+            .rechunk(self.rechunk.options(hooks)?))
+    }
+
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let options = self.options(hooks)?;
+        self.rechunk.write_by(|scanner, store, output| scanner.reduce(store, output, &options))
+    }
+}
+
+impl args::Pyramid {
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let rechunk = self.rechunk.options(hooks)?;
+        let options = PyramidOptions { dims: self.dims.clone(), levels: self.levels, resampling: self.op, rechunk };
+        self.rechunk.write_by(|scanner, store, output| scanner.pyramid(store, output, &options))
     }
 }
 

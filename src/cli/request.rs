@@ -45,6 +45,8 @@ impl Request {
             | Command::Rechunk(args::Rechunk { part, join, .. })
             | Command::Append(args::Append { part, join, .. })
             | Command::Concat(args::Concat { part, join, .. }) => part.selection().and(join.options()).map(drop),
+            Command::Reduce(reduce) => reduce.options(Hooks::default())?.check(),
+            Command::Pyramid(pyramid) => pyramid.rechunk.options(Hooks::default()).map(drop),
             Command::Prune(prune) => prune.part.selection().map(drop),
             Command::Export(args::Export { chunks, blocks, .. }) => match (chunks, blocks) {
                 _ if chunks.iter().chain(blocks).any(|edges| edges.0.contains(&0)) => {
@@ -69,6 +71,8 @@ impl Request {
             Command::Scan(scan) => scan.map.is_some() || scan.csv.is_some(),
             Command::Prune(_)
             | Command::Rechunk(_)
+            | Command::Reduce(_)
+            | Command::Pyramid(_)
             | Command::Concat(_)
             | Command::Append(_)
             | Command::Consolidate(_)
@@ -85,6 +89,8 @@ impl Request {
             Command::Prune(prune) => prune.run(hooks),
             Command::Plan(plan) => plan.run(),
             Command::Rechunk(rechunk) => rechunk.run(hooks),
+            Command::Reduce(reduce) => reduce.run(hooks),
+            Command::Pyramid(pyramid) => pyramid.run(hooks),
             Command::Concat(concat) => concat.run(hooks),
             Command::Append(append) => append.run(hooks),
             Command::Consolidate(consolidate) => consolidate.run(hooks),

@@ -37,6 +37,6 @@ impl Scanner {
         let join = if dimension.is_empty() { options.join.clone() } else { options.join.clone().dim(dimension) };
         let joined = Request { arrays: &options.arrays, options: &join }.concat(&job, &locations)?;
         let cut = view::cut(&job, joined, &options.selection)?;
-        write(&job, &cut, &locations, &output.into(), options)
+        write(&job, &cut, view::Computed::default(), &locations, &output.into(), options)
     }
 }

@@ -7,13 +7,19 @@ mod concat;
 mod consolidate;
 mod diff;
 mod export;
+#[cfg(feature = "map")]
+mod image;
 mod kept;
 mod open;
+#[cfg(feature = "map")]
+mod picture;
 mod plan;
 mod proxy;
 mod prune;
+mod pyramid;
 mod read;
 mod rechunk;
+mod reduce;
 mod repack;
 mod resident;
 mod scan;
@@ -28,7 +34,9 @@ pub use open::{AxisValues, Batch, BatchOptions, Batches, Epoch, Gathered, OpenAr
 pub use plan::{ArrayPlan, PlanReport};
 pub use proxy::BlockProxy;
 pub use prune::{ArrayPruned, PruneOptions, PruneReport};
+pub use pyramid::PyramidOptions;
 pub use read::ReadOptions;
+pub use reduce::ReduceOptions;
 pub use repack::{Blocks, RepackOptions};
 pub use resident::{Resident, ResidentBlocks};
 pub use scan::{

@@ -4,7 +4,7 @@ use super::Scanner;
 use crate::engine::job::Job;
 use crate::error::Result;
 use crate::store::Location;
-use crate::view::{self, Request};
+use crate::view::{self, Computed, Opened, Request};
 use crate::write::{RechunkOptions, RechunkReport, write};
 
 impl Scanner {
@@ -29,10 +29,14 @@ impl Scanner {
         options: &RechunkOptions,
     ) -> Result<RechunkReport> {
         let job = Job::new(self, &options.hooks).within(options.max_mem).durable(options.resume);
-        let request = Request { arrays: &options.arrays, options: &options.join };
-        let opened = view::open_to_write(&job, &source.into(), request)?;
-        opened.dataset.require_readable()?;
-        let cut = view::cut(&job, opened.dataset, &options.selection)?;
-        write(&job, &cut, &opened.locations, &output.into(), options)
+        let opened = open_and_cut(&job, &source.into(), options)?;
+        write(&job, &opened.dataset, Computed::default(), &opened.locations, &output.into(), options)
     }
+}
+
+/// The arrays that are asked for, with their selection applied.
+pub(super) fn open_and_cut(job: &Job<'_>, source: &Location, options: &RechunkOptions) -> Result<Opened> {
+    let opened = view::open_to_write(job, source, Request { arrays: &options.arrays, options: &options.join })?;
+    opened.dataset.require_readable()?;
+    Ok(Opened { dataset: view::cut(job, opened.dataset, &options.selection)?, ..opened })
 }

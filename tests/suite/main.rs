@@ -19,6 +19,7 @@ mod proxy;
 mod prune;
 mod questions;
 mod reduce;
+mod reductions;
 mod repack;
 mod resident;
 mod retile;

@@ -9,9 +9,11 @@ use super::data::noise;
 use crate::codec::checksum::{Algorithm, Checksum};
 use crate::codec::{Chain, Scratch, Stage, Stages, blosc};
 use crate::cpu;
-use crate::element::{Bins, Bits, Counting, DataType, Depth, Equality, Judge, Measures, Question, Scalar};
+use crate::element::{
+    Bins, Bits, Counting, DataType, Depth, Equality, Judge, Measures, Planes, Question, Scalar, Scheme, Term,
+};
 use crate::error::{Result, bail};
-use crate::geometry::{Region, Strided, Transfer};
+use crate::geometry::{Grouping, Groups, Region, Strided, Transfer};
 use crate::gpu::{Compare, DeviceBytes, Feeder, Gpu, Input, Order, Place};
 
 /// Rows that are no whole number of vectors, and more of them than one workgroup takes.
@@ -43,6 +45,7 @@ enum Check {
     },
     /// Moments, digests and counts.
     OwnPasses(DataType),
+    Fold(DataType),
     Decode(Vec<Stage>),
 }
 
@@ -76,6 +79,7 @@ fn every_check() -> Vec<Check> {
     checks.extend(iproduct!(TYPES, [false, true]).map(|(data_type, any_nan)| Check::Compare { data_type, any_nan }));
     let others = [DataType::UInt16, DataType::BFloat16, DataType::Int32, DataType::Int64, DataType::UInt64];
     checks.extend(TYPES.into_iter().chain(others).map(Check::OwnPasses));
+    checks.extend(TYPES[..4].iter().copied().chain(others).map(Check::Fold));
     checks.extend(every_chain().into_iter().map(Check::Decode));
     checks
 }
@@ -117,6 +121,22 @@ fn sample(data_type: DataType, markers: usize) -> Result<(Judge, Vec<u8>)> {
     Ok((Judge::new(data_type, named, Some(missing[0]))?, bytes))
 }
 
+fn folds_alike(gpu: &Gpu, data_type: DataType) -> Result<bool> {
+    let (judge, bytes) = sample(data_type, 2)?;
+    let groups = Groups { shape: SHAPE.to_vec(), axes: [5, 20, 3].map(Grouping::Windows).to_vec() };
+    let reduced = Region::whole(&groups.reduced_shape());
+    let folds = groups.folds(&Region::whole(&SHAPE), &Strided::dense(&SHAPE), &reduced);
+    // The squares of arbitrary float64 fall into hundreds of bands, and those of the other types show the same.
+    let powers = if data_type == DataType::Float64 { 1 } else { 2 };
+    let scheme =
+        Scheme::new(judge, vec![Term::Count, Term::Seen, Term::Greatest, Term::Least], powers, groups.largest());
+    let cells = reduced.cells() as usize;
+    let mut expected = Planes::new(cells);
+    cpu::fold(&bytes, &folds, &scheme, &mut expected);
+    let found = gpu.fold(&upload(gpu, &bytes)?, &folds, cells, &scheme)?;
+    Ok(found.part(0..cells).all == expected.part(0..cells).all)
+}
+
 fn upload(gpu: &Gpu, bytes: &[u8]) -> Result<DeviceBytes> {
     let memory = gpu.allocate(bytes.len())?;
     gpu.run(|commands| commands.write(&memory, 0, bytes))?;
@@ -138,6 +158,7 @@ impl Check {
             Self::Copy { data_type, overlay } => copies(gpu, data_type, overlay),
             Self::Compare { data_type, any_nan } => compares(gpu, data_type, any_nan),
             Self::OwnPasses(data_type) => does_own_passes(gpu, data_type),
+            Self::Fold(data_type) => folds_alike(gpu, data_type),
             Self::Decode(ref stages) => decodes(gpu, stages),
         }
     }

@@ -9,13 +9,14 @@ use rayon::prelude::*;
 use super::data::{DeviceCodec, device_codecs, ocean, stored_with};
 use super::stopwatch::{Measurement, Stopwatch};
 use crate::backend::{Backend, Backends};
-use crate::element::Depth;
+use crate::cpu;
+use crate::element::{DataType, Depth, Judge, Planes, Scheme, Term};
 use crate::engine::Scanner;
 use crate::engine::host_cells::HostCells;
 use crate::engine::job::{Hooks, Job};
 use crate::engine::survey::Subject;
 use crate::error::{Result, bail};
-use crate::geometry::{BlockLayout, Grid};
+use crate::geometry::{BlockLayout, Grid, Grouping, Groups, Region, Strided, Transfer, slabs};
 use crate::gpu::{AdapterKind, DeviceBytes, Gpu};
 use crate::ops::{HistogramSpec, RepackOptions, Resident, ScanOptions, ScanReport, scan};
 use crate::source::Source;
@@ -113,6 +114,9 @@ impl Jobs<'_> {
             self.resident_scan("resident mean", &resident, &every_cell().mean(true))?,
             self.resident_scan("resident histogram", &resident, &every_cell().histogram(histogram))?,
             self.resident_scan("resident quantiles", &resident, &every_cell().quantiles([0.02, 0.5, 0.98]))?,
+            self.resident_fold("resident mean over time", &resident, 1, [u64::MAX, 1, 1])?,
+            self.resident_fold("resident std of each map", &resident, 2, [1, u64::MAX, u64::MAX])?,
+            self.resident_fold("resident pyramid level", &resident, 1, [1, 2, 2])?,
             self.resident_repack(&resident, &spare)?,
             self.upload(&spare)?,
         ])
@@ -122,6 +126,40 @@ impl Jobs<'_> {
         let grid = Grid::regular(CHUNK);
         let on_gpu = || resident.scan(&grid, options).map(answer);
         let on_cpu = || self.cpu.scan_cells(&self.cells, &grid, options).map(answer);
+        self.watch.compare(name, self.gpu, on_gpu, on_cpu)
+    }
+
+    /// The exact sums of windows, in boxes of the result that are small enough to come back together.
+    fn resident_fold(
+        &self,
+        name: &'static str,
+        resident: &Resident,
+        powers: u32,
+        windows: [u64; 3],
+    ) -> Result<Measurement> {
+        const MOST_INPUT_CELLS: u64 = 1 << 20;
+        let shape = self.cells.shape.clone();
+        let axes =
+            shape.iter().zip(windows).map(|(&length, window)| Grouping::Windows(window.min(length).min(1 << 10)));
+        let groups = Groups { axes: axes.collect(), shape };
+        let scheme = Scheme::new(Judge::new(DataType::Float32, [], None)?, vec![Term::Count], powers, groups.largest());
+        let whole = Region::whole(&groups.shape);
+        let folds_to =
+            |part: Region| (groups.folds(&whole, &Strided::dense(&groups.shape), &part), part.cells() as usize);
+        let parts: Vec<_> = slabs(&groups.reduced_shape(), MOST_INPUT_CELLS / groups.largest()).map(folds_to).collect();
+
+        let bytes: &[u8] = bytemuck::cast_slice(self.field.as_slice().unwrap_or_default());
+        let job = Job::new(self.cpu, &Hooks::default());
+        let on_host = |(folds, cells): &(Vec<Transfer>, usize)| {
+            let mut planes = Planes::new(*cells);
+            cpu::fold(bytes, folds, &scheme, &mut planes);
+            Ok(planes.part(0..*cells).all)
+        };
+        let on_device = |(folds, cells): &(Vec<Transfer>, usize)| {
+            Ok(self.gpu.fold(&resident.memory, folds, *cells, &scheme)?.part(0..*cells).all)
+        };
+        let on_gpu = || job.on_threads(|| parts.par_iter().map(on_device).collect::<Result<Vec<_>>>());
+        let on_cpu = || job.on_threads(|| parts.par_iter().map(on_host).collect::<Result<Vec<_>>>());
         self.watch.compare(name, self.gpu, on_gpu, on_cpu)
     }
 

@@ -147,13 +147,14 @@ def test_each_chunk_is_decoded_once_however_little_memory_there_is(tmp_path, op,
 
 
 @pytest.mark.parametrize(
-    "verb", [["reduce", "--over=time", "--op=mean,count", "--chunks=4,5"], ["pyramid"]], ids=lambda verb: verb[0]
+    "verb", [["reduce", "--over=0", "--op=mean,count"], ["pyramid"]], ids=lambda verb: verb[0]
 )
 def test_a_killed_run_is_resumed_to_the_same_store(cli, stops, tmp_path, verb):
-    store = save(tmp_path / "in.zarr", sea(steps=32)[["sst"]])
+    store = tmp_path / "in.zarr"
+    write(store, np.random.default_rng(0).random((2, 64, 96), "f4"), (1, 16, 16))
     whole = cli.json(verb[0], store, tmp_path / "whole.zarr", *verb[1:])
     arguments = [verb[0], store, tmp_path / "out.zarr", *verb[1:], "--resume"]
-    assert stops.kill(12, *arguments)
+    assert stops.kill(30, *arguments)
     assert cli.json(*arguments)["work"]["bytes_decoded"] < whole["work"]["bytes_decoded"]
     assert snapshot(tmp_path / "out.zarr") == snapshot(tmp_path / "whole.zarr")
 

@@ -1,4 +1,4 @@
-// Comparing cells by their bits. Its twin is src/cpu/compare.rs, and src/gpu/compare.rs reads its records.
+// Finding the cells in which two boxes differ. A file in compare/ says when they do, and src/gpu/compare.rs reads the records.
 //
 // An item is one cell on either side: a walk's input is in `cells`, and its output in `others`.
 // Each workgroup writes one record.
@@ -15,11 +15,6 @@ const END = 6u;
 const RECORD_WORDS = 10u;
 
 var<workgroup> totals: array<atomic<u32>, RECORD_WORDS>;
-
-fn load_other(index: u32) -> vec4<u32> {
-    let at = words_of(index);
-    return cell_from(index, vec4(others[at.x], others[at.y], others[at.z], others[at.w]));
-}
 
 fn share_corner(word: u32, corner: vec4<u32>) {
     atomicMax(&totals[word], corner.x);
@@ -46,11 +41,7 @@ fn main(
     var start = vec4(0u);
     var end = vec4(0u);
     for (; items < parameters.passes && position.x < walk.shape.x; items++) {
-        let cell = load_cell(walk.input + dot(position, walk.input_strides));
-        let other = load_other(walk.output + dot(position, walk.output_strides));
-        // Unless NaNs are to match, the host passes a type that has none. Its markers are those of only one side.
-        let are_both_nan = is_nan(cell) && is_nan(other);
-        if !are_both_nan && !(same_bits(cell, other) && is_valid(cell)) {
+        if differs(walk.input + dot(position, walk.input_strides), walk.output + dot(position, walk.output_strides)) {
             differing += 1u;
             start = max(start, ~position);
             end = max(end, position + 1u);
@@ -64,7 +55,9 @@ fn main(
         share_corner(START, start);
         share_corner(END, end);
     }
+    share_errors();
     workgroupBarrier();
+    write_errors(group, lane);
     if lane < RECORD_WORDS {
         records[group * RECORD_WORDS + lane] = atomicLoad(&totals[lane]);
     }

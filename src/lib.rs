@@ -7,6 +7,7 @@
 //! | find empty chunks, the domain or statistics | [`Scanner::scan`], [`Scanner::scan_array`], [`Scanner::scan_view`] |
 //! | find missing steps, in a [`Selection`] or in all | [`ScanOptions::by`], [`Profile`] |
 //! | find damage, or compare two copies | [`Scanner::verify`], [`Scanner::diff`] |
+//! | prove that a copy is the same without the original | [`Scanner::fingerprint`] |
 //! | get the cells, on the host or on the device | [`Scanner::read`], [`Scanner::load`] |
 //! | feed a model with shuffled patches | [`Scanner::open`], [`Epoch`] |
 //! | remove chunks that hold nothing | [`Scanner::prune`] |
@@ -94,12 +95,13 @@ pub use gpu::{Adapter, AdapterKind, adapters};
 #[cfg(feature = "remote")]
 pub use object_store;
 pub use ops::{
-    AppendOptions, AppendReport, ArrayDiff, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified, AxisValues, Batch,
-    BatchOptions, Batches, BlockProxy, Blocks, Breach, ChunkSet, ConsolidateOptions, ConsolidateReport,
-    CoordinateRange, DamagedChunk, DiffOptions, DiffReport, Epoch, ExportOptions, ExportReport, Fragment, Gathered,
-    Histogram, HistogramSpec, Kept, KeptReason, OpenArray, OpenCoordinate, PlanReport, Profile, PruneOptions,
-    PruneReport, PyramidOptions, Quantiles, ReadOptions, ReduceOptions, RepackOptions, Resident, ResidentBlocks, Rule,
-    ScanOptions, ScanReport, ValueRange, VerifyOptions, VerifyReport,
+    AppendOptions, AppendReport, ArrayDiff, ArrayFingerprint, ArrayPlan, ArrayPruned, ArrayReport, ArrayVerified,
+    AxisValues, Batch, BatchOptions, Batches, BlockProxy, Blocks, Breach, Changed, ChunkSet, ConsolidateOptions,
+    ConsolidateReport, CoordinateRange, DamagedChunk, DiffOptions, DiffReport, Epoch, ExportOptions, ExportReport,
+    Fingerprint, FingerprintOptions, FingerprintReport, Fragment, Gathered, Histogram, HistogramSpec, Kept, KeptReason,
+    Manifest, OpenArray, OpenCoordinate, PlanReport, Profile, PruneOptions, PruneReport, PyramidOptions, Quantiles,
+    ReadOptions, ReduceOptions, RepackOptions, Resident, ResidentBlocks, Rule, ScanOptions, ScanReport, ValueRange,
+    VerifyOptions, VerifyReport,
 };
 pub use store::Location;
 pub use view::{JoinOptions, Missing, Over, Overlap, Resampling};

@@ -28,6 +28,7 @@ pub(crate) const BROADCAST_BYTES: Limit = Limit { max: 1 << 40, unit: "bytes in 
 pub(crate) const BROADCAST_CHUNKS: Limit = Limit { max: 1 << 28, unit: "chunks in a broadcast view" };
 pub(crate) const LISTED_CHUNKS: Limit = Limit { max: 1 << 26, unit: "chunks to list in memory" };
 pub(crate) const STEPS: Limit = Limit { max: 1 << 26, unit: "steps to tell one by one" };
+pub(crate) const MANIFEST_BYTES: Limit = Limit { max: 2 << 30, unit: "bytes in a manifest" };
 pub(crate) const HISTOGRAM_BINS: Limit = Limit { max: 1 << 16, unit: "bins in a histogram" };
 pub(crate) const QUANTILE_LEVELS: Limit = Limit { max: 1001, unit: "levels of quantiles" };
 pub(crate) const COORDINATE_VALUES: Limit = Limit { max: 1 << 27, unit: "values in a coordinate" };

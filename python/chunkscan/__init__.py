@@ -9,11 +9,12 @@ from ._blocks import Blocks, repack, unpack
 from ._native import DamageError
 from ._open import OpenArray
 from ._open import open as open  # Not in `__all__`, where it would hide the builtin.
-from ._questions import diff, read, scan, verify
+from ._questions import diff, fingerprint, read, scan, verify
 from ._records import Arrays, Record, Report
 from ._reports import (
     AppendReport,
     ArrayDiff,
+    ArrayFingerprint,
     ArrayPlan,
     ArrayPruned,
     ArrayReport,
@@ -26,6 +27,7 @@ from ._reports import (
     DiffReport,
     ExportReport,
     Failure,
+    FingerprintReport,
     Histogram,
     Kept,
     Plan,
@@ -48,6 +50,7 @@ __version__: str = _native.VERSION
 __all__ = [
     "AppendReport",
     "ArrayDiff",
+    "ArrayFingerprint",
     "ArrayPlan",
     "ArrayPruned",
     "ArrayReport",
@@ -64,6 +67,7 @@ __all__ = [
     "Epoch",
     "ExportReport",
     "Failure",
+    "FingerprintReport",
     "Histogram",
     "Kept",
     "OpenArray",
@@ -87,6 +91,7 @@ __all__ = [
     "consolidate",
     "diff",
     "export",
+    "fingerprint",
     "plan",
     "prune",
     "pyramid",

@@ -56,7 +56,7 @@ class Joining(Shared, total=False):
 
 
 JOIN_NAMES = sorted(Joining.__optional_keys__ - Shared.__optional_keys__)
-_JOINING_OPERATIONS = ("scan", "verify", "diff", "read", "open", "rechunk", "reduce", "pyramid", "concat", "append")
+_WITHOUT_JOINS = ("prune", "export", "consolidate", "plan")
 
 
 def spelled_out(operation: _Function) -> _Function:
@@ -72,7 +72,7 @@ def spelled_out(operation: _Function) -> _Function:
 
 def call(operation: str, shared: Mapping[str, Any], **options: object) -> dict[str, Any]:
     """Everything that the native side needs but a scanner, so that it can be sent to a worker."""
-    if operation in _JOINING_OPERATIONS:
+    if operation not in _WITHOUT_JOINS:
         options |= _join_options(shared)
         shared = {name: value for name, value in shared.items() if name not in JOIN_NAMES}
     for name in shared.keys() - (Remote if operation == "plan" else Shared).__optional_keys__:

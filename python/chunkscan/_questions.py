@@ -1,6 +1,8 @@
 """The operations that change nothing. Their keywords are the options of the commands of the same names."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -36,7 +38,7 @@ from ._calls import (
     with_scanner,
 )
 from ._places import PathOrUrl, Stores, as_list, is_store, keep_apart, locate, locate_each
-from ._reports import DiffReport, ScanReport, VerifyReport
+from ._reports import DiffReport, FingerprintReport, ScanReport, VerifyReport
 from ._stores import LazyArray
 
 if TYPE_CHECKING:
@@ -172,6 +174,8 @@ def diff(
     sel: Picks | None = None,
     isel: Picks | None = None,
     any_nan: bool = False,
+    atol: float | None = None,
+    rtol: float | None = None,
     max_mem: float | str | None = None,
     errors: OnErrors = "raise",
     client: "Client | None" = None,
@@ -181,12 +185,50 @@ def diff(
 
     Args:
         any_nan: Let any NaN match any other.
+        atol: Compare physical values instead, whatever their types and packing. Times get no tolerance.
+        rtol: Likewise. A cell then differs if it is missing on one side only, or if |a - b| > atol + rtol * |b|.
         max_mem: As in `rechunk`. The other keywords are as in `scan`.
     """
     sides = {"first": first, "second": second}
     places = {name: locate_each(side, absolute=client is not None) for name, side in sides.items()}
     options = {"array": array_names(array), "any_nan": any_nan, "max_mem": size_text(max_mem), **selection(sel, isel)}
-    return DiffReport(run(call("diff", shared, **places, **options), client, errors))
+    return DiffReport(run(call("diff", shared, **places, **options, atol=atol, rtol=rtol), client, errors))
+
+
+@spelled_out
+def fingerprint(
+    store: Stores,
+    *,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    by: str | int | None = None,
+    check: FingerprintReport | Mapping[str, Any] | PathOrUrl | None = None,
+    errors: OnErrors = "raise",
+    client: "Client | None" = None,
+    **shared: Unpack[Joining],
+) -> FingerprintReport:
+    """Gives each array a fingerprint of its type, shape and cells, whatever its format, chunks and codecs.
+
+    The report's `to_dict()`, saved as JSON, is a manifest.
+
+    Args:
+        by: Also give each step along this dimension a fingerprint, so that a check can name those that changed.
+        check: An earlier report, its dictionary, or the path of a manifest. The new report's `same` is the verdict.
+            The other keywords are as in `scan`.
+    """
+    place = locate_each(store, absolute=client is not None)
+    options = {"array": array_names(array), "by": _text(by), "check": _manifest(check), **selection(sel, isel)}
+    return FingerprintReport(run(call("fingerprint", shared, store=place, **options), client, errors))
+
+
+def _manifest(given: FingerprintReport | Mapping[str, Any] | PathOrUrl | None) -> bytes | None:
+    """As JSON, since a worker may not have the file."""
+    if isinstance(given, FingerprintReport):
+        given = given.to_dict()
+    if isinstance(given, Mapping):
+        return json.dumps(dict(given)).encode()
+    return None if given is None else Path(given).read_bytes()
 
 
 @spelled_out

@@ -8,7 +8,7 @@ from typing import Any, Protocol, SupportsIndex, TypeVar, get_args, get_type_hin
 from . import _native
 
 # Elsewhere, "NaN" is somebody's name for an array or a dimension.
-_CELL_FIELDS = ("min", "max", "unpacked_min", "unpacked_max", "first", "last", "background")
+_CELL_FIELDS = ("min", "max", "unpacked_min", "unpacked_max", "first", "last", "background", "max_error", "rms_error")
 
 
 class Record:

@@ -316,6 +316,10 @@ class ArrayDiff(Record):
     path: str
     differing: int
     differing_region: Region | None
+    differing_coordinates: tuple[CoordinateRange, ...]
+    max_error: float | None
+    rms_error: float | None
+    missing_on_one_side: int | None
 
 
 class DiffReport(_Run, _PerArray):
@@ -329,6 +333,41 @@ class DiffReport(_Run, _PerArray):
 
     def __bool__(self) -> bool:
         raise TypeError("a report of diff is neither true nor false; ask for its same")
+
+
+# fingerprint
+
+
+class ArrayFingerprint(Record):
+    """The fingerprint of one array, what its cells mean, and in a check what has `changed`."""
+
+    path: str
+    fingerprint: str
+    dtype: str
+    shape: Shape
+    scale_factor: Any
+    add_offset: Any
+    units: Any
+    calendar: Any
+    axis: int | None
+    first_step: int | None
+    steps: tuple[str, ...] | None
+    changed: bool | tuple[tuple[int, int], ...] | None
+
+
+class FingerprintReport(_Run, _PerArray):
+    """What `fingerprint` found. In a check, `same` is the verdict."""
+
+    manifest_version: int
+    chosen: tuple[str, ...]
+    same: bool | None
+    only_in_manifest: tuple[str, ...]
+    only_in_store: tuple[str, ...]
+    mismatched: tuple[Skipped, ...]
+    arrays: Arrays[ArrayFingerprint]
+
+    def __bool__(self) -> bool:
+        raise TypeError("a report of fingerprint is neither true nor false; ask for its same")
 
 
 # prune

@@ -26,6 +26,7 @@ impl Call<'_> {
             "scan" => self.scan(),
             "verify" => self.verify(),
             "diff" => self.diff(),
+            "fingerprint" => self.fingerprint(),
             "prune" => self.prune(),
             "rechunk" => self.rechunk(),
             "reduce" => self.reduce(),
@@ -61,6 +62,12 @@ impl Call<'_> {
         let second = self.location("second")?;
         let options = self.diff_options()?;
         Ok(Box::new(move |scanner, hooks| scanner.diff(first, second, &options.hooks(hooks)).map(Outcome::Diff)))
+    }
+
+    fn fingerprint(&self) -> PyResult<Operation> {
+        let store = self.location("store")?;
+        let options = self.fingerprint_options()?;
+        Ok(Box::new(move |scanner, hooks| scanner.fingerprint(store, &options.hooks(hooks)).map(Outcome::Fingerprint)))
     }
 
     fn prune(&self) -> PyResult<Operation> {

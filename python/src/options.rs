@@ -1,13 +1,15 @@
 //! From keywords to the library's options.
 
 use chunkscan::{
-    AppendOptions, ChunkSpec, ConsolidateOptions, DiffOptions, ExportOptions, JoinOptions, PlanOptions, PruneOptions,
-    PyramidOptions, RechunkOptions, ReduceOptions, ScanOptions, VerifyOptions, internal,
+    AppendOptions, ChunkSpec, ConsolidateOptions, DiffOptions, ExportOptions, FingerprintOptions, JoinOptions,
+    Manifest, PlanOptions, PruneOptions, PyramidOptions, RechunkOptions, ReduceOptions, ScanOptions, VerifyOptions,
+    internal,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::call::Call;
+use crate::errors::exception;
 
 impl Call<'_> {
     pub fn join_options(&self) -> PyResult<JoinOptions> {
@@ -59,7 +61,20 @@ impl Call<'_> {
         options.arrays = self.arrays()?;
         options.selection = self.selection()?;
         options.any_nan = self.switch("any_nan")?;
+        options.atol = self.get("atol")?;
+        options.rtol = self.get("rtol")?;
         options.max_mem = self.size("max_mem")?.unwrap_or(options.max_mem);
+        options.join = self.join_options()?;
+        Ok(options)
+    }
+
+    pub fn fingerprint_options(&self) -> PyResult<FingerprintOptions> {
+        let mut options = FingerprintOptions::default();
+        options.arrays = self.arrays()?;
+        options.selection = self.selection()?;
+        options.by = self.get("by")?;
+        let manifest: Option<Vec<u8>> = self.get("check")?;
+        options.check = manifest.map(|json| Manifest::from_json(&json)).transpose().map_err(exception)?;
         options.join = self.join_options()?;
         Ok(options)
     }

@@ -1,6 +1,6 @@
 // The exact sum of the finite valid cells and of their squares. Its twin is src/cpu/moments/.
 //
-// It is a part of reduce.wgsl. Each workgroup writes one record, which src/gpu/moments.rs reads. Floats whose exponents
+// It is a part of reduce.wgsl and of compare/values.wgsl. Each workgroup writes one record, which src/gpu/moments.rs reads. Floats whose exponents
 // lie in one band of eight are whole multiples of one power of two. A lane sums those in limbs of 16 bits, and only
 // touches workgroup memory when it comes to another band. Nothing overflows, since a workgroup has at most 2^15 cells.
 
@@ -33,13 +33,6 @@ struct Whole {
     band: u32,
     magnitude: vec2<u32>,
     is_negative: bool,
-}
-
-fn shifted_right(number: vec2<u32>, count: u32) -> vec2<u32> {
-    if count >= 32u {
-        return vec2(number.y >> (count - 32u), 0u);
-    }
-    return vec2((number.x >> count) | ((number.y << 1u) << (31u - count)), number.y >> count);
 }
 
 fn whole_integer(cell: vec4<u32>) -> Whole {

@@ -26,8 +26,8 @@ pub(super) struct Request {
     pub json: bool,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 done; 1 the job failed, an array was unreadable, verify found a fault or diff \
-                          a difference; 2 wrong usage; 130 interrupted.";
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 the job failed, an array was unreadable, or a check found a fault \
+                          or a difference; 2 wrong usage; 130 interrupted.";
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
@@ -38,8 +38,12 @@ pub(super) enum Command {
     Scan(Scan),
     /// Decode every stored chunk, list those that are damaged, and hold each step to some rules
     Verify(Verify),
-    /// Compare the cells of two stores or files by their bits, whatever their chunks and codecs
+    /// Compare the cells of two stores or files, whatever their chunks and codecs: by their bits, or within a tolerance
     Diff(Diff),
+    /// Give each array a fingerprint of its cells, whatever its format, chunks and codecs, or check a store against them
+    ///
+    /// What it prints with --json is a manifest. Keep that, and give it to --check for any later copy.
+    Fingerprint(Fingerprint),
     /// Remove the chunks that hold nothing but the fill value. No other program may write to the store meanwhile
     ///
     /// Every read gives the same bits afterwards. A prune that is killed leaves a store that reads the same,
@@ -164,9 +168,35 @@ pub(super) struct Diff {
     /// Let any NaN match any other
     #[arg(long)]
     pub any_nan: bool,
+    /// Compare physical values, whatever their types and packing, and let them differ by this much. Times may not
+    #[arg(long, value_name = "A", allow_hyphen_values = true)]
+    pub atol: Option<f64>,
+    /// Likewise, by this share of the second one's value. With both, a cell differs if |a - b| > A + R * |b|
+    #[arg(long, value_name = "R", allow_hyphen_values = true)]
+    pub rtol: Option<f64>,
     /// Bound the buffers of all threads together. What does not fit goes through temporary files
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
     pub max_mem: ByteSize,
+    #[command(flatten)]
+    pub part: Part,
+    #[command(flatten)]
+    pub join: Join,
+    #[command(flatten)]
+    pub compute: Compute,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Fingerprint {
+    #[arg(help = STORES)]
+    pub store: PathBuf,
+    /// Also give each step along this dimension a fingerprint, so that a check can name those that changed
+    #[arg(long, value_name = "DIM")]
+    pub by: Option<String>,
+    /// Fail unless the store has the cells of this manifest. Steps that it has gained are no change
+    #[arg(long, value_name = "FILE.json")]
+    pub check: Option<PathBuf>,
     #[command(flatten)]
     pub part: Part,
     #[command(flatten)]

@@ -4,9 +4,9 @@ use super::args;
 use super::groups::Lengths;
 use crate::present::Outcome;
 use crate::{
-    AppendOptions, Backend, ConsolidateOptions, Depth, DiffOptions, ExportOptions, Fragment, Hooks, Location, Plan,
-    PlanOptions, PruneOptions, PyramidOptions, RechunkOptions, RechunkReport, ReduceOptions, Result, ScanOptions,
-    Scanner, VerifyOptions,
+    AppendOptions, Backend, ConsolidateOptions, Depth, DiffOptions, ExportOptions, FingerprintOptions, Fragment, Hooks,
+    Location, Manifest, Plan, PlanOptions, PruneOptions, PyramidOptions, RechunkOptions, RechunkReport, ReduceOptions,
+    Result, ScanOptions, Scanner, VerifyOptions,
 };
 
 fn lengths(given: Option<&Lengths>) -> Option<Vec<u64>> {
@@ -63,18 +63,37 @@ impl args::Verify {
 }
 
 impl args::Diff {
-    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
-        let options = DiffOptions {
+    pub fn options(&self, hooks: Hooks) -> Result<DiffOptions> {
+        Ok(DiffOptions {
+            atol: self.atol,
+            rtol: self.rtol,
             arrays: self.part.arrays.clone(),
             selection: self.part.selection()?,
             any_nan: self.any_nan,
             max_mem: self.max_mem.as_u64(),
             join: self.join.options()?,
             hooks,
-        };
+        })
+    }
+
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
         let first = self.remote.reach(&self.first);
         let second = self.remote.reach(&self.second);
-        self.compute.scanner()?.diff(first, second, &options).map(Outcome::Diff)
+        self.compute.scanner()?.diff(first, second, &self.options(hooks)?).map(Outcome::Diff)
+    }
+}
+
+impl args::Fingerprint {
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
+        let options = FingerprintOptions {
+            arrays: self.part.arrays.clone(),
+            selection: self.part.selection()?,
+            by: self.by.clone(),
+            check: self.check.as_ref().map(Manifest::read).transpose()?,
+            join: self.join.options()?,
+            hooks,
+        };
+        self.compute.scanner()?.fingerprint(self.remote.reach(&self.store), &options).map(Outcome::Fingerprint)
     }
 }
 

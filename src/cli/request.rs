@@ -41,7 +41,8 @@ impl Request {
             }
             Command::Scan(scan) => scan.options(Hooks::default())?.check(),
             Command::Verify(verify) => verify.options(Hooks::default())?.check(),
-            Command::Diff(args::Diff { part, join, .. })
+            Command::Diff(diff) => diff.options(Hooks::default())?.check(),
+            Command::Fingerprint(args::Fingerprint { part, join, .. })
             | Command::Rechunk(args::Rechunk { part, join, .. })
             | Command::Append(args::Append { part, join, .. })
             | Command::Concat(args::Concat { part, join, .. }) => part.selection().and(join.options()).map(drop),
@@ -86,6 +87,7 @@ impl Request {
             Command::Scan(scan) => scan.run(hooks),
             Command::Verify(verify) => verify.run(hooks),
             Command::Diff(diff) => diff.run(hooks),
+            Command::Fingerprint(fingerprint) => fingerprint.run(hooks),
             Command::Prune(prune) => prune.run(hooks),
             Command::Plan(plan) => plan.run(),
             Command::Rechunk(rechunk) => rechunk.run(hooks),

@@ -3,11 +3,13 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::Variable;
+use super::{PACKING_ATTRIBUTES, Packing, Variable};
 use crate::json;
 
 /// They say what a number stands for, without changing how it is read.
 const LEGEND_ATTRIBUTES: [&str; 5] = ["flag_values", "flag_masks", "flag_meanings", "positive", "grid_mapping"];
+
+const UNIT_ATTRIBUTES: [&str; 2] = ["units", "calendar"];
 
 /// One thing in which two arrays differ, in words.
 pub(crate) struct Disagreement {
@@ -36,12 +38,34 @@ impl Disagreement {
         (!is_same).then(|| Self { what: name.to_owned(), first: show(first), other: show(other) })
     }
 
+    /// Whether one of the arrays merely does not say it. Writers drop the units of bounds, and a calendar with them.
+    pub fn is_only_unsaid(&self, arrays: [&Variable; 2]) -> bool {
+        let both_have = |name: &str| arrays.iter().all(|array| array.attributes.contains_key(name));
+        UNIT_ATTRIBUTES.contains(&self.what.as_str()) && !both_have("units") && !both_have(&self.what)
+    }
+
     pub fn on_dimension_names(arrays: [&Variable; 2]) -> Option<Self> {
         let show = |names: &Vec<Option<&str>>| match names.iter().any(Option::is_some) {
             true => names.iter().map(|name| name.unwrap_or("null")).join(", "),
             false => "none".into(),
         };
         Self::on("dimension names", arrays.map(Variable::real_names), show)
+    }
+}
+
+/// The scale and the offset.
+pub(crate) fn packing_disagreements(arrays: [&Variable; 2]) -> Vec<Disagreement> {
+    let [scale, offset, _] = PACKING_ATTRIBUTES;
+    let [first, other] = arrays.map(|array| array.packing().unwrap_or(Packing::NONE));
+    let doubtful = [(first.scale != other.scale).then_some(scale), (first.offset != other.offset).then_some(offset)];
+    doubtful.into_iter().flatten().filter_map(|name| Disagreement::on_attribute(name, arrays)).collect()
+}
+
+/// The units and the calendar, unless they only spell one clock in two ways.
+pub(crate) fn unit_disagreements(arrays: [&Variable; 2]) -> Vec<Disagreement> {
+    match arrays.map(Variable::clock) {
+        [Some(first), Some(other)] if first.counts_like(&other) && first.same_calendar(&other) => Vec::new(),
+        _ => UNIT_ATTRIBUTES.iter().filter_map(|name| Disagreement::on_attribute(name, arrays)).collect(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! All that a question asks of some cells: the reduction, and then its other passes.
 
 use super::count::count;
-use super::digest::digest;
+use super::digest::digests;
 use super::moments::moments;
 use super::reduce::reduce;
 use crate::element::{Question, Summary};
@@ -18,15 +18,15 @@ pub(crate) fn answer(bytes: &[u8], view: &Strided, origin: &[u64], question: &Qu
         let present = reduce(bytes, view, judge, question.measures_of_missing());
         summary.set_missing(present, &view.shape, measures.steps);
     }
-    if !question.has_own_passes() || !summary.has_data && !question.digests_missing_cells() {
+    if !question.has_own_passes() || question.is_settled_by(&summary) {
         return summary;
     }
     if question.wants_moments {
         summary.set_moments(view.steps(measures.steps).map(|step| moments(bytes, &step, judge)).collect());
     }
-    if let (Some(axis), Some(places)) = (measures.steps, question.places(&view.shape, origin)) {
-        let steps = view.steps(Some(axis)).zip(places.steps(Some(axis)));
-        summary.set_digests(axis, steps.map(|(step, places)| digest(bytes, &step, &places, judge)).collect());
+    if let Some(digesting) = &question.digesting {
+        let keys = digesting.keys_of(origin, &view.shape);
+        summary.set_digests(measures.steps, digests(bytes, view, measures.steps, &keys, digesting));
     }
     for (position, cells) in question.counted_in(view, origin) {
         count(bytes, &cells, judge, &question.countings[position]);

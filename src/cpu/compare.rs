@@ -1,17 +1,25 @@
-//! Comparing cells by their bits on the CPU. Its twin is `shaders/compare.wgsl`.
+//! Comparing cells by their bits on the CPU. Its twin is `shaders/compare/bits.wgsl`.
 
 use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use crate::element::{DataType, Difference, Equality};
+use super::nearness::compare_values;
+use crate::element::{DataType, Difference, Equality, Sameness};
 use crate::geometry::{Offsets, Region, Strided, hull, unravel};
 
 /// Cells, and where a box lies in them. No stride is negative.
-type Side<'a> = (&'a [u8], &'a Strided);
+pub(super) type Side<'a> = (&'a [u8], &'a Strided);
 
 /// Where two boxes of one shape differ.
-pub(crate) fn compare(equality: &Equality, first: Side<'_>, second: Side<'_>) -> Difference {
+pub(crate) fn compare(sameness: &Sameness, first: Side<'_>, second: Side<'_>) -> Difference {
+    match sameness {
+        Sameness::Bits(equality) => compare_bits(equality, first, second),
+        Sameness::Within(tolerance) => compare_values(tolerance, [first, second]),
+    }
+}
+
+fn compare_bits(equality: &Equality, first: Side<'_>, second: Side<'_>) -> Difference {
     let compare = match equality.data_type.size() {
         1 => compare_cells::<1>,
         2 => compare_cells::<2>,

@@ -1,68 +1,197 @@
-//! A digest of cells and their places on the CPU. Its twin is `shaders/digest.wgsl`.
+//! The digest of a box of cells on the CPU. Its twin is `shaders/digest.wgsl`.
+//!
+//! The cells of a row are multiplied by the keys of their columns, in vectors, and its sum by the key of the row.
 
-use crate::element::{Bits, DataType, Digest, Judge};
+use itertools::Itertools;
+
+use super::portions::{Word, vectorised};
+use crate::element::{BoxKeys, Class, Digest, Digesting};
 use crate::geometry::{Offsets, Strided};
 
-const SEEDS: [u32; 2] = [0x243f_6a88, 0xb7e1_5162];
+/// Few enough that every pass finds their keys in the first-level cache.
+const PORTION_CELLS: usize = 1024;
+/// Shorter rows are joined where they follow one another.
+const SHORT_ROW: usize = 256;
+const LOW_HALF: u64 = 0xffff_ffff;
 
-/// One to one, and each bit of the result depends on every bit.
-#[inline(always)]
-fn mix(mut state: u32) -> u32 {
-    state = (state ^ state >> 16).wrapping_mul(0x85eb_ca6b);
-    state = (state ^ state >> 13).wrapping_mul(0xc2b2_ae35);
-    state ^ state >> 16
-}
-
-/// As a shader has a cell: its words from the most significant on, aligned to the left.
-#[inline(always)]
-fn hash<const BYTES: usize>(place: u32, cell: Option<Bits>) -> u32 {
-    let Some(bits) = cell else { return place };
-    let aligned = bits << (128 - 8 * BYTES);
-    let mut state = place;
-    for word in 0..BYTES.div_ceil(4) {
-        state = mix(state ^ (aligned >> (96 - 32 * word)) as u32);
-    }
-    state
-}
-
-/// `places` says where in its step each cell of `view` is. A cell that reads as an absent chunk's adds nothing.
-pub(super) fn digest(bytes: &[u8], view: &Strided, places: &Strided, judge: &Judge) -> Digest {
-    match judge.data_type.size() {
-        1 => digest_cells::<1>(bytes, view, places, judge),
-        2 => digest_cells::<2>(bytes, view, places, judge),
-        4 => digest_cells::<4>(bytes, view, places, judge),
-        8 => digest_cells::<8>(bytes, view, places, judge),
-        _ => digest_cells::<16>(bytes, view, places, judge),
-    }
-}
-
-fn digest_cells<const BYTES: usize>(bytes: &[u8], view: &Strided, places: &Strided, judge: &Judge) -> Digest {
-    let (cells, _) = bytes.as_chunks::<BYTES>();
-    let (nan_mask, nan_above) = judge.data_type.nan_test();
-    let part_bits = 8 * judge.data_type.part().size();
-    let if_valid = |bits: Bits| {
-        let is_nan = bits & nan_mask > nan_above || (bits >> part_bits) & nan_mask > nan_above;
-        (!is_nan && !judge.markers.contains(&bits)).then_some(bits)
+/// Of each step of a view, or without an axis of all of it. `keys` are those of the view.
+pub(super) fn digests(
+    bytes: &[u8],
+    view: &Strided,
+    axis: Option<usize>,
+    keys: &BoxKeys,
+    digesting: &Digesting,
+) -> Vec<Digest> {
+    let rows = Rows::new(view, keys);
+    let digest = match digesting.judge.data_type.size() {
+        1 => Rows::digest::<1>,
+        2 => Rows::digest::<2>,
+        4 => Rows::digest::<4>,
+        8 => Rows::digest::<8>,
+        _ => Rows::digest::<16>,
     };
-    let absent = if_valid(judge.absent_value());
+    view.steps(axis).map(|step| digest(&rows, bytes, step.offset, digesting) - keys.if_absent).collect()
+}
 
-    // Rows along the axis that lies closest in memory.
-    let long_axes = (0..view.shape.len()).filter(|&axis| view.shape[axis] > 1);
-    let inner = long_axes.min_by_key(|&axis| view.strides[axis].unsigned_abs()).unwrap_or(0);
-    let row_starts = |of: &Strided| {
-        let outer = (0..of.shape.len()).filter(|&axis| axis != inner);
-        Offsets::new(of.offset, outer.map(|axis| (of.shape[axis] as usize, of.strides[axis])))
-    };
-    let mut digest = Digest::default();
-    for (start, first_place) in row_starts(view).zip(row_starts(places)) {
-        for along in 0..view.shape[inner] as isize {
-            let cell = if_valid(DataType::bits_in(&cells[start.wrapping_add_signed(along * view.strides[inner])]));
-            if cell != absent {
-                let place = first_place.wrapping_add_signed(along * places.strides[inner]) as u32;
-                let seeded = SEEDS.map(|seed| mix(place.wrapping_add(seed)));
-                digest.merge(Digest(seeded.map(|it| hash::<BYTES>(it, cell).wrapping_sub(hash::<BYTES>(it, absent)))));
+/// One step, in the order of memory.
+struct Rows {
+    /// The length and the stride of each axis that is not along a row.
+    outer: Vec<(usize, isize)>,
+    row_keys: Vec<Digest>,
+    column_keys: Vec<Digest>,
+    column_stride: isize,
+}
+
+/// The keys of two axes as those of one.
+fn joined(outer: &[Digest], inner: &[Digest]) -> Vec<Digest> {
+    outer.iter().flat_map(|&first| inner.iter().map(move |&second| first * second)).collect()
+}
+
+impl Rows {
+    fn new(view: &Strided, keys: &BoxKeys) -> Self {
+        let in_memory = |&axis: &usize| (keys.axes[axis].len() == 1, view.strides[axis].unsigned_abs());
+        let mut fastest_first = (0..view.shape.len()).sorted_by_key(in_memory);
+        let mut rows =
+            Self { outer: Vec::new(), row_keys: vec![Digest::ONE], column_keys: vec![Digest::ONE], column_stride: 1 };
+        if let Some(axis) = fastest_first.next() {
+            rows.column_keys = keys.axes[axis].clone();
+            rows.column_stride = view.strides[axis];
+        }
+        for axis in fastest_first {
+            let own = &keys.axes[axis];
+            let columns = rows.column_keys.len();
+            let follows = view.strides[axis] == rows.column_stride * columns as isize;
+            let is_worth_it = columns < SHORT_ROW && columns * own.len() <= 4 * PORTION_CELLS;
+            if rows.outer.is_empty() && follows && is_worth_it {
+                rows.column_keys = joined(own, &rows.column_keys);
+            } else {
+                rows.outer.insert(0, (own.len(), view.strides[axis]));
+                rows.row_keys = joined(own, &rows.row_keys);
             }
         }
+        rows
     }
-    digest
+
+    fn digest<const BYTES: usize>(&self, bytes: &[u8], offset: usize, digesting: &Digesting) -> Digest {
+        let (cells, _) = bytes.as_chunks::<BYTES>();
+        let mut kernel = Kernel::<BYTES>::new(digesting, self.column_keys.len().min(PORTION_CELLS));
+        let mut gathered = Vec::new();
+        vectorised(
+            #[inline(always)]
+            || {
+                for (start, &row_key) in Offsets::new(offset, self.outer.iter().copied()).zip(&self.row_keys) {
+                    for (number, keys) in self.column_keys.chunks(PORTION_CELLS).enumerate() {
+                        let place = |column: usize| start.wrapping_add_signed(column as isize * self.column_stride);
+                        let first = number * PORTION_CELLS;
+                        if self.column_stride == 1 {
+                            kernel.add(&cells[place(first)..][..keys.len()], keys, row_key);
+                        } else {
+                            gathered.clear();
+                            gathered.extend((first..first + keys.len()).map(|column| cells[place(column)]));
+                            kernel.add(&gathered, keys, row_key);
+                        }
+                    }
+                }
+                kernel.sums.iter().zip(&digesting.word_keys).map(|(&sum, &key)| sum * key).sum()
+            },
+        )
+    }
+}
+
+struct Kernel<const BYTES: usize> {
+    markers: Vec<[u8; BYTES]>,
+    nan_mask: i64,
+    nans_above: i64,
+    is_complex: bool,
+    /// Those of a portion, with zero for a missing cell.
+    valid_keys: Vec<u64>,
+    /// One for each word of a cell.
+    sums: [Digest; 4],
+}
+
+/// Up to `LENGTH` bytes of a cell as a number.
+#[inline(always)]
+fn number_at<const LENGTH: usize>(cell: &[u8], start: usize) -> u64 {
+    let length = LENGTH.min(cell.len() - start);
+    let mut bytes = [0; 8];
+    bytes[..length].copy_from_slice(&cell[start..start + length]);
+    u64::from_le_bytes(bytes)
+}
+
+impl<const BYTES: usize> Kernel<BYTES> {
+    fn new(Digesting { judge, .. }: &Digesting, most_cells: usize) -> Self {
+        let (nan_mask, nans_above) = judge.data_type.nan_test();
+        Self {
+            markers: judge.markers.iter().map(|bits| std::array::from_fn(|byte| bits.to_le_bytes()[byte])).collect(),
+            nan_mask: nan_mask as i64,
+            nans_above: nans_above as i64,
+            is_complex: judge.data_type.class() == Class::Complex,
+            valid_keys: vec![0; most_cells],
+            sums: [Digest::ZERO; 4],
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, cells: &[[u8; BYTES]], keys: &[Digest], row_key: Digest) {
+        let Self { nan_mask, nans_above, .. } = *self;
+        let is_number = |bits: u64| bits as i64 & nan_mask <= nans_above;
+        let valid_keys = &mut self.valid_keys[..cells.len()];
+        for ((valid_key, key), cell) in valid_keys.iter_mut().zip(keys).zip(cells) {
+            *valid_key = key.number() & u64::mask(is_number(number_at::<8>(cell, 0)));
+        }
+        if self.is_complex {
+            for (valid_key, cell) in valid_keys.iter_mut().zip(cells) {
+                *valid_key &= u64::mask(is_number(number_at::<8>(cell, BYTES / 2)));
+            }
+        }
+        for &marker in &self.markers {
+            // Hidden from the compiler, which would else use masked stores. Those are very slow on AMD's processors.
+            let all_bits = std::hint::black_box(u64::MAX);
+            for (valid_key, &cell) in valid_keys.iter_mut().zip(cells) {
+                *valid_key &= !(u64::mask(cell == marker) & all_bits);
+            }
+        }
+        self.sums[0] += weighted_sum::<BYTES, 0>(cells, valid_keys) * row_key;
+        if BYTES >= 8 {
+            self.sums[1] += weighted_sum::<BYTES, 1>(cells, valid_keys) * row_key;
+        }
+        if BYTES == 16 {
+            self.sums[2] += weighted_sum::<BYTES, 2>(cells, valid_keys) * row_key;
+            self.sums[3] += weighted_sum::<BYTES, 3>(cells, valid_keys) * row_key;
+        }
+    }
+}
+
+/// A sum of 64-bit numbers, in two of 64 bits that need no carry.
+#[derive(Default)]
+struct LongSum {
+    wrapped: u64,
+    high_halves: u64,
+}
+
+impl LongSum {
+    #[inline(always)]
+    fn add(&mut self, number: u64) {
+        self.wrapped = self.wrapped.wrapping_add(number);
+        self.high_halves = self.high_halves.wrapping_add(number >> 32);
+    }
+
+    #[inline(always)]
+    fn total(&self) -> u128 {
+        let low_halves = self.wrapped.wrapping_sub(self.high_halves << 32);
+        (u128::from(self.high_halves) << 32) + u128::from(low_halves)
+    }
+}
+
+/// Of one word of each cell, plus one, times its key. Vectors multiply 32 bits by 32, so a key goes in halves.
+#[inline(always)]
+fn weighted_sum<const BYTES: usize, const WORD: usize>(cells: &[[u8; BYTES]], keys: &[u64]) -> Digest {
+    let mut low = LongSum::default();
+    let mut high = LongSum::default();
+    for (cell, &key) in cells.iter().zip(keys) {
+        let word = number_at::<4>(cell, (4 * WORD).min(BYTES));
+        low.add((word * (key & LOW_HALF)).wrapping_add(key & LOW_HALF));
+        high.add((word * (key >> 32)).wrapping_add(key >> 32));
+    }
+    Digest::of(low.total() + (high.total() << 32))
 }

@@ -7,6 +7,7 @@ mod count;
 mod digest;
 mod fold;
 mod moments;
+mod nearness;
 mod portions;
 mod reduce;
 

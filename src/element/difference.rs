@@ -2,10 +2,43 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bits, DataType};
+use super::{Bits, DataType, Errors, Tolerance};
 use crate::geometry::{Region, hull};
 
-/// When two cells are the same. They are if they have the same bits, but for these two exceptions.
+/// When two cells are the same.
+#[derive(Clone, Debug)]
+pub(crate) enum Sameness {
+    Bits(Equality),
+    Within(Tolerance),
+}
+
+impl Sameness {
+    pub fn of_bits(data_type: DataType) -> Self {
+        Self::Bits(Equality { data_type, any_nan: false, one_sided: Vec::new() })
+    }
+
+    /// Of the first input or the second.
+    pub fn cell_bytes(&self, input: usize) -> usize {
+        match self {
+            Self::Bits(equality) => equality.data_type.size(),
+            Self::Within(tolerance) => tolerance.sides[input].judge.data_type.size(),
+        }
+    }
+
+    /// Of so many cells that each side fills with one value, without their bounds.
+    pub fn of_repeated(&self, [first, second]: [Bits; 2], cells: u64) -> Difference {
+        let (differs, errors) = match self {
+            Self::Bits(equality) => (!equality.holds(first, second), Errors::default()),
+            Self::Within(tolerance) => {
+                let gap = tolerance.gap_of_cells(first, second);
+                (gap.differs, Errors::of_repeated(gap, cells))
+            }
+        };
+        Difference { cells: cells * u64::from(differs), bounds: None, errors }
+    }
+}
+
+/// Two cells are equal if they have the same bits, but for these two exceptions.
 #[derive(Clone, Debug)]
 pub(crate) struct Equality {
     pub data_type: DataType,
@@ -16,10 +49,6 @@ pub(crate) struct Equality {
 }
 
 impl Equality {
-    pub fn of_bits(data_type: DataType) -> Self {
-        Self { data_type, any_nan: false, one_sided: Vec::new() }
-    }
-
     pub fn holds(&self, first: Bits, second: Bits) -> bool {
         if first == second {
             return !self.one_sided.contains(&first);
@@ -33,12 +62,15 @@ impl Equality {
 pub(crate) struct Difference {
     pub cells: u64,
     pub bounds: Option<Region>,
+    /// Only measured with a tolerance.
+    pub errors: Errors,
 }
 
 impl Difference {
     /// Takes in that of a part which starts at `origin`.
     pub fn merge(&mut self, other: Self, origin: &[u64]) {
         self.cells += other.cells;
+        self.errors.merge(other.errors);
         self.bounds = hull(self.bounds.take(), other.bounds.map(|bounds| bounds.shifted(origin)));
     }
 }

@@ -4,7 +4,7 @@ use num_bigint::BigInt;
 use num_traits::Zero;
 use serde::{Deserialize, Serialize};
 
-use super::exact::Dyadic;
+use super::exact::{Dyadic, Exact};
 use super::{Bits, DataType, Scalar};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +60,12 @@ impl Moments {
     pub fn merge(&mut self, other: Self) {
         self.infinite += other.infinite;
         self.add(other.sum, other.squares, other.exponent);
+    }
+
+    /// Of `valid` cells, which are at least one.
+    pub fn root_mean_square(&self, valid: u64) -> f64 {
+        let squares = Exact::Long(Dyadic { mantissa: self.squares.clone(), exponent: 2 * self.exponent });
+        if self.infinite > 0 { f64::INFINITY } else { squares.root_over(valid.into()) }
     }
 
     /// Of `valid` cells, each times `scale` plus `offset`. `None` if none of them is finite.

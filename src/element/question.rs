@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::counting::Counting;
-use super::{Judge, Measures};
+use super::{Digesting, Judge, Measures, Summary};
 use crate::geometry::{Region, Strided};
 
 #[derive(Clone)]
@@ -12,8 +12,7 @@ pub(crate) struct Question {
     pub measures: Measures,
     /// Each of the next three is a pass of its own over the cells, which costs nothing unless it is asked for.
     pub wants_moments: bool,
-    /// If each step gets a digest of its cells, what an index on each axis adds to a cell's place in its step.
-    pub digest_strides: Option<Vec<u32>>,
+    pub digesting: Option<Digesting>,
     /// Those of all cells come first, and then those of single steps, rising.
     pub countings: Vec<Arc<Counting>>,
     /// Where cells are counted beside a background, the judge of a pass that tells the missing ones from that.
@@ -24,7 +23,7 @@ impl Question {
     pub fn new(judge: Judge, measures: Measures) -> Self {
         let has_both = measures.count && judge.has_background && !judge.missing().is_empty();
         let judge_of_missing = has_both.then(|| judge.without_background());
-        Self { judge, measures, wants_moments: false, digest_strides: None, countings: Vec::new(), judge_of_missing }
+        Self { judge, measures, wants_moments: false, digesting: None, countings: Vec::new(), judge_of_missing }
     }
 
     /// What the pass with [`Self::judge_of_missing`] finds.
@@ -32,27 +31,9 @@ impl Question {
         Measures { count: true, steps: self.measures.steps, ..Measures::FLAGS }
     }
 
-    /// With a digest for each step of an array of this shape. Its measures have steps.
-    pub fn with_digests(self, shape: &[u64]) -> Self {
-        let mut strides = vec![0; shape.len()];
-        let mut stride = 1u32;
-        for axis in (0..shape.len()).rev().filter(|&axis| Some(axis) != self.measures.steps) {
-            strides[axis] = stride;
-            stride = stride.wrapping_mul(shape[axis] as u32);
-        }
-        Self { digest_strides: Some(strides), ..self }
-    }
-
-    /// For a digest, the place in its step of each cell of a box. Only the low 32 bits of a place count.
-    pub fn places(&self, shape: &[u64], origin: &[u64]) -> Option<Strided> {
-        let strides = self.digest_strides.as_ref()?;
-        let parts = origin.iter().zip(strides).map(|(&index, &stride)| (index as u32).wrapping_mul(stride));
-        let offset = parts.fold(0, u32::wrapping_add) as usize;
-        Some(Strided {
-            offset,
-            shape: shape.to_vec(),
-            strides: strides.iter().map(|&stride| stride as isize).collect(),
-        })
+    /// With a digest, for each step if its measures have steps. Indices count from `start`.
+    pub fn with_digests(self, start: Vec<u64>) -> Self {
+        Self { digesting: Some(Digesting::new(&self.judge, start, self.measures.steps)), ..self }
     }
 
     /// The position of each counting that has cells of a view, with those cells. `origin` is where it starts in its array.
@@ -70,7 +51,7 @@ impl Question {
     }
 
     pub fn has_own_passes(&self) -> bool {
-        self.wants_moments || self.digest_strides.is_some() || !self.countings.is_empty()
+        self.wants_moments || self.digesting.is_some() || !self.countings.is_empty()
     }
 
     /// Whether one valid cell of a chunk can never be enough to know.
@@ -78,8 +59,9 @@ impl Question {
         self.measures.needs_every_cell() || self.has_own_passes()
     }
 
-    /// Absent chunks add nothing to a digest. So where they read as valid cells, missing ones must add something.
-    pub fn digests_missing_cells(&self) -> bool {
-        self.digest_strides.is_some() && self.judge.is_valid(self.judge.absent_value())
+    /// Whether the reduction says all there is to know of some cells, wherever in the array they are.
+    pub fn is_settled_by(&self, summary: &Summary) -> bool {
+        let missing_cells_count = self.digesting.as_ref().is_some_and(Digesting::counts_missing_cells);
+        !summary.has_data && (summary.all_fill || !missing_cells_count)
     }
 }

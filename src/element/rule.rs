@@ -147,6 +147,11 @@ impl Judge {
         Ok(Self { data_type, markers, fill, has_nat, has_background: false })
     }
 
+    /// Of cells that are not stored, and so have no fill value. The markers are few and distinct, and none is NaN.
+    pub fn with_markers(data_type: DataType, markers: Vec<Bits>) -> Self {
+        Self { data_type, markers, fill: None, has_nat: false, has_background: false }
+    }
+
     /// The judge to which the background is a value like any other.
     pub fn without_background(&self) -> Self {
         let mut markers = self.markers.clone();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Moments;
+use super::{Digest, Moments};
 use crate::geometry::Runs;
 
 /// The valid cells of one step.
@@ -28,17 +28,6 @@ impl Step {
     pub fn merge(&mut self, other: Self) {
         self.valid += other.valid;
         self.keys = (self.keys.0.min(other.keys.0), self.keys.1.max(other.keys.1));
-    }
-}
-
-/// Two sums of a hash of each cell with its place. They add up in any order, so chunks and backends do not matter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Digest(pub [u32; 2]);
-
-impl Digest {
-    #[inline(always)]
-    pub fn merge(&mut self, Self(other): Self) {
-        self.0 = [self.0[0].wrapping_add(other[0]), self.0[1].wrapping_add(other[1])];
     }
 }
 
@@ -102,7 +91,7 @@ impl Steps {
         let overlay = Overlay { lead, start, length: (lead + self.each.len()).max(start + other.each.len()) };
         overlay.merge(&mut self.each, other.each, Step::NOTHING, Step::merge);
         overlay.merge(&mut self.moments, other.moments, Moments::default(), Moments::merge);
-        overlay.merge(&mut self.digests, other.digests, Digest::default(), Digest::merge);
+        overlay.merge(&mut self.digests, other.digests, Digest::ZERO, |ours, theirs| *ours += theirs);
         overlay.merge(&mut self.missing, other.missing, 0, |ours, theirs| *ours += theirs);
     }
 }

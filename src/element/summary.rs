@@ -85,6 +85,8 @@ pub(crate) struct Summary {
     pub steps: Option<Box<Steps>>,
     /// `None` also where no cell is valid.
     pub moments: Option<Box<Moments>>,
+    /// Where there are no steps to have one each.
+    pub digest: Digest,
 }
 
 impl Summary {
@@ -99,6 +101,7 @@ impl Summary {
         extremes: None,
         steps: None,
         moments: None,
+        digest: Digest::ZERO,
     };
 
     /// Of `cells` cells with the same bits, which `bounds` holds tightly.
@@ -114,6 +117,7 @@ impl Summary {
             extremes: if has_data { judge.data_type.sort_key(bits).map(|key| (key, key)) } else { None },
             steps: None,
             moments: None,
+            digest: Digest::ZERO,
         }
     }
 
@@ -132,10 +136,15 @@ impl Summary {
         }
     }
 
-    pub fn set_digests(&mut self, axis: usize, digests: Vec<Digest>) {
-        if self.has_data || digests.iter().any(|&digest| digest != Digest::default()) {
-            let steps = self.steps_along(axis, digests.len());
-            steps.digests = digests;
+    /// Takes in the digest of each step, or without an axis that of all its cells.
+    pub fn set_digests(&mut self, axis: Option<usize>, digests: Vec<Digest>) {
+        match axis {
+            None => self.digest = digests[0],
+            Some(axis) if self.has_data || digests.iter().any(|&digest| digest != Digest::ZERO) => {
+                let steps = self.steps_along(axis, digests.len());
+                steps.digests = digests;
+            }
+            Some(_) => {}
         }
     }
 
@@ -160,6 +169,7 @@ impl Summary {
         self.bounds = hull(self.bounds.take(), other.bounds);
         self.valid += other.valid;
         self.missing += other.missing;
+        self.digest += other.digest;
         match (&mut self.steps, other.steps) {
             (Some(ours), Some(theirs)) => ours.merge(*theirs),
             (ours, theirs) => *ours = ours.take().or(theirs),

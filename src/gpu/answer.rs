@@ -2,16 +2,16 @@
 
 use itertools::{Itertools, izip};
 
-use super::cell_pass::{CellPass, Cells};
 use super::commands::{Commands, Results};
 use super::count::{self, Counts};
 use super::device::Gpu;
+use super::digest::{self, Digests};
 use super::feeder::{Placed, Task};
 use super::kernel::Kernel;
 use super::memory::DeviceBytes;
+use super::moments;
 use super::reduce::{self, Reduction};
 use super::steps::STEP_RECORD_BYTES;
-use super::{digest, moments};
 use crate::element::{Measures, Question, Summary};
 use crate::error::Result;
 use crate::geometry::Strided;
@@ -23,7 +23,7 @@ pub(crate) struct Asked {
     present: Option<Reduction>,
     /// Only where the reduction could not take the sums itself.
     sums_of_steps: Option<Reduction>,
-    digests: Option<CellPass>,
+    digests: Option<Digests>,
     /// With the position of their counting.
     counts: Vec<(usize, Counts)>,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Asked {
 pub(crate) fn bytes_per_step(question: &Question) -> usize {
     let moment_words =
         if question.wants_moments { reduce::RECORD_WORDS + moments::record_words(question.judge.data_type) } else { 0 };
-    let digest_words = if question.digest_strides.is_some() { digest::RECORD_WORDS } else { 0 };
+    let digest_words = if question.digesting.is_some() { digest::RECORD_WORDS } else { 0 };
     let reductions = 1 + usize::from(question.judge_of_missing.is_some());
     reductions * STEP_RECORD_BYTES + 4 * (moment_words + digest_words)
 }
@@ -44,7 +44,7 @@ impl Task for Question {
     type Recorded = Asked;
     type Answer = Summary;
 
-    fn cell_bytes(&self) -> usize {
+    fn cell_bytes(&self, _: usize) -> usize {
         self.judge.data_type.size()
     }
 
@@ -59,9 +59,7 @@ impl Task for Question {
         if self.wants_moments {
             kernels.push(reduce::summing_kernel(&self.judge));
         }
-        if self.digest_strides.is_some() {
-            kernels.push(digest::kernel(&self.judge));
-        }
+        kernels.extend(self.digesting.as_ref().map(digest::kernel));
         if !self.countings.is_empty() {
             kernels.push(count::kernel(&self.judge));
         }
@@ -89,16 +87,14 @@ impl Task for Question {
             let steps: Vec<_> = views.iter().flat_map(|view| view.steps(measures.steps)).collect();
             commands.reduce_and_sum(memory, &steps, judge)
         });
+        let digests = self.digesting.as_ref().map(|it| Digests::record(commands, memory, orders, measures.steps, it));
         let count_present = |judge| commands.reduce(memory, &views, judge, self.measures_of_missing());
         Asked {
             present: self.judge_of_missing.as_ref().map(count_present),
             reduction,
             shapes: views.iter().map(|view| view.shape.clone()).collect(),
             sums_of_steps,
-            digests: self
-                .digest_strides
-                .as_ref()
-                .map(|_| digest::record(commands, memory, &self.steps_of(orders), judge)),
+            digests,
             counts,
         }
     }
@@ -119,17 +115,16 @@ impl Task for Question {
         }
         let steps_in = |shape: &Vec<u64>| self.measures.steps.map_or(1, |axis| shape[axis] as usize);
         let step_counts: Vec<_> = asked.shapes.iter().map(steps_in).collect();
-        let all_steps = step_counts.iter().sum();
         if let Some(moments) = moments {
             let mut each = moments.into_iter();
             for (summary, &steps) in summaries.iter_mut().zip(&step_counts) {
                 summary.set_moments(each.by_ref().take(steps).collect());
             }
         }
-        if let (Some(pass), Some(axis)) = (&asked.digests, self.measures.steps) {
-            let mut each = digest::read(pass, results, all_steps)?.into_iter();
+        if let Some(digests) = &asked.digests {
+            let mut each = digests.read(results)?.into_iter();
             for (summary, &steps) in summaries.iter_mut().zip(&step_counts) {
-                summary.set_digests(axis, each.by_ref().take(steps).collect());
+                summary.set_digests(self.measures.steps, each.by_ref().take(steps).collect());
             }
         }
         // Counts cannot be taken back, so they are added only once nothing can fail.
@@ -146,18 +141,6 @@ impl Task for Question {
 impl Question {
     fn sums_as_it_reduces(&self) -> bool {
         self.wants_moments && self.measures == Measures::STATS
-    }
-
-    fn steps_of(&self, orders: &[Placed<'_, Vec<u64>>]) -> Vec<Cells> {
-        let mut steps = Vec::new();
-        for Placed { views, detail: origin } in orders {
-            let places = self.places(&views[0].shape, origin);
-            for view in views[0].steps(self.measures.steps) {
-                let places = places.as_ref().map(|places| Strided { shape: view.shape.clone(), ..places.clone() });
-                steps.push(Cells { view, places });
-            }
-        }
-        steps
     }
 }
 

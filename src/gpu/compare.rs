@@ -7,9 +7,10 @@ use itertools::Itertools;
 use super::commands::{Commands, Read, Results, require_complete};
 use super::feeder::{Placed, Task};
 use super::kernel::{CellKind, Kernel};
-use super::memory::DeviceBytes;
+use super::memory::{DeviceBytes, Window};
 use super::table::{Origin, Parameters, Table, Tables, cut};
-use crate::element::{Difference, Equality, Judge};
+use super::{moments, nearness};
+use crate::element::{Difference, Errors, Judge, Sameness};
 use crate::error::Result;
 use crate::geometry::{CopyAxis, Region, Strided};
 use crate::limits;
@@ -21,27 +22,93 @@ const RECORD_WORDS: usize = 10;
 
 /// Finding where the two inputs of an order differ. They have one shape, and no stride is negative.
 pub(crate) struct Compare {
-    pub equality: Equality,
-    /// Its markers are the one-sided ones.
+    pub sameness: Sameness,
+    /// For bits, its markers are the one-sided ones. With a tolerance, it is that of the errors.
     judge: Judge,
 }
 
 /// Recorded comparisons, waiting for their records.
 pub(crate) struct Comparisons {
-    tables: Vec<(Table<Origin>, Read)>,
+    dispatches: Vec<Dispatch>,
     /// For each pair, its axes in the order of memory.
     orders: Vec<Vec<usize>>,
 }
 
+struct Dispatch {
+    table: Table<Origin>,
+    records: Read,
+    /// With a tolerance, the records of the errors and those of their moments.
+    errors: Option<[Read; 2]>,
+}
+
 impl Compare {
-    pub fn new(equality: &Equality) -> Result<Self> {
-        let markers = equality.one_sided.clone();
-        limits::MARKERS.check(markers.len() as u64)?;
-        Ok(Self { judge: Judge { markers, ..Judge::new(equality.data_type, [], None)? }, equality: equality.clone() })
+    pub fn new(sameness: &Sameness) -> Result<Self> {
+        let judge = match sameness {
+            Sameness::Bits(equality) => Judge::with_markers(equality.data_type, equality.one_sided.clone()),
+            Sameness::Within(_) => Judge::with_markers(nearness::ERROR_TYPE, Vec::new()),
+        };
+        limits::MARKERS.check(judge.markers.len() as u64)?;
+        Ok(Self { sameness: sameness.clone(), judge })
+    }
+
+    pub fn has_a_kernel(&self) -> bool {
+        match &self.sameness {
+            Sameness::Bits(_) => true,
+            Sameness::Within(tolerance) => nearness::can_compare(tolerance),
+        }
     }
 
     fn kernel(&self) -> Kernel {
-        Kernel::Compare { cells: CellKind::judged(&self.judge).with_any_markers() }
+        match self.sameness {
+            Sameness::Bits(_) => Kernel::Compare { cells: CellKind::judged(&self.judge).with_any_markers() },
+            Sameness::Within(_) => Kernel::CompareValues,
+        }
+    }
+
+    fn parameters(&self) -> Parameters {
+        match &self.sameness {
+            Sameness::Bits(equality) if !equality.any_nan => Parameters::judging(&self.judge).ignoring_nan(),
+            _ => Parameters::judging(&self.judge),
+        }
+    }
+
+    fn dispatch(
+        &self,
+        commands: &mut Commands<'_>,
+        [first, second]: [&Window; 2],
+        table: Table<Origin>,
+        parameters: &Parameters,
+    ) -> Dispatch {
+        let bytes_of = |words: usize| u64::from(parameters.groups) * 4 * words as u64;
+        let records = commands.zeros(bytes_of(RECORD_WORDS));
+        let Sameness::Within(tolerance) = &self.sameness else {
+            commands.dispatch(self.kernel(), parameters, &table.walks, &[first, second, &records]);
+            return Dispatch { table, records: commands.read(&records), errors: None };
+        };
+        let sums = commands.zeros(bytes_of(moments::record_words(nearness::ERROR_TYPE)));
+        let tolerance = commands.table(&nearness::table(tolerance));
+        let errors = commands.zeros(bytes_of(nearness::RECORD_WORDS));
+        commands.dispatch(
+            self.kernel(),
+            parameters,
+            &table.walks,
+            &[first, second, &records, &sums, &tolerance, &errors],
+        );
+        Dispatch {
+            table,
+            records: commands.read(&records),
+            errors: Some([commands.read(&errors), commands.read(&sums)]),
+        }
+    }
+}
+
+impl Dispatch {
+    /// Those of each walk.
+    fn errors(&self, results: &Results) -> Vec<Errors> {
+        let Some([errors, sums]) = self.errors else { return vec![Errors::default(); self.table.walks.len()] };
+        let errors = self.table.records(results.words(errors), nearness::RECORD_WORDS);
+        let sums = self.table.records(results.words(sums), moments::record_words(nearness::ERROR_TYPE));
+        errors.zip(sums).map(|((.., errors), (.., sums))| nearness::errors(errors, sums)).collect()
     }
 }
 
@@ -67,8 +134,8 @@ impl Task for Compare {
     type Recorded = Comparisons;
     type Answer = Difference;
 
-    fn cell_bytes(&self) -> usize {
-        self.judge.data_type.size()
+    fn cell_bytes(&self, input: usize) -> usize {
+        self.sameness.cell_bytes(input)
     }
 
     fn kernels(&self) -> Vec<Kernel> {
@@ -76,9 +143,12 @@ impl Task for Compare {
     }
 
     fn record(&self, commands: &mut Commands<'_>, cells: &DeviceBytes, pairs: &[Placed<'_, ()>]) -> Comparisons {
-        let window_cells = [cells.window_bytes as usize / self.cell_bytes(); 2];
-        let mut recorded = Comparisons { tables: Vec::new(), orders: Vec::new() };
-        let mut tables = Tables::new(commands);
+        let window_cells = [0, 1].map(|input| cells.window_bytes as usize / self.cell_bytes(input));
+        let mut recorded = Comparisons { dispatches: Vec::new(), orders: Vec::new() };
+        let mut tables = match self.sameness {
+            Sameness::Bits(_) => Tables::new(commands),
+            Sameness::Within(_) => Tables::of_summed_cells(commands),
+        };
         for (number, Placed { views, .. }) in pairs.iter().enumerate() {
             let order = memory_order(&views[0], &views[1]);
             let mut axes = axes_in(&order, &views[0], &views[1]);
@@ -87,21 +157,19 @@ impl Task for Compare {
             });
             recorded.orders.push(order);
         }
-        let judging = Parameters::judging(&self.judge);
-        let template = if self.equality.any_nan { judging } else { judging.ignoring_nan() };
-        for ((first, second), table, parameters) in tables.finish(template) {
-            let records = commands.zeros(u64::from(parameters.groups) * 4 * RECORD_WORDS as u64);
-            let bindings = [&cells.windows[first], &cells.windows[second], &records];
-            commands.dispatch(self.kernel(), &parameters, &table.walks, &bindings);
-            recorded.tables.push((table, commands.read(&records)));
+        for ((first, second), table, parameters) in tables.finish(self.parameters()) {
+            let windows = [&cells.windows[first], &cells.windows[second]];
+            recorded.dispatches.push(self.dispatch(commands, windows, table, &parameters));
         }
         recorded
     }
 
     fn answers(&self, recorded: Comparisons, results: &Results) -> Result<Vec<Difference>> {
         let mut differences = vec![Difference::default(); recorded.orders.len()];
-        for (table, read) in &recorded.tables {
-            for (walk, origin, records) in table.records(results.words(*read), RECORD_WORDS) {
+        for dispatch in &recorded.dispatches {
+            let walks = dispatch.table.records(results.words(dispatch.records), RECORD_WORDS);
+            for ((walk, origin, records), errors) in walks.zip(dispatch.errors(results)) {
+                differences[origin.owner].errors.merge(errors);
                 let column = |word: usize| records.clone().map(move |record| record[word]);
                 require_complete(column(SEEN).map(u64::from).sum(), walk.items())?;
                 let cells = column(DIFFERING).map(u64::from).sum();
@@ -114,7 +182,7 @@ impl Task for Compare {
                 for (&axis, range) in order.iter().zip(origin.bounds(corners).ranges()) {
                     ranges[axis] = range.clone();
                 }
-                let part = Difference { cells, bounds: Some(Region::new(ranges)) };
+                let part = Difference { cells, bounds: Some(Region::new(ranges)), ..Difference::default() };
                 differences[origin.owner].merge(part, &vec![0; order.len()]);
             }
         }

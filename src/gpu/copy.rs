@@ -25,7 +25,7 @@ impl Task for Place {
     type Recorded = usize;
     type Answer = ();
 
-    fn cell_bytes(&self) -> usize {
+    fn cell_bytes(&self, _: usize) -> usize {
         self.cell_bytes
     }
 

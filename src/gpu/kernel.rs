@@ -54,6 +54,7 @@ pub(crate) enum Kernel {
     Compare {
         cells: CellKind,
     },
+    CompareValues,
     /// A reduction that measures, and sums too.
     Moments {
         cells: CellKind,
@@ -94,6 +95,7 @@ impl Kernel {
             Self::CopyVectors,
             Self::ReduceSteps { cells, low_words: true },
             Self::Compare { cells },
+            Self::CompareValues,
             Self::Moments { cells, exponent_bits: 8 },
             Self::Digest { cells },
             Self::Count { cells },
@@ -107,17 +109,28 @@ impl Kernel {
         let sharing = if coherent { shader!("shared/coherent") } else { shader!("shared/no_coherent") };
         let lanes = if subgroups { shader!("shared/subgroup") } else { shader!("shared/no_subgroup") };
         let vectors = shader!("shared/vectors");
+        let wide = shader!("shared/wide");
         let parts: &[&str] = match self {
             Self::Reduce { .. } => {
                 &[shader!("shared/cells"), vectors, lanes, shader!("shared/no_moments"), shader!("reduce")]
             }
             Self::CopyCells { .. } => &[shader!("shared/cells"), shader!("copy_cells")],
             Self::ReduceSteps { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("reduce_steps")],
-            Self::Compare { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("compare")],
-            Self::Moments { .. } => {
-                &[shader!("shared/cells"), vectors, lanes, shader!("shared/moments"), shader!("reduce")]
+            Self::Compare { .. } => {
+                &[shader!("shared/cells"), shader!("shared/load"), shader!("compare/bits"), shader!("compare")]
             }
-            Self::Digest { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("digest")],
+            Self::CompareValues => &[
+                shader!("shared/cells"),
+                wide,
+                shader!("shared/float64"),
+                shader!("shared/moments"),
+                shader!("compare/values"),
+                shader!("compare"),
+            ],
+            Self::Moments { .. } => {
+                &[shader!("shared/cells"), vectors, lanes, wide, shader!("shared/moments"), shader!("reduce")]
+            }
+            Self::Digest { .. } => &[shader!("shared/cells"), shader!("shared/load"), wide, shader!("digest")],
             Self::Count { .. } => &[shader!("shared/cells"), vectors, shader!("count")],
             Self::Fold { .. } => &[shader!("shared/cells"), shader!("shared/load"), shader!("fold")],
             Self::CopyVectors => &[shader!("copy_vectors")],
@@ -134,12 +147,22 @@ impl Kernel {
             Self::CopyCells { .. } => "copy_cells",
             Self::ReduceSteps { .. } => "reduce_steps",
             Self::Compare { .. } => "compare",
+            Self::CompareValues => "compare_values",
             Self::Moments { .. } => "moments",
             Self::Digest { .. } => "digest",
             Self::Count { .. } => "count",
             Self::Fold { .. } => "fold",
             Self::CopyVectors => "copy_vectors",
             Self::Decode(pass) => pass.name(),
+        }
+    }
+
+    /// Those of the type whose moments it takes.
+    fn summed_exponent_bits(self) -> Option<u8> {
+        match self {
+            Self::Moments { exponent_bits, .. } => Some(exponent_bits),
+            Self::CompareValues => Some(super::moments::exponent_bits(super::nearness::ERROR_TYPE)),
+            _ => None,
         }
     }
 
@@ -152,13 +175,14 @@ impl Kernel {
             Self::Compare { cells } | Self::Digest { cells } | Self::Count { cells } | Self::Fold { cells } => {
                 (Some(cells), None)
             }
+            Self::CompareValues => (Some(CellKind::opaque(8)), None),
             Self::CopyVectors | Self::Decode(_) => (None, None),
         };
         let lanes = if let Self::Decode(pass) = self { pass.workgroup_size(tuning) } else { tuning.workgroup_size };
         let mut constants = vec![("WORKGROUP_SIZE", f64::from(lanes))];
         constants.extend(cells.into_iter().flat_map(CellKind::constants));
         constants.extend(switch.map(|(name, is_on)| (name, is_on.into())));
-        if let Self::Moments { exponent_bits, .. } = self {
+        if let Some(exponent_bits) = self.summed_exponent_bits() {
             constants.extend([("EXPONENT_BITS", exponent_bits.into()), ("SUM_WORDS", sum_words(exponent_bits) as f64)]);
         }
         constants

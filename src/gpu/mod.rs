@@ -3,7 +3,6 @@
 mod adapter;
 mod answer;
 mod capacity;
-mod cell_pass;
 mod clock;
 mod commands;
 mod compare;
@@ -17,6 +16,7 @@ mod fold;
 mod kernel;
 mod memory;
 mod moments;
+mod nearness;
 mod pass;
 mod pipelines;
 mod reduce;

@@ -253,6 +253,11 @@ impl<N> Tables<N> {
         Self { most_passes: MOST_PASSES.min(most_vectors / usual.workgroup_size), ..usual }
     }
 
+    /// The same for one whose items are single cells.
+    pub fn of_summed_cells(commands: &Commands<'_>) -> Self {
+        Self::of_summed_vectors(commands, 16)
+    }
+
     pub fn push(&mut self, windows: (usize, usize), walk: Walk, note: N) {
         let tables = self.by_windows.entry(windows).or_default();
         let most_items = self.most_groups * self.most_passes * self.workgroup_size;

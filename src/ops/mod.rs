@@ -5,8 +5,10 @@ mod append;
 pub(crate) mod bench;
 mod concat;
 mod consolidate;
+mod coordinate_range;
 mod diff;
 mod export;
+mod fingerprint;
 #[cfg(feature = "map")]
 mod image;
 mod kept;
@@ -27,8 +29,10 @@ mod verify;
 
 pub use append::{AppendOptions, AppendReport};
 pub use consolidate::{ConsolidateOptions, ConsolidateReport, Fragment};
+pub use coordinate_range::CoordinateRange;
 pub use diff::{ArrayDiff, DiffOptions, DiffReport};
 pub use export::{ExportOptions, ExportReport};
+pub use fingerprint::{ArrayFingerprint, Changed, Fingerprint, FingerprintOptions, FingerprintReport, Manifest};
 pub use kept::{Kept, KeptReason};
 pub use open::{AxisValues, Batch, BatchOptions, Batches, Epoch, Gathered, OpenArray, OpenCoordinate};
 pub use plan::{ArrayPlan, PlanReport};
@@ -39,9 +43,7 @@ pub use read::ReadOptions;
 pub use reduce::ReduceOptions;
 pub use repack::{Blocks, RepackOptions};
 pub use resident::{Resident, ResidentBlocks};
-pub use scan::{
-    ArrayReport, ChunkSet, CoordinateRange, Histogram, HistogramSpec, Profile, Quantiles, ScanOptions, ScanReport,
-};
+pub use scan::{ArrayReport, ChunkSet, Histogram, HistogramSpec, Profile, Quantiles, ScanOptions, ScanReport};
 #[cfg(feature = "cli")]
 pub(crate) use verify::parse_share;
 pub use verify::{ArrayVerified, Breach, DamagedChunk, Rule, ValueRange, VerifyOptions, VerifyReport};

@@ -6,7 +6,7 @@ use std::fmt::{self, Formatter};
 use itertools::Itertools;
 
 use super::table::{Table, printable};
-use super::text::left_out;
+use super::text::{left_out, only_in};
 use super::values::{count, counted, name};
 use crate::{DiffReport, VerifyReport};
 
@@ -61,24 +61,38 @@ pub(super) fn diff(f: &mut Formatter<'_>, report: &DiffReport) -> fmt::Result {
         [
             name(&array.path).into(),
             count(array.differing),
+            array.missing_on_one_side.map(count).unwrap_or_default(),
+            array.max_error.map(error_text).unwrap_or_default(),
+            array.rms_error.map(error_text).unwrap_or_default(),
             array.differing_region.as_ref().map(ToString::to_string).unwrap_or_default(),
         ]
     });
-    writeln!(f, "{}", Table::new(["array", ">differing cells", "within"], rows))?;
-    for (side, paths) in [("first", &report.only_in_first), ("second", &report.only_in_second)] {
-        if !paths.is_empty() {
-            writeln!(f, "Only in the {side}: {}.", printable(&paths.iter().map(|path| name(path)).join(", ")))?;
-        }
+    let headings = ["array", ">differing cells", ">missing in one", ">max error", ">rms error", "within"];
+    writeln!(f, "{}", Table::new(headings, rows))?;
+    for array in report.arrays.iter().filter(|array| !array.differing_coordinates.is_empty()) {
+        let ranges = array.differing_coordinates.iter().map(|range| &range.in_words).join(", ");
+        writeln!(f, "{}", printable(&format!("{} differs within {ranges}.", name(&array.path))))?;
     }
+    only_in(f, "first", &report.only_in_first)?;
+    only_in(f, "second", &report.only_in_second)?;
     left_out(f, "Mismatched", &report.mismatched)?;
     let mismatched: HashSet<_> = report.mismatched.iter().map(|array| &array.path).collect();
     let equal = report.skipped.iter().filter(|array| !mismatched.contains(&array.path)).cloned().collect_vec();
     left_out(f, "Equal, though not read as numbers, is", &equal)?;
     let differing = report.arrays.iter().map(|array| array.differing).fold(0, u64::saturating_add);
     match (report.same, differing) {
+        (true, _) if report.arrays.iter().any(|array| array.max_error > Some(0.0)) => {
+            writeln!(f, "They are the same within the tolerance.")
+        }
         (true, _) => writeln!(f, "They are the same."),
         _ if !report.shows_a_difference() => writeln!(f, "Not all could be compared."),
         (false, 0) => writeln!(f, "They differ."),
         (false, cells) => writeln!(f, "They differ, in {}.", counted(cells, "cell")),
     }
+}
+
+/// To three digits.
+fn error_text(error: f64) -> String {
+    let short = format!("{error:.2e}");
+    short.parse::<f64>().map_or(short, |rounded| format!("{rounded:?}"))
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod checks;
+mod fingerprints;
 mod plans;
 mod profile;
 mod scan;
@@ -16,8 +17,8 @@ pub use table::printable;
 
 use crate::ops::bench::BenchReport;
 use crate::{
-    Adapter, AppendReport, ConsolidateReport, DiffReport, Error, ExportReport, Plan, PlanReport, PruneReport,
-    RechunkReport, Run, ScanReport, VerifyReport,
+    Adapter, AppendReport, ConsolidateReport, DiffReport, Error, ExportReport, FingerprintReport, Plan, PlanReport,
+    PruneReport, RechunkReport, Run, ScanReport, VerifyReport,
 };
 
 /// The report of any command. It serialises to the command's JSON, and displays as its table.
@@ -29,6 +30,7 @@ pub enum Outcome {
     Prune(PruneReport),
     Verify(VerifyReport),
     Diff(DiffReport),
+    Fingerprint(FingerprintReport),
     PlanShape(Plan),
     PlanStore(PlanReport),
     Rechunk(RechunkReport),
@@ -47,6 +49,7 @@ impl Outcome {
             | Self::Prune(PruneReport { run, .. })
             | Self::Verify(VerifyReport { run, .. })
             | Self::Diff(DiffReport { run, .. })
+            | Self::Fingerprint(FingerprintReport { run, .. })
             | Self::Rechunk(RechunkReport { run, .. })
             | Self::Append(AppendReport { run, .. })
             | Self::Consolidate(ConsolidateReport { run, .. })
@@ -60,6 +63,7 @@ impl Outcome {
         match self {
             Self::Verify(report) => report.is_sound(),
             Self::Diff(report) => report.same,
+            Self::Fingerprint(FingerprintReport { same: Some(same), .. }) => *same,
             other => other.errors().is_empty(),
         }
     }
@@ -79,6 +83,7 @@ impl Outcome {
             | Self::Prune(PruneReport { errors, .. })
             | Self::Verify(VerifyReport { errors, .. })
             | Self::Diff(DiffReport { errors, .. })
+            | Self::Fingerprint(FingerprintReport { errors, .. })
             | Self::PlanStore(PlanReport { errors, .. }) => errors,
             _ => &[],
         }

@@ -18,6 +18,7 @@ impl fmt::Display for Outcome {
             Self::Prune(report) => prune(f, report)?,
             Self::Verify(report) => super::checks::verify(f, report)?,
             Self::Diff(report) => super::checks::diff(f, report)?,
+            Self::Fingerprint(report) => super::fingerprints::write(f, report)?,
             Self::PlanShape(plan) => plans::write(f, [PlanRow { name: "", plan, stored: None }])?,
             Self::PlanStore(report) => {
                 let arrays = report.arrays.iter();
@@ -109,6 +110,14 @@ fn export(f: &mut Formatter<'_>, report: &ExportReport) -> fmt::Result {
         size(report.file_bytes),
     ];
     write!(f, "{}", Table::new(["shape", "chunk", "block", ">chunks", ">with payload", ">file size"], [row]))
+}
+
+/// The arrays that only one of two has.
+pub(super) fn only_in(f: &mut Formatter<'_>, side: &str, paths: &[String]) -> fmt::Result {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    writeln!(f, "Only in the {side}: {}.", printable(&paths.iter().map(|path| name(path)).join(", ")))
 }
 
 pub(super) fn left_out(f: &mut Formatter<'_>, verb: &str, arrays: &[Skipped]) -> fmt::Result {

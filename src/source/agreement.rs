@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::Description;
-use crate::convention::meaning::Disagreement;
-use crate::convention::{PACKING_ATTRIBUTES, Packing, Variable};
+use crate::convention::PACKING_ATTRIBUTES;
+use crate::convention::meaning::{Disagreement, packing_disagreements, unit_disagreements};
 use crate::element::{Bits, Masking};
 use crate::error::{Error, error};
 
@@ -33,22 +33,10 @@ fn on_markers(arrays: Pair<'_>, markers: fn(Masking) -> Vec<Bits>) -> Option<Dis
 
 pub(crate) fn on_attributes(arrays: Pair<'_>) -> impl Iterator<Item = Disagreement> {
     let variables = arrays.map(|array| &array.variable);
-    let [scale, offset, sign] = PACKING_ATTRIBUTES;
-    let packings = variables.map(|variable| variable.packing().unwrap_or(Packing::NONE));
+    let [.., sign] = PACKING_ATTRIBUTES;
     let types = arrays.map(|array| array.masking().data_type);
-    let has_one_clock = match variables.map(Variable::clock) {
-        [Some(first), Some(other)] => first.counts_like(&other) && first.same_calendar(&other),
-        _ => false,
-    };
-    let are_known_alike = [
-        (scale, packings[0].scale == packings[1].scale),
-        (offset, packings[0].offset == packings[1].offset),
-        (sign, types[0] == types[1]),
-        ("units", has_one_clock),
-        ("calendar", has_one_clock),
-    ];
-    let doubtful = are_known_alike.into_iter().filter(|(_, is_alike)| !is_alike);
-    doubtful.filter_map(move |(name, _)| Disagreement::on_attribute(name, variables))
+    let on_sign = Disagreement::on_attribute(sign, variables).filter(|_| types[0] != types[1]);
+    itertools::chain!(packing_disagreements(variables), on_sign, unit_disagreements(variables))
 }
 
 /// The first thing that keeps two arrays from being laid over one another.

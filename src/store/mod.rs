@@ -40,7 +40,7 @@ pub(crate) use lock::WriteLock;
 pub(crate) use memory::MemoryStore;
 pub(crate) use output::{OutputFile, OutputKind, OutputRequest, OutputStore, starts_with};
 pub(crate) use path::{groups_above, is_within, join, names, split, tidy};
-pub(crate) use resume::{ChunkKeys, Earlier, Fingerprint, Planned};
+pub(crate) use resume::{ChunkKeys, Earlier, Identity, Planned};
 pub(crate) use single::OpenFiles;
 pub(crate) use span::{DIRECT_BYTES, Span, SpanReader, coalesce};
 

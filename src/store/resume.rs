@@ -18,12 +18,12 @@ pub(super) const RECORD: &str = ".chunkscan-resume";
 
 /// A digest of all that decides an output's bytes. It means something only to the version that made it.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Fingerprint(u64);
+pub(crate) struct Identity(u64);
 
 /// The record of a run that can be resumed: which job it is, and every key that it may write before its metadata.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Planned {
-    pub fingerprint: Fingerprint,
+    pub identity: Identity,
     /// By the path of each array.
     pub arrays: BTreeMap<String, ChunkKeys>,
     pub other_files: BTreeSet<String>,
@@ -42,11 +42,11 @@ pub(crate) enum Earlier<'a> {
     Clear,
     /// As a dry run does.
     Leave,
-    /// Go on with it if it has the same fingerprint. Either way, keep this run's work if that does not finish.
+    /// Go on with it if it has the same identity. Either way, keep this run's work if that does not finish.
     Resume(&'a Planned),
 }
 
-impl Fingerprint {
+impl Identity {
     /// Of a request, and of the name, size and version of every object of its inputs.
     pub fn of(request: impl Hash, inputs: &[Location], opener: &Opener) -> Result<Self> {
         let mut states = Vec::new();
@@ -134,7 +134,7 @@ pub(super) fn take_over(store: &dyn Store, earlier: Earlier<'_>, output: &Locati
     let Some(recorded) = recorded else {
         bail!(Refused, "the output is not empty: {output}; if a killed run left that, delete it");
     };
-    if matches!(earlier, Earlier::Resume(planned) if planned.fingerprint == recorded.fingerprint) {
+    if matches!(earlier, Earlier::Resume(planned) if planned.identity == recorded.identity) {
         return Ok(());
     }
 
@@ -185,7 +185,7 @@ mod tests {
     fn a_plan_owns_only_the_keys_of_its_grids_and_its_files() {
         let arrays = [("obs/sst", "c/3/10"), ("old", "2.0"), ("scalar", "c")];
         let planned = Planned {
-            fingerprint: Fingerprint(0),
+            identity: Identity(0),
             arrays: arrays.map(|(path, last)| (path.to_owned(), ChunkKeys { last: last.to_owned() })).into(),
             other_files: ["OME/METADATA.ome.xml".to_owned()].into(),
         };

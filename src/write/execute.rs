@@ -10,7 +10,7 @@ use super::plan::{Content, Copied, Rewrite};
 use super::{ArrayWritten, WritePlan};
 use crate::codec::Scratch;
 use crate::cpu;
-use crate::element::Equality;
+use crate::element::Sameness;
 use crate::engine::executor::Share;
 use crate::engine::job::{Job, side_by_side};
 use crate::engine::retile::{Retile, Sink};
@@ -247,8 +247,8 @@ impl Sink for Verifier<'_> {
             Chunk::Decoded(_) => false,
             Chunk::Encoded(mut stored) => {
                 let found = stored.decode_all(&self.job.meter)?;
-                let equality = Equality::of_bits(array.data_type);
-                cpu::compare(&equality, (cells, &found.cells), (&found.bytes, &found.cells)).cells == 0
+                let sameness = Sameness::of_bits(array.data_type);
+                cpu::compare(&sameness, (cells, &found.cells), (&found.bytes, &found.cells)).cells == 0
             }
         };
         if !is_same {

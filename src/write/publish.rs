@@ -8,23 +8,23 @@ use crate::engine::job::Job;
 use crate::error::{Result, bail};
 use crate::format::Dataset;
 use crate::format::zarr::{self, Document, Node, write_hierarchy};
-use crate::store::{Earlier, Fingerprint, Location, OutputRequest, OutputStore, Planned};
+use crate::store::{Earlier, Identity, Location, OutputRequest, OutputStore, Planned};
 
 /// An output that is being written.
 pub(crate) struct Begun<'a> {
     pub output: OutputStore,
     inputs: &'a [Location],
     /// If it can be resumed, that of the inputs as they were at the start.
-    fingerprint: Option<Fingerprint>,
+    identity: Option<Identity>,
 }
 
 impl WritePlan {
     /// Refuses an output that is taken, or that overlaps one of `inputs`.
     pub fn begin<'a>(&self, job: &Job<'_>, location: &Location, inputs: &'a [Location]) -> Result<Begun<'a>> {
-        let mut fingerprint = None;
+        let mut identity = None;
         let output = job.begin_output(location, || {
-            fingerprint = self.fingerprint(job, inputs)?;
-            let planned = fingerprint.map(|fingerprint| self.planned(fingerprint));
+            identity = self.identity(job, inputs)?;
+            let planned = identity.map(|identity| self.planned(identity));
             let earlier = planned.as_ref().map_or(Earlier::Clear, Earlier::Resume);
             job.on_threads(|| OutputStore::begin(location, self.request(inputs, earlier), &job.opener))
         })?;
@@ -35,7 +35,7 @@ impl WritePlan {
                 node.write(store)?;
             }
         }
-        Ok(Begun { output, inputs, fingerprint })
+        Ok(Begun { output, inputs, identity })
     }
 
     /// Refuses what [`Self::begin`] would, and leaves nothing behind.
@@ -49,17 +49,17 @@ impl WritePlan {
     }
 
     /// `None` unless it can be resumed.
-    fn fingerprint(&self, job: &Job<'_>, inputs: &[Location]) -> Result<Option<Fingerprint>> {
+    fn identity(&self, job: &Job<'_>, inputs: &[Location]) -> Result<Option<Identity>> {
         let Some(request) = &self.resumable_as else { return Ok(None) };
         let documents = self.nodes.iter().flat_map(Node::files).map(|(key, value)| (key, value.to_string()));
         let described = (request, documents.collect_vec());
-        job.on_threads(|| Fingerprint::of(described, inputs, &job.opener)).map(Some)
+        job.on_threads(|| Identity::of(described, inputs, &job.opener)).map(Some)
     }
 
-    fn planned(&self, fingerprint: Fingerprint) -> Planned {
+    fn planned(&self, identity: Identity) -> Planned {
         let arrays = self.nodes.iter().filter(|node| node.is_array);
         Planned {
-            fingerprint,
+            identity,
             arrays: arrays.filter_map(|node| Some((node.path.clone(), node.chunk_keys()?))).collect(),
             other_files: self.other_files.iter().flat_map(|files| files.keys.clone()).collect(),
         }
@@ -67,9 +67,9 @@ impl WritePlan {
 
     /// Writes the metadata, which makes the output a store, and puts it in its place.
     pub fn publish(&self, job: &Job<'_>, dataset: &Dataset, begun: Begun<'_>) -> Result<()> {
-        let Begun { mut output, inputs, fingerprint } = begun;
+        let Begun { mut output, inputs, identity } = begun;
         job.require_unchanged(dataset)?;
-        if self.fingerprint(job, inputs)? != fingerprint {
+        if self.identity(job, inputs)? != identity {
             bail!(Refused, "an input changed while it was read, so the output could mix two versions of it");
         }
         job.proceed()?;

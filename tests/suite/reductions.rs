@@ -269,7 +269,7 @@ fn check_cell(resampling: Resampling, data_type: DataType, cells: &[u128], marke
                 let is_as_near = if is_float {
                     own <= other * BigRational::new(1001.into(), 1000.into())
                 } else {
-                    own < other || own == other && bits % 2 == 0
+                    own < other || own == other && bits.is_multiple_of(2)
                 };
                 assert!(is_as_near || is_beside_the_marker, "{context}");
             }

@@ -30,11 +30,14 @@ impl Operation for Question {
         Some(cpu::answer(&inputs[0].bytes, &inputs[0].window(piece), &piece.start(), self))
     }
 
-    /// Steps of a few cells each would bring back more than went up.
+    /// Steps of a few cells each would bring back more than went up, and a single row has a key for every cell.
     fn suits_device(&self, piece: &Region) -> bool {
         let bytes = piece.cells() as usize * self.judge.data_type.size();
         let steps = self.measures.steps.map_or(0, |axis| piece.shape()[axis] as usize);
-        steps * bytes_per_step(self) <= bytes.max(if self.has_own_passes() { 32 << 10 } else { 4 << 10 })
+        let key_bytes = if self.digesting.is_some() { 8 * piece.shape().iter().sum::<u64>() as usize } else { 0 };
+        let has_few_steps =
+            steps * bytes_per_step(self) <= bytes.max(if self.has_own_passes() { 32 << 10 } else { 4 << 10 });
+        has_few_steps && key_bytes <= (bytes / 16).max(8 << 10)
     }
 
     fn detail_of_slab(origin: &Vec<u64>, slab: &Region) -> Vec<u64> {
@@ -53,7 +56,11 @@ impl Operation for Question {
 impl Operation for Compare {
     fn on_host(&self, inputs: &[Decoded<'_>], piece: &Region) -> Option<Difference> {
         let [first, second] = inputs else { return None };
-        Some(cpu::compare(&self.equality, (&first.bytes, &first.window(piece)), (&second.bytes, &second.window(piece))))
+        Some(cpu::compare(&self.sameness, (&first.bytes, &first.window(piece)), (&second.bytes, &second.window(piece))))
+    }
+
+    fn suits_device(&self, _: &Region) -> bool {
+        self.has_a_kernel()
     }
 
     fn detail_of_slab((): &(), _: &Region) {}

@@ -125,15 +125,18 @@ impl<K: Operation, T: Send + 'static> Pipeline<'_, K, T> {
         inputs: &mut [Chunk<'_>],
         work: &Assignment<K, T>,
     ) -> Result<Vec<Option<DecodePlan>>> {
-        let cell_bytes = work.operation.cell_bytes();
         let mut plans = Vec::new();
         for chunk in inputs.iter_mut() {
             plans.push(if let Chunk::Encoded(encoded) = chunk { encoded.plan()? } else { None });
         }
-        let planned = || inputs.iter().zip(&plans);
-        let fits =
-            admission.feeder.fits(planned().map(|(it, plan)| load(it, plan.as_ref(), &work.piece, cell_bytes)).sum());
-        let spares_the_host = planned().all(|(chunk, plan)| plan.is_some() || is_one_cell(chunk, cell_bytes));
+        let mut total = Load::default();
+        let mut spares_the_host = true;
+        for (number, (chunk, plan)) in inputs.iter().zip(&plans).enumerate() {
+            let cell_bytes = work.operation.cell_bytes(number);
+            total = total + load(chunk, plan.as_ref(), &work.piece, cell_bytes);
+            spares_the_host &= plan.is_some() || is_one_cell(chunk, cell_bytes);
+        }
+        let fits = admission.feeder.fits(total);
         if !fits || !(spares_the_host || self.takes_cells()) {
             plans.fill(None);
         }
@@ -149,8 +152,8 @@ impl<K: Operation, T: Send + 'static> Pipeline<'_, K, T> {
     ) -> Declined<K, T> {
         let meter = &self.job.meter;
         let piece = work.piece.clone();
-        let remembered =
-            chunks.iter().map(|chunk| Remembered::of(chunk, &piece, work.operation.cell_bytes())).collect();
+        let remember = |(number, chunk)| Remembered::of(chunk, &piece, work.operation.cell_bytes(number));
+        let remembered = chunks.iter().enumerate().map(remember).collect();
         let mut inputs = Vec::new();
         for (chunk, plan) in chunks.iter_mut().zip(plans) {
             match (chunk, plan) {
@@ -181,7 +184,8 @@ impl<K: Operation, T: Send + 'static> Pipeline<'_, K, T> {
             Ok(decoded) => decoded,
             Err(error) => return Err(Answered { tag, answer: Err(error) }),
         };
-        let most_cells = admission.feeder.most_cells(decoded.len(), operation.cell_bytes());
+        let widest = (0..decoded.len()).map(|input| operation.cell_bytes(input)).max().unwrap_or(1);
+        let most_cells = admission.feeder.most_cells(decoded.len(), widest);
         let slabs = slabs(&piece.shape(), most_cells).collect_vec();
         let whole = Arc::new(Mutex::new(Answered { tag, answer: Ok(K::Answer::default()) }));
         let shares = itertools::repeat_n(whole, slabs.len()).collect_vec();

@@ -111,9 +111,7 @@ impl StoredSurvey<'_> {
         chunk.must_be_decoded_whole = survey.shortcuts != Shortcuts::All;
         let piece = chunk.region.intersection(&survey.region).unwrap_or_else(|| chunk.region.clone());
         let _turn = self.read_and_take_turn(&mut chunk)?;
-        let has_shortcuts = survey.shortcuts != Shortcuts::None
-            && chunk.has_the_arrays_codecs()
-            && !survey.question.digests_missing_cells();
+        let has_shortcuts = survey.shortcuts != Shortcuts::None && chunk.has_the_arrays_codecs();
         if has_shortcuts && let Some(finding) = self.shortcut(&mut chunk, &piece)? {
             return Ok(Some(finding));
         }

@@ -100,15 +100,15 @@ impl<K: Task, T> Item<K, T> {
 
     /// The windows of a batch's addresses are the slot, the decoded bytes and the converted ones.
     fn placed(&self, window_bytes: usize) -> Placed<'_, K::Detail> {
-        let view = |input: &Sent| {
+        let view = |(number, input): (usize, &Sent)| {
             let start = match &input.plan {
                 None => input.after.uploaded,
                 Some(DecodePlan { lookup: None, .. }) => window_bytes + input.after.decoded,
                 Some(DecodePlan { lookup: Some(_), .. }) => 2 * window_bytes + input.after.converted,
             };
-            input.view.clone().at(start / self.task.cell_bytes())
+            input.view.clone().at(start / self.task.cell_bytes(number))
         };
-        Placed { views: self.inputs.iter().map(view).collect(), detail: &self.detail }
+        Placed { views: self.inputs.iter().enumerate().map(view).collect(), detail: &self.detail }
     }
 
     /// Items with the same one share their dispatches. Those that cannot fail to decode are kept apart.

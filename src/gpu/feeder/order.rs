@@ -19,7 +19,8 @@ pub(crate) trait Task: Send + Sync + 'static {
     type Recorded: Send;
     type Answer: Send;
 
-    fn cell_bytes(&self) -> usize;
+    /// In the input with this number.
+    fn cell_bytes(&self, input: usize) -> usize;
 
     /// Those that are worth compiling before they are needed.
     fn kernels(&self) -> Vec<Kernel>;
@@ -64,7 +65,7 @@ pub(crate) struct Order<'a, K: Task, T> {
 
 impl<K: Task, T> Order<'_, K, T> {
     pub fn load(&self) -> Load {
-        self.inputs.iter().map(|input| input.load(self.task.cell_bytes())).sum()
+        self.inputs.iter().enumerate().map(|(number, input)| input.load(self.task.cell_bytes(number))).sum()
     }
 }
 

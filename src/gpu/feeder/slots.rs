@@ -154,10 +154,10 @@ impl<K: Task, T> Claim<K, T> {
     pub fn fill(&self, gpu: &Gpu, order: &Order<'_, K, T>) -> Result<Vec<Load>> {
         #[cfg(test)]
         let _in_use = gpu.in_use.read_recursive();
-        let cell_bytes = order.task.cell_bytes();
         let mut placements = Vec::new();
         let mut before = self.after;
-        for input in &order.inputs {
+        for (number, input) in order.inputs.iter().enumerate() {
+            let cell_bytes = order.task.cell_bytes(number);
             let after = before + input.load(cell_bytes);
             let range = before.uploaded as u64..after.uploaded as u64;
             let mut mapped = gpu.guarded(|| self.filling.slot.get_mapped_range_mut(range).map_err(lost))?;

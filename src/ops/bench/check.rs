@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use itertools::iproduct;
+use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
 use super::data::noise;
@@ -10,7 +10,8 @@ use crate::codec::checksum::{Algorithm, Checksum};
 use crate::codec::{Chain, Scratch, Stage, Stages, blosc};
 use crate::cpu;
 use crate::element::{
-    Bins, Bits, Counting, DataType, Depth, Equality, Judge, Measures, Planes, Question, Scalar, Scheme, Term,
+    Bins, Bits, Counting, DataType, Depth, Equality, Judge, Measures, Physical, Planes, Question, Sameness, Scalar,
+    Scheme, Term, Tolerance,
 };
 use crate::error::{Result, bail};
 use crate::geometry::{Grouping, Groups, Region, Strided, Transfer};
@@ -43,6 +44,7 @@ enum Check {
         data_type: DataType,
         any_nan: bool,
     },
+    CompareValues([DataType; 2]),
     /// Moments, digests and counts.
     OwnPasses(DataType),
     Fold(DataType),
@@ -80,6 +82,10 @@ fn every_check() -> Vec<Check> {
     let others = [DataType::UInt16, DataType::BFloat16, DataType::Int32, DataType::Int64, DataType::UInt64];
     checks.extend(TYPES.into_iter().chain(others).map(Check::OwnPasses));
     checks.extend(TYPES[..4].iter().copied().chain(others).map(Check::Fold));
+    let plain = TYPES[..4].iter().chain(&others[..3]).copied().collect_vec();
+    checks.extend(
+        plain.into_iter().circular_tuple_windows().map(|(first, second)| Check::CompareValues([first, second])),
+    );
     checks.extend(every_chain().into_iter().map(Check::Decode));
     checks
 }
@@ -157,6 +163,7 @@ impl Check {
             Self::Reduce { data_type, markers, measures } => reduces(gpu, data_type, markers, measures),
             Self::Copy { data_type, overlay } => copies(gpu, data_type, overlay),
             Self::Compare { data_type, any_nan } => compares(gpu, data_type, any_nan),
+            Self::CompareValues(types) => compares_values(gpu, types),
             Self::OwnPasses(data_type) => does_own_passes(gpu, data_type),
             Self::Fold(data_type) => folds_alike(gpu, data_type),
             Self::Decode(ref stages) => decodes(gpu, stages),
@@ -174,7 +181,7 @@ fn reduces(gpu: &Gpu, data_type: DataType, markers: usize, measures: Measures) -
 
 fn does_own_passes(gpu: &Gpu, data_type: DataType) -> Result<bool> {
     let (judge, bytes) = sample(data_type, 2)?;
-    let mut question = Question::new(judge, Measures { steps: Some(0), ..Measures::STATS }).with_digests(&SHAPE);
+    let mut question = Question::new(judge, Measures { steps: Some(0), ..Measures::STATS }).with_digests(vec![0; 3]);
     if let Some(keys) = data_type.finite_keys() {
         let mut bins = Bins::up_to(*keys.end());
         let middle = keys.start().midpoint(*keys.end());
@@ -214,16 +221,28 @@ fn compares(gpu: &Arc<Gpu>, data_type: DataType, any_nan: bool) -> Result<bool> 
     let (_, others) = sample(data_type, 0)?;
     let one_sided =
         Vec::from_iter(Some(DataType::bits_in(&bytes[..data_type.size()])).filter(|&bits| !data_type.is_nan(bits)));
-    let equality = Equality { data_type, any_nan, one_sided };
-    let task = Arc::new(Compare::new(&equality)?);
-    for (second, view) in [(&bytes, part()), (&others, part()), (&others, whole())] {
-        let inputs = [&bytes, second].map(|bytes| Input::Cells { bytes: bytes.into(), view: view.clone() });
-        let found = Feeder::answer(gpu, Order { task: task.clone(), inputs: inputs.into(), detail: (), tag: () })?;
-        if found != Some(cpu::compare(&equality, (&bytes, &view), (second, &view))) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    let sameness = Sameness::Bits(Equality { data_type, any_nan, one_sided });
+    Ok(compares_alike(gpu, &sameness, [&bytes, &bytes], &part())?
+        && compares_alike(gpu, &sameness, [&bytes, &others], &part())?
+        && compares_alike(gpu, &sameness, [&bytes, &others], &whole())?)
+}
+
+fn compares_values(gpu: &Arc<Gpu>, types: [DataType; 2]) -> Result<bool> {
+    let (first_judge, first) = sample(types[0], 2)?;
+    let (second_judge, second) = sample(types[1], 1)?;
+    let sides = [
+        Physical { judge: first_judge, scale: 1.0, offset: 0.0 },
+        Physical { judge: second_judge, scale: -0.01, offset: 273.15 },
+    ];
+    let sameness = Sameness::Within(Tolerance { absolute: 0.5, relative: 0.999, sides });
+    compares_alike(gpu, &sameness, [&first, &second], &part())
+}
+
+fn compares_alike(gpu: &Arc<Gpu>, sameness: &Sameness, sides: [&[u8]; 2], view: &Strided) -> Result<bool> {
+    let task = Arc::new(Compare::new(sameness)?);
+    let inputs = sides.map(|bytes| Input::Cells { bytes: bytes.into(), view: view.clone() });
+    let found = Feeder::answer(gpu, Order { task, inputs: inputs.into(), detail: (), tag: () })?;
+    Ok(found == Some(cpu::compare(sameness, (sides[0], view), (sides[1], view))))
 }
 
 fn decodes(gpu: &Arc<Gpu>, stages: &[Stage]) -> Result<bool> {

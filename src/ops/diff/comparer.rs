@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::element::{Difference, Equality};
+use crate::element::{Difference, Sameness};
 use crate::engine::pipeline::{Answered, Assignment, Pipeline};
 use crate::error::Result;
 use crate::geometry::Region;
@@ -19,19 +19,20 @@ pub(super) struct Comparison<'a> {
     pub pipeline: Comparisons<'a>,
     pub readers: [ChunkReader; 2],
     operation: Arc<Compare>,
-    /// Whether equal stored bytes mean equal cells.
+    /// Whether equal stored bytes settle a chunk. With a tolerance they do not, since its valid cells are counted.
     decodes_alike: bool,
     difference: Mutex<Difference>,
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(pipeline: Comparisons<'a>, readers: [ChunkReader; 2], equality: &Equality) -> Result<Self> {
+    pub fn new(pipeline: Comparisons<'a>, readers: [ChunkReader; 2], sameness: &Sameness) -> Result<Self> {
         let [first, second] = readers.each_ref().map(|reader| &reader.array);
         let are_stored_alike = first.chunks.lines_up_with(&second.chunks) && first.chain.decodes_like(&second.chain);
         Ok(Self {
             pipeline,
-            operation: Arc::new(Compare::new(equality)?),
-            decodes_alike: are_stored_alike && equality.one_sided.is_empty(),
+            operation: Arc::new(Compare::new(sameness)?),
+            decodes_alike: are_stored_alike
+                && matches!(sameness, Sameness::Bits(equality) if equality.one_sided.is_empty()),
             readers,
             difference: Mutex::default(),
         })

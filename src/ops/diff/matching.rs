@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::{EitherOrBoth, Itertools};
 
+use super::sameness;
 use super::side::InCopy;
 use super::undecoded::{self, Outcome};
 use super::walk::Pair;
@@ -17,7 +18,7 @@ use crate::engine::selection::Regions;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Dataset;
 use crate::geometry::Region;
-use crate::source::{Source, agreement};
+use crate::source::Source;
 use crate::store::is_within;
 
 pub(super) struct Matches {
@@ -144,7 +145,7 @@ impl Matcher<'_> {
     }
 
     fn add_numbers(&mut self, arrays: [&Variable; 2], region: Region) -> Result<()> {
-        let [first, second] = match [0, 1].map(|side| self.open(side, arrays[side])) {
+        let sources = match [0, 1].map(|side| self.open(side, arrays[side])) {
             [Ok(first), Ok(second)] => [first, second],
             [Err(error), _] | [_, Err(error)] => {
                 let lacks_codec =
@@ -152,18 +153,9 @@ impl Matcher<'_> {
                 return if lacks_codec { self.add_undecoded(arrays, error.cause(), &region) } else { Err(error) };
             }
         };
-        if let Some(Disagreement { first, other, .. }) = agreement::on_type([&first, &second]) {
-            self.found
-                .add_mismatch(&arrays[0].path, format!("the type is {first} in the first and {other} in the second"));
-            return Ok(());
-        }
-        let both_have = |name: &str| arrays.iter().all(|array| array.attributes.contains_key(name));
-        for disagreement in agreement::on_attributes([&first, &second]) {
-            let Disagreement { what, first, other } = &disagreement;
-            // Writers drop the units of bounds, and a calendar with them.
-            let is_only_unsaid =
-                ["units", "calendar"].contains(&what.as_str()) && !both_have("units") && !both_have(what);
-            if !is_only_unsaid {
+        for disagreement in sameness::disagreements(&sources, self.options) {
+            if !disagreement.is_only_unsaid(arrays) {
+                let Disagreement { what, first, other } = disagreement;
                 let reason = format!("the {what} is {first} in the first and {other} in the second");
                 self.found.add_mismatch(&arrays[0].path, reason);
                 return Ok(());
@@ -173,7 +165,7 @@ impl Matcher<'_> {
         for (holder, disagreement) in self.sides[0].legend_disagreements(&self.sides[1], arrays)? {
             self.warn(&holder, disagreement);
         }
-        self.found.pairs.arrays.push(Pair::new([first, second], region, self.options)?);
+        self.found.pairs.arrays.push(Pair::new(sources, region, self.options)?);
         Ok(())
     }
 

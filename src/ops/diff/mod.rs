@@ -2,17 +2,20 @@
 
 mod comparer;
 mod matching;
+mod sameness;
 mod side;
 mod undecoded;
 mod walk;
 
 use itertools::Itertools;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use self::matching::{Matches, match_up};
 use self::walk::{Compared, Pair};
-use super::{Run, Scanner, Skipped};
+use super::{CoordinateRange, Run, Scanner, Skipped};
+use crate::element::Scalar;
 use crate::engine::Selection;
+use crate::engine::coordinates::Coordinates;
 use crate::engine::executor::Share;
 use crate::engine::job::{Hooks, Job, side_by_side};
 use crate::engine::pipeline::{Pipeline, Volume};
@@ -34,6 +37,12 @@ pub struct DiffOptions {
     pub selection: Selection,
     /// Lets any NaN match any other.
     pub any_nan: bool,
+    /// With this or `rtol`, physical values are compared, whatever their types and packing. Times get no tolerance.
+    ///
+    /// A cell then differs if it is missing on one side only, or if `|a - b| > atol + rtol * |b|`.
+    pub atol: Option<f64>,
+    /// The share of the second copy's value by which a cell may be off too.
+    pub rtol: Option<f64>,
     /// Bounds the buffers of all threads together, in bytes. The default is 1 GiB.
     pub max_mem: u64,
     /// How a pattern or a list becomes one dataset. What it unpacks or drops, it does in both copies.
@@ -48,6 +57,8 @@ impl Default for DiffOptions {
             arrays: Vec::new(),
             selection: Selection::default(),
             any_nan: false,
+            atol: None,
+            rtol: None,
             max_mem: DEFAULT_MAX_MEM,
             join: JoinOptions::default(),
             hooks: Hooks::default(),
@@ -59,6 +70,8 @@ setters!(DiffOptions {
     arrays: each(impl IntoIterator<Item = impl Into<String>>),
     selection: (Selection),
     any_nan: (bool),
+    atol: some(f64),
+    rtol: some(f64),
     max_mem: (u64),
     join: (JoinOptions),
     hooks: (Hooks),
@@ -100,19 +113,35 @@ impl DiffReport {
 }
 
 /// How one array differs between two copies.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ArrayDiff {
     /// Its path in both.
     pub path: String,
-    /// The number of cells that have other bits, or are missing in only one.
+    /// The number of cells that have other bits or lie outside the tolerance, or are missing in only one.
     pub differing: u64,
     /// The smallest region that holds them all.
     pub differing_region: Option<Region>,
+    /// The coordinates at the ends of that region in the first copy, for each axis that has some.
+    pub differing_coordinates: Vec<CoordinateRange>,
+    /// With a tolerance, the largest error among the cells that are valid in both, if there are any.
+    #[serde(serialize_with = "as_a_cell")]
+    pub max_error: Option<f64>,
+    /// Likewise the root of the exact mean of their squares.
+    #[serde(serialize_with = "as_a_cell")]
+    pub rms_error: Option<f64>,
+    /// With a tolerance, how many of the differing cells are missing in only one.
+    pub missing_on_one_side: Option<u64>,
+}
+
+/// JSON has no number for infinity.
+fn as_a_cell<S: Serializer>(number: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+    number.map(Scalar::Float).serialize(serializer)
 }
 
 impl Scanner {
-    /// Compares the cells of two stores or files by their bits, whatever their formats, chunks, codecs and fill values.
+    /// Compares the cells of two stores or files, whatever their formats, chunks, codecs and fill values: by their bits,
+    /// or within a tolerance.
     ///
     /// # Errors
     /// If either does not exist, the selection fits no array, the device fails or the job is cancelled.
@@ -124,6 +153,7 @@ impl Scanner {
         second: impl Into<Location>,
         options: &DiffOptions,
     ) -> Result<DiffReport> {
+        options.check()?;
         let job = Job::new(self, &options.hooks).within(options.max_mem);
         let request = Request { arrays: &options.arrays, options: &options.join };
         let [first, second] = view::open_both(&job, [&first.into(), &second.into()], request)?;
@@ -133,7 +163,9 @@ impl Scanner {
         let sides = [first, second];
         let options = &DiffOptions { selection, ..options.clone() };
         let Matches { pairs, only, mismatched, not_compared } = match_up(&job, &sides, options)?;
-        let PerArray { arrays, skipped, errors } = pairs.then(|pairs| compare_all(&job, &pairs))?;
+        let coordinates = Coordinates::new(&job, &sides[0]);
+        let PerArray { arrays, skipped, errors } =
+            pairs.then(|pairs| compare_all(&job, &pairs, &coordinates, options))?;
         let is_complete = only.iter().all(Vec::is_empty) && mismatched.is_empty() && errors.is_empty();
         let same = is_complete && arrays.iter().all(|array| array.differing == 0);
         let [only_in_first, only_in_second] = only;
@@ -142,12 +174,25 @@ impl Scanner {
     }
 }
 
-fn compare_all(job: &Job<'_>, pairs: &[Pair]) -> Result<Vec<Result<ArrayDiff>>> {
+fn compare_all(
+    job: &Job<'_>,
+    pairs: &[Pair],
+    coordinates: &Coordinates<'_>,
+    options: &DiffOptions,
+) -> Result<Vec<Result<ArrayDiff>>> {
     let paths = pairs.iter().map(Pair::path).collect_vec();
     let found = job.shared(&paths, |share| compare_share(job, pairs, share))?;
     let report = |(pair, found): (&Pair, Result<Compared>)| {
         let difference = pair.with_the_rest(found.map_err(|error| error.for_array(pair.path()))?);
-        Ok(ArrayDiff { path: pair.path().to_owned(), differing: difference.cells, differing_region: difference.bounds })
+        Ok(ArrayDiff {
+            path: pair.path().to_owned(),
+            differing: difference.cells,
+            differing_coordinates: CoordinateRange::all_of(coordinates, pair.first(), difference.bounds.as_ref()),
+            differing_region: difference.bounds,
+            max_error: difference.errors.max(),
+            rms_error: difference.errors.root_mean_square(),
+            missing_on_one_side: options.has_tolerance().then_some(difference.errors.missing_on_one_side),
+        })
     };
     Ok(pairs.iter().zip(found).map(report).collect())
 }

@@ -1,6 +1,5 @@
 //! Going through the stored chunks of two arrays. What is absent on both sides is settled by arithmetic.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,18 +8,20 @@ use serde::{Deserialize, Serialize};
 
 use super::DiffOptions;
 use super::comparer::{Comparison, Comparisons};
+use super::sameness::sameness;
 use crate::codec::Scratch;
-use crate::element::{Bits, Difference, EmptyRule, Equality};
+use crate::convention::Variable;
+use crate::element::{Difference, Sameness};
 use crate::engine::executor::{Partial, Share};
 use crate::engine::job::Job;
 use crate::engine::retile::{Retile, Sink};
 use crate::error::Result;
 use crate::geometry::{ChunkGrid, Placement, Region, Runs, Strided};
 use crate::limits::require_memory;
-use crate::source::{Chunk, ChunkReader, Decoded, Description, OpenShards, Part, Source};
+use crate::source::{Chunk, ChunkReader, Decoded, OpenShards, Part, Source};
 use crate::store::Access;
 
-/// Two arrays of one type, which both hold a region.
+/// Two arrays that both hold a region.
 pub(super) struct Pair {
     arrays: [Arc<dyn Source>; 2],
     region: Region,
@@ -28,7 +29,7 @@ pub(super) struct Pair {
     tiles: ChunkGrid,
     /// Brings the first array into the tiles.
     retile: Retile,
-    equality: Equality,
+    sameness: Sameness,
 }
 
 /// What differs in some tiles, and the numbers of those tiles.
@@ -55,9 +56,8 @@ impl Pair {
             if first.lines_up_with(second) { second.clone() } else { second.with_edges(&second.longest_edges()) };
         let part = Part::new(&arrays[0], region.clone()).at(region.start());
         let retile = Retile::new(vec![part], &tiles, Placement::plain(Strided::dense(&tiles.longest_edges())))?;
-        let equality =
-            Equality { data_type: arrays[0].data_type, any_nan: options.any_nan, one_sided: one_sided(&arrays)? };
-        let mut pair = Self { arrays, region, tiles, retile, equality };
+        let sameness = sameness(&arrays, options)?;
+        let mut pair = Self { arrays, region, tiles, retile, sameness };
         pair.retile.sink_bytes = pair.worker_bytes();
         pair.retile.max_mem = options.max_mem;
         require_memory(
@@ -69,6 +69,10 @@ impl Pair {
 
     pub fn path(&self) -> &str {
         &self.arrays[0].variable.path
+    }
+
+    pub fn first(&self) -> &Variable {
+        &self.arrays[0].variable
     }
 
     pub fn accesses(&self) -> [Access; 2] {
@@ -88,7 +92,7 @@ impl Pair {
 
     /// What the slots of the device's feeder may be sized for.
     pub fn most_upload(&self) -> u64 {
-        let cell_bytes = self.region.cells().saturating_mul(2 * self.arrays[0].data_type.size() as u64);
+        let cell_bytes = self.bytes_in(self.arrays.iter());
         let two_chunks = self.arrays.iter().map(|array| array.chunk_bytes()).sum();
         // Cells of another grid are also kept on the host while the device has them.
         let most = if self.is_aligned() { u64::MAX } else { self.retile.max_mem / 32 };
@@ -96,8 +100,11 @@ impl Pair {
     }
 
     pub fn decodable_bytes(&self) -> u64 {
-        let sides = self.arrays.iter().filter(|array| array.chain.may_have_plan()).count() as u64;
-        self.region.cells().saturating_mul(sides * self.arrays[0].data_type.size() as u64)
+        self.bytes_in(self.arrays.iter().filter(|array| array.chain.may_have_plan()))
+    }
+
+    fn bytes_in<'a>(&self, arrays: impl Iterator<Item = &'a Arc<dyn Source>>) -> u64 {
+        self.region.cells().saturating_mul(arrays.map(|array| array.data_type.size() as u64).sum())
     }
 
     fn clip(&self, tile: u64) -> Region {
@@ -115,7 +122,7 @@ impl Pair {
             job.on_workers(workers, || ChunkReader::listed(&self.arrays[side], &own, &shards, &job.opener.stop))
         };
         let first = if self.is_aligned() { listed(0)? } else { ChunkReader::on_demand(&self.arrays[0]) };
-        let comparison = Comparison::new(pipeline.branch(), [first, listed(1)?], &self.equality)?;
+        let comparison = Comparison::new(pipeline.branch(), [first, listed(1)?], &self.sameness)?;
 
         let done = Mutex::new(Runs::default());
         if !self.is_aligned() {
@@ -182,24 +189,16 @@ impl Pair {
 
     /// Adds the tiles that neither side stores, where the two fill values decide.
     pub fn with_the_rest(&self, Compared { mut difference, tiles }: Compared) -> Difference {
-        if self.equality.holds(self.arrays[0].absent_value(), self.arrays[1].absent_value()) {
-            return difference;
-        }
         let cells = self.region.cells() - tiles.iter().flatten().map(|tile| self.clip(tile).cells()).sum::<u64>();
         if cells > 0 {
-            let bounds = self.tiles.hull_without(&self.region, tiles.iter().flatten());
-            difference.merge(Difference { cells, bounds }, &vec![0; self.region.ranges().len()]);
+            let mut rest = self.sameness.of_repeated(self.arrays.each_ref().map(|array| array.absent_value()), cells);
+            if rest.cells > 0 {
+                rest.bounds = self.tiles.hull_without(&self.region, tiles.iter().flatten());
+            }
+            difference.merge(rest, &vec![0; self.region.ranges().len()]);
         }
         difference
     }
-}
-
-/// The cells that are missing in one array and valid in the other.
-fn one_sided([first, second]: &[Arc<dyn Source>; 2]) -> Result<Vec<Bits>> {
-    let markers = |array: &Description| -> Result<BTreeSet<Bits>> {
-        Ok(array.masking().judge(EmptyRule::Auto)?.without_background().markers.into_iter().collect())
-    };
-    Ok(markers(first)?.symmetric_difference(&markers(second)?).copied().collect())
 }
 
 struct TileSink<'a> {

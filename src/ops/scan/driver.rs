@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::options::ScanOptions;
 use super::passes::{scan_all, tallies};
-use super::report::{ArrayReport, CoordinateRange, ScanReport};
+use super::report::{ArrayReport, ScanReport};
 use crate::convention::{Declaration, Variable};
 use crate::element::{Judge, Masking, Measures, Question, exact_bits};
 use crate::engine::coordinates::{Along, Coordinates, require_dimension};
@@ -15,6 +15,7 @@ use crate::engine::survey::{Shortcuts, Subject, Survey};
 use crate::error::{Result, bail};
 use crate::format::Dataset;
 use crate::geometry::Region;
+use crate::ops::CoordinateRange;
 use crate::source::Source;
 use crate::view;
 
@@ -114,26 +115,8 @@ fn label(
             error.during(format_args!("the coordinate of {}", profile.dimension)).for_array(&variable.path)
         })?);
     }
-    if report.is_coordinate {
-        return Ok(report);
+    if !report.is_coordinate {
+        report.domain_coordinates = CoordinateRange::all_of(coordinates, variable, report.domain.as_ref());
     }
-    let ranges = report.domain.iter().flat_map(Region::ranges).enumerate();
-    let ranges = ranges.filter_map(|(axis, range)| {
-        let (scale, [first, last]) = coordinates.at(variable, axis, [range.start, range.end - 1]).ok()??;
-        let unit = match &scale.units {
-            Some(unit) if !scale.is_time() => format!(" {unit}"),
-            _ => String::new(),
-        };
-        let in_words = format!("{} {} to {}{unit}", scale.name, scale.say(first), scale.say(last));
-        Some(CoordinateRange {
-            dimension: scale.name,
-            first,
-            last,
-            units: scale.units,
-            calendar: scale.calendar,
-            in_words,
-        })
-    });
-    report.domain_coordinates = ranges.collect();
     Ok(report)
 }

@@ -23,7 +23,7 @@ pub(super) use driver::{scan_one, stored_domain};
 use ndarray::{ArrayView, Dimension};
 pub use options::ScanOptions;
 pub use profile::Profile;
-pub use report::{ArrayReport, ChunkSet, CoordinateRange, ScanReport};
+pub use report::{ArrayReport, ChunkSet, ScanReport};
 pub use statistics::{Histogram, HistogramSpec, Quantiles};
 pub(super) use tally::Tally;
 use zarrs::array::Array;

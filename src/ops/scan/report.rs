@@ -13,6 +13,7 @@ use super::tally::Stored;
 use crate::element::{DataType, Depth, Scalar};
 use crate::error::{Error, Result, bail};
 use crate::geometry::{Region, unravel};
+use crate::ops::CoordinateRange;
 use crate::ops::{Kept, Run, Skipped};
 
 /// The result of a scan. It serialises to the JSON of `chunkscan scan --json`.
@@ -82,25 +83,6 @@ impl FromStr for ChunkSet {
             _ => bail!(InvalidArgument, "expected absent, stored, empty, data or prunable"),
         }
     }
-}
-
-/// The values that a coordinate array gives the two ends of the domain on one axis.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct CoordinateRange {
-    /// The name of the dimension.
-    pub dimension: String,
-    /// The coordinate of the first cell of the domain, unpacked.
-    pub first: Scalar,
-    /// The coordinate of the last cell, which is within the domain.
-    pub last: Scalar,
-    /// The CF units of both, such as `days since 2000-01-01`.
-    pub units: Option<String>,
-    /// The CF calendar, for a time that names one.
-    pub calendar: Option<String>,
-    /// All of it as a person reads it.
-    #[serde(skip)]
-    pub(crate) in_words: String,
 }
 
 /// What a scan found in one array.

@@ -136,7 +136,7 @@ impl<'a> Verifier<'a> {
             question.judge_of_missing = None;
         }
         if self.options.varying && steps.is_some() && !self.supporting.contains(&variable.path) {
-            question = question.with_digests(source.shape());
+            question = question.with_digests(region.start());
         }
         let survey = Survey {
             subject: Subject::Stored(source),

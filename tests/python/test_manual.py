@@ -64,7 +64,11 @@ def run_commands(cli, text):
     for line in text.splitlines():
         command = COMMAND.fullmatch(line)
         assert command, f"this is neither run nor exempt: {line}"
-        printed += cli(*shlex.split(command[1], comments=True), status=int(line.endswith("# exits with 1"))).stdout
+        words = shlex.split(command[1], comments=True)
+        if words[-2:-1] == [">"]:
+            Path(words[-1]).write_text(cli(*words[:-2]).stdout)
+        else:
+            printed += cli(*words, status=int(line.endswith("# exits with 1"))).stdout
     return printed
 
 

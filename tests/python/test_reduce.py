@@ -146,9 +146,7 @@ def test_each_chunk_is_decoded_once_however_little_memory_there_is(tmp_path, op,
     assert snapshot(tmp_path / "28MiB") == snapshot(tmp_path / "1GiB")
 
 
-@pytest.mark.parametrize(
-    "verb", [["reduce", "--over=0", "--op=mean,count"], ["pyramid"]], ids=lambda verb: verb[0]
-)
+@pytest.mark.parametrize("verb", [["reduce", "--over=0", "--op=mean,count"], ["pyramid"]], ids=lambda verb: verb[0])
 def test_a_killed_run_is_resumed_to_the_same_store(cli, stops, tmp_path, verb):
     store = tmp_path / "in.zarr"
     write(store, np.random.default_rng(0).random((2, 64, 96), "f4"), (1, 16, 16))

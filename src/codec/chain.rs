@@ -67,6 +67,20 @@ impl Chain {
         Self { data_type, order: (0..rank).collect(), serializer, stages, conversions: Vec::new() }
     }
 
+    /// As in `shuffle+zlib`, in the order of encoding.
+    pub fn name(&self) -> String {
+        let mut names: Vec<Cow<'_, str>> = match &self.serializer {
+            Serializer::Bytes { filters, .. } => filters.iter().map(|filter| filter.name().into()).collect(),
+            Serializer::Packed { filters, packer, .. } => {
+                let packer = if matches!(packer, Packer::Pcodec(_)) { "pcodec" } else { "packbits" };
+                filters.iter().map(Filter::name).chain([packer]).map(Cow::from).collect()
+            }
+            Serializer::Zarrs { .. } => vec!["other".into()],
+        };
+        names.extend(self.stages.0.iter().map(Stage::name));
+        if names.is_empty() { "none".into() } else { names.join("+") }
+    }
+
     pub fn followed_by(&self, conversion: &Arc<Conversion>) -> Self {
         let mut chain = self.clone();
         chain.conversions.push(conversion.clone());

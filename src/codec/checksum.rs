@@ -49,7 +49,7 @@ impl Checksum {
         Self { algorithm, at_start: false }
     }
 
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self.algorithm {
             Algorithm::Crc32 => "crc32",
             Algorithm::Crc32c => "crc32c",
@@ -63,13 +63,19 @@ impl Checksum {
         self.algorithm.of(data).to_le_bytes()
     }
 
+    fn accepts(self, data: &[u8], stored: [u8; 4]) -> bool {
+        let [a, b, c, d] = self.of(data);
+        // HDF5 wrote its pairs of bytes swapped before 1.6.3, and still reads that.
+        stored == [a, b, c, d] || self.algorithm == Algorithm::Fletcher32 && stored == [b, a, d, c]
+    }
+
     /// Where the data lie, if the sum matches them.
     pub(super) fn checked(self, encoded: &[u8]) -> Result<Range<usize>> {
         let parts = match self.at_start {
             true => encoded.split_first_chunk::<4>().map(|(sum, data)| (data, sum)),
             false => encoded.split_last_chunk::<4>(),
         };
-        let Some((data, _)) = parts.filter(|(data, sum)| self.of(data) == **sum) else {
+        let Some((data, _)) = parts.filter(|(data, sum)| self.accepts(data, **sum)) else {
             bail!(Damaged, "the {} checksum does not match", self.name());
         };
         Ok(if self.at_start { 4..encoded.len() } else { 0..data.len() })

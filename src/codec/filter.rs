@@ -57,6 +57,15 @@ fn add(a: Scalar, sign: i8, b: Scalar, within: DataType) -> Scalar {
 }
 
 impl Filter {
+    pub(super) fn name(&self) -> &'static str {
+        match self.operation {
+            Operation::Cast => "astype",
+            Operation::Delta => "delta",
+            Operation::ScaleOffset { .. } => "fixedscaleoffset",
+            Operation::Value(_) => "filter",
+        }
+    }
+
     /// Whether both are known to give the same bits. An offset of -0 equals one of 0, but keeps the sign of a zero.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         let has_negative_offset = |filter: &Self| match filter.operation {

@@ -13,7 +13,7 @@ use super::guard::{read_all, through_zarrs, without_panic};
 use super::shuffle::{shuffle, unshuffle};
 use super::{blosc, lzma, zstd_encoder};
 use crate::buffer::Buffer;
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Stage {
@@ -25,6 +25,7 @@ pub(crate) enum Stage {
     Zlib(flate2::Compression),
     Bz2(bzip2::Compression),
     Lz4,
+    Lzf,
     Lzma(lzma::Settings),
     Blosc(blosc::Settings),
     /// By elements of this many bytes.
@@ -40,13 +41,29 @@ pub(crate) fn with_zstd_decoder<T>(work: impl FnOnce(&mut DCtx<'static>) -> T) -
 }
 
 impl Stage {
+    pub(super) fn name(&self) -> Cow<'static, str> {
+        Cow::Borrowed(match self {
+            Self::Zstd { .. } => "zstd",
+            Self::Gzip(_) => "gzip",
+            Self::Zlib(_) => "zlib",
+            Self::Bz2(_) => "bz2",
+            Self::Lz4 => "lz4",
+            Self::Lzf => "lzf",
+            Self::Lzma(_) => "lzma",
+            Self::Blosc(settings) => return format!("blosc-{}", settings.codec).into(),
+            Self::Shuffle(_) => "shuffle",
+            Self::Checksum(checksum) => checksum.name(),
+            Self::Zarrs(_) => "other",
+        })
+    }
+
     /// Blosc has none even around zlib, since it stores some streams as they are.
     pub(super) fn has_checksum(&self) -> bool {
         match self {
             Self::Checksum(_) | Self::Gzip(_) | Self::Zlib(_) | Self::Bz2(_) => true,
             Self::Zstd { checksum, .. } => *checksum,
             Self::Lzma(settings) => settings.has_checksum(),
-            Self::Lz4 | Self::Blosc(_) | Self::Shuffle(_) | Self::Zarrs(_) => false,
+            Self::Lz4 | Self::Lzf | Self::Blosc(_) | Self::Shuffle(_) | Self::Zarrs(_) => false,
         }
     }
 
@@ -70,7 +87,7 @@ impl Stage {
             }
             (Self::Gzip(ours), Self::Gzip(theirs)) | (Self::Zlib(ours), Self::Zlib(theirs)) => ours == theirs,
             (Self::Bz2(ours), Self::Bz2(theirs)) => ours == theirs,
-            (Self::Lz4, Self::Lz4) => true,
+            (Self::Lz4, Self::Lz4) | (Self::Lzf, Self::Lzf) => true,
             (Self::Lzma(ours), Self::Lzma(theirs)) => ours == theirs,
             (Self::Blosc(ours), Self::Blosc(theirs)) => ours == theirs,
             (Self::Shuffle(ours), Self::Shuffle(theirs)) => ours == theirs,
@@ -109,6 +126,7 @@ impl Stage {
                     .filter(|&promised| promised == length)
                     .ok_or_else(|| damaged("lz4", &"the length differs from the header's"))?
             }
+            Self::Lzf => lzf_rust::decompress(encoded, decoded.reset(most)?).map_err(|cause| damaged("lzf", &cause))?,
             Self::Blosc(_) => return blosc::decode(encoded, most, decoded, planes),
             &Self::Shuffle(width) => {
                 unshuffle(width, encoded, decoded.reset(encoded.len())?);
@@ -137,6 +155,7 @@ impl Stage {
             Self::Zlib(level) => read_all(flate2::bufread::ZlibEncoder::new(bytes, *level), encoded.reset(most)?)?,
             Self::Bz2(level) => read_all(bzip2::bufread::BzEncoder::new(bytes, *level), encoded.reset(most)?)?,
             Self::Lz4 => lz4::block::compress_to_buffer(bytes, None, true, encoded.reset(most)?)?,
+            Self::Lzf => bail!(Unsupported, "lzf is only read"),
             Self::Blosc(settings) => return settings.encode(bytes, encoded),
             &Self::Shuffle(width) => {
                 shuffle(width, bytes, encoded.reset(bytes.len())?);

@@ -237,7 +237,7 @@ def test_links_are_followed_only_within_the_file(cli, path, libver):
 def test_what_cannot_be_read_fails_alone_and_by_name(cli, path, libver):
     with h5py.File(path, "w", libver=libver) as file:
         file["good"], file["table"] = np.arange(100), np.zeros(2, "i4,f8")
-        file.create_dataset("a", data=np.ones(100), compression="lzf")
+        file.create_dataset("a", (100,), "f8", compression=32099, allow_unknown_filter=True)
         file.create_dataset("b", data=np.arange(100), scaleoffset=0)
         layout = h5py.VirtualLayout((100,), "i8")
         layout[:] = h5py.VirtualSource(file["good"])
@@ -246,7 +246,7 @@ def test_what_cannot_be_read_fails_alone_and_by_name(cli, path, libver):
     report = cli.json("scan", path, status=1)
     assert (list(by_path(report)), [each["path"] for each in report["skipped"]]) == (["good"], ["table"])
     reasons = {error["path"]: error["reason"] for error in report["errors"]}
-    for name, cause in {"a": "lzf", "b": "scale", "c": "virtual", "d": "external"}.items():
+    for name, cause in {"a": "32099", "b": "scale", "c": "virtual", "d": "external"}.items():
         assert cause in reasons[name] and path.name in reasons[name]
     assert cli.json("scan", path, "--array", "good")["errors"] == []
 
@@ -264,3 +264,29 @@ def test_verify_names_the_damaged_chunk(cli, path, filters):
     assert [1, 1, 1] in damaged.values()
     with pytest.raises(chunkscan.DamageError, match=path.name):
         chunkscan.read(path, array="v")
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_lzf_also_where_it_could_not_shrink_a_chunk(cli, path, shuffle):
+    cells = np.arange(6000).reshape(6, 1000) // 50
+    cells[4] = np.random.default_rng(0).integers(-(2**63), 2**63, 1000)
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("v", data=cells, chunks=(1, 1000), compression="lzf", shuffle=shuffle)
+        first, skipped = (dataset.id.get_chunk_info(number) for number in (0, 4))
+    assert skipped.filter_mask
+    np.testing.assert_array_equal(chunkscan.read(path, array="v"), cells)
+    data = bytearray(path.read_bytes())
+    data[first.byte_offset] = 0xFF
+    path.write_bytes(data)
+    assert "lzf" in cli("verify", path, status=1).stdout
+
+
+def test_the_fletcher32_of_old_libraries(path, backend):
+    cells = np.arange(1, 2000, 3)
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("v", data=cells, chunks=cells.shape, compression="gzip", fletcher32=True)
+        stored = dataset.id.read_direct_chunk((0,))[1]
+        dataset.id.write_direct_chunk((0,), stored[:-4] + np.frombuffer(stored[-4:], "u2").byteswap().tobytes())
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file["v"], cells)
+    assert chunkscan.scan(path, mean=True, backend=backend).arrays[0].mean == cells.mean()

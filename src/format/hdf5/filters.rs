@@ -29,6 +29,7 @@ fn stage(filter: &FilterDescription, cell_bytes: usize) -> Result<Stage> {
         },
         3 => Stage::Checksum(Checksum::at_end(Algorithm::Fletcher32)),
         307 => Stage::Bz2(bzip2::Compression::new(setting(0, 9).clamp(1, 9))),
+        32000 => Stage::Lzf,
         32001 => {
             let codecs = ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"];
             Stage::Blosc(blosc::Settings {

@@ -272,6 +272,10 @@ pub(super) fn temporary(prefix: &str, _mode: u32) -> tempfile::Builder<'_, 'stat
 
 impl Writable for Local {
     fn draft(&self, key: &str, expected: Expected) -> Result<Box<dyn Draft>> {
+        // On Windows, a name from a bucket or a zip file could hold `..\` or a drive.
+        if !Path::new(key).components().all(|name| matches!(name, std::path::Component::Normal(_))) {
+            bail!(Unsupported, "the key {key:?} would lead out of its folder on this system");
+        }
         let path = self.root.join(key);
         let folder = path.parent().unwrap_or(&self.root);
         let create = || temporary(TEMPORARY, 0o666).tempfile_in(folder);

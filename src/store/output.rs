@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, is_separator};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -31,10 +31,21 @@ pub(crate) fn starts_with(path: &Path, magic: &[u8]) -> io::Result<bool> {
 }
 
 impl OutputKind {
-    fn warn_about_name(self, output: &Location, meter: &Meter) {
+    /// Refuses the name of a format that is never written, and warns of any other that is unusual.
+    fn check_name(self, output: &Location, meter: &Meter) -> Result<()> {
+        const OF_OTHER_FORMATS: [&str; 11] =
+            ["nc", "nc4", "cdf", "h5", "hdf5", "he5", "zip", "tif", "tiff", "grib", "grib2"];
         let name = output.to_string();
-        let extension = self.extension;
-        match name.trim_end_matches('/').strip_suffix(extension) {
+        let Self { extension, noun, .. } = self;
+        if let Some((stem, suffix)) = name.trim_end_matches(is_separator).rsplit_once('.')
+            && OF_OTHER_FORMATS.contains(&suffix.to_ascii_lowercase().as_str())
+        {
+            bail!(
+                InvalidArgument,
+                "the output {name} would be a {noun}, and no .{suffix} file; name it {stem}{extension}"
+            );
+        }
+        match name.trim_end_matches(is_separator).strip_suffix(extension) {
             None if output.is_given() => {}
             None => meter.warn(format!("the output {name} lacks the usual extension {extension}")),
             Some(stem) if stem.ends_with(extension) => {
@@ -42,6 +53,7 @@ impl OutputKind {
             }
             Some(_) => {}
         }
+        Ok(())
     }
 }
 
@@ -258,7 +270,7 @@ pub(crate) struct OutputStore {
 
 impl OutputStore {
     pub fn begin(output: &Location, request: OutputRequest<'_>, opener: &Opener) -> Result<Self> {
-        request.kind.warn_about_name(output, &opener.meter);
+        request.kind.check_name(output, &opener.meter)?;
         match output.place()? {
             Place::Local(path) => Self::begin_beside(output, &path, request, opener),
             _ => Self::begin_in_place(output, request, opener),
@@ -373,7 +385,7 @@ impl OutputFile {
         let Place::Local(path) = output.place()? else {
             bail!(Unsupported, "a {} can only be written to a local path, not to {output}", kind.noun)
         };
-        kind.warn_about_name(output, &opener.meter);
+        kind.check_name(output, &opener.meter)?;
         let unpublished =
             Unpublished::begin(&path, OutputRequest { kind, inputs, overwrite, earlier: Earlier::Leave }, opener)?;
         let file = File::create(unpublished.path())?;

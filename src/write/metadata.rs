@@ -7,10 +7,13 @@ use serde_json::json;
 
 use super::{NewFill, Plan, RechunkOptions};
 use crate::convention::{Declaration, FillRole, Group, Provenance, Variable, ome};
-use crate::element::{Bits, Scalar};
+use crate::element::{Bits, EmptyRule, Scalar};
+use crate::engine::job::Job;
+use crate::engine::survey::holds_cell;
 use crate::error::{Result, bail, error};
 use crate::format::zarr::{ArrayMetadata, Hierarchy, Node, Target, nczarr, separate_phony_dimensions, to_v3};
 use crate::format::{Dataset, ZarrFormat};
+use crate::geometry::Region;
 use crate::source::text::TextDescription;
 use crate::source::{Description, Part};
 use crate::store::Location;
@@ -31,9 +34,6 @@ pub(super) struct Metadata<'a> {
 impl<'a> Metadata<'a> {
     pub fn new(dataset: &'a Dataset, output: &Location, options: &'a RechunkOptions, meter: &'a Meter) -> Result<Self> {
         let origin = dataset.format.zarr();
-        if origin.is_none() && options.zarr_format == Some(ZarrFormat::V2) {
-            bail!(InvalidArgument, "a netCDF or HDF5 file becomes Zarr v3, and cannot become v2");
-        }
         let remade = dataset.arrays.iter().find(|array| array.provenance == Provenance::Remade && origin.is_some());
         let format = match (remade, options.zarr_format) {
             (Some(array), Some(ZarrFormat::V2)) => {
@@ -68,7 +68,10 @@ impl<'a> Metadata<'a> {
     }
 
     pub fn group(&self, group: &Group) -> Result<Node> {
-        let node = self.origin.map_or_else(|| Node::for_group(group, ZarrFormat::V3), |origin| origin.node_for(group));
+        let node = self.origin.map_or_else(
+            || Node::for_group(group, self.format.unwrap_or(ZarrFormat::V3)),
+            |origin| origin.node_for(group),
+        );
         if self.format_for(&node)? == node.format {
             return Ok(node);
         }
@@ -101,7 +104,8 @@ impl<'a> Metadata<'a> {
 
     pub fn text(&self, variable: &Variable, cells: &TextDescription) -> Result<Node> {
         let Some(mut node) = self.own_node(variable)? else {
-            return Node::for_text(&in_v3_terms(variable, None), cells);
+            let node = Node::for_text(&in_v3_terms(variable, None), cells)?;
+            return Ok(if self.makes_v2() { node.text_in_v2(cells) } else { node });
         };
         if node.fit_to_text(cells)? {
             self.meter.warn(format!("/{} keeps its chunks but not its shards, since it is not numeric", node.path));
@@ -109,8 +113,23 @@ impl<'a> Metadata<'a> {
         self.in_format(node, variable)
     }
 
-    /// An array of numbers as it would be written if no option changed it. `cells` are its first part.
-    pub fn template(&self, variable: &Variable, cells: &Description) -> Result<ArrayMetadata> {
+    /// Whether a file becomes Zarr v2.
+    fn makes_v2(&self) -> bool {
+        self.origin.is_none() && self.format == Some(ZarrFormat::V2)
+    }
+
+    /// An array of numbers as it would be written if no option but the format changed it.
+    pub fn template(&self, job: &Job<'_>, variable: &Variable, parts: &[Part]) -> Result<ArrayMetadata> {
+        let usual = self.usual_template(variable, &parts[0].array)?;
+        if !self.makes_v2() {
+            return Ok(usual);
+        }
+        let fill = fill_in_v2(job, &usual, variable, parts)?;
+        ArrayMetadata::of(Node::clone(&usual.node).numbers_in_v2(&usual, fill, has_checksum(parts)))
+    }
+
+    /// `cells` are its first part.
+    fn usual_template(&self, variable: &Variable, cells: &Description) -> Result<ArrayMetadata> {
         match self.own_node(variable)? {
             Some(node) => ArrayMetadata::of(node),
             None if variable.provenance == Provenance::Remade
@@ -138,7 +157,6 @@ impl<'a> Metadata<'a> {
         parts: &[Part],
     ) -> Result<ArrayMetadata> {
         let gets_new_codecs = self.origin.is_none() || variable.provenance == Provenance::Remade;
-        let had_checksum = parts.iter().any(|part| part.array.chain.has_checksum());
         let format = self.format_for(&template.node)?;
         let target = Target {
             shape: &plan.shape,
@@ -147,7 +165,7 @@ impl<'a> Metadata<'a> {
             format,
             fill,
             compressor: self.options.compressor,
-            checksum: self.options.checksum || gets_new_codecs && had_checksum,
+            checksum: self.options.checksum || gets_new_codecs && has_checksum(parts) && !self.makes_v2(),
         };
         let mut node = self.with_keys_of_output(target.node(template)?);
         keep_unwritten_missing(&mut node, template, fill);
@@ -208,6 +226,34 @@ impl<'a> Metadata<'a> {
                 .warn(format!("the coordinate {path} stays in {count} tiny chunks; --whole-coordinates makes it one"));
         }
     }
+}
+
+fn has_checksum(parts: &[Part]) -> bool {
+    parts.iter().any(|part| part.array.chain.has_checksum())
+}
+
+/// Any fill value makes xarray mask, and so read integers as floats. One that the file does not declare is kept only if a cell has it.
+fn fill_in_v2(job: &Job<'_>, in_v3: &Description, variable: &Variable, parts: &[Part]) -> Result<Option<Bits>> {
+    let data_type = in_v3.data_type;
+    if let Some(&declared) = in_v3.variable.markers_in("_FillValue", data_type).first() {
+        return Ok(Some(declared));
+    }
+    let fill = in_v3.absent_value();
+    let masking = in_v3.masking();
+    if masking.judge(EmptyRule::Auto)?.without_background().is_valid(fill) {
+        return Ok(None);
+    }
+    let has_gaps = parts.iter().map(|part| part.cut.cells()).sum::<u64>() < Region::whole(&variable.shape).cells();
+    let can_be_searched = variable.provenance != Provenance::Remade && data_type.size() <= 8;
+    if masking.masked.contains(&fill) || data_type.is_nan(fill) || has_gaps || !can_be_searched {
+        return Ok(Some(fill));
+    }
+    for part in parts {
+        if holds_cell(job, &part.array, fill)? {
+            return Ok(Some(fill));
+        }
+    }
+    Ok(None)
 }
 
 /// Beside a `missing_value`, only the fill value marks netCDF's default. Under a new one, the attribute must list it.

@@ -225,7 +225,7 @@ impl Planner<'_> {
     }
 
     fn add_numbers(&mut self, variable: &Variable, parts: Vec<Part>) -> Result<()> {
-        let template = self.metadata.template(variable, &parts[0].array)?;
+        let template = self.metadata.template(self.job, variable, &parts)?;
         let is_touched = self.options.plan.reason_to_leave(variable).is_none();
         let plan = self.chunks_for(variable, &template, is_touched)?;
         self.metadata.require_room_for_fill(&template)?;

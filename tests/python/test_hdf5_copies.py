@@ -126,7 +126,6 @@ def test_a_latin1_name_hides_nothing_else(cli, tmp_path, libver):
     [
         ("scan {file}/v", "--array"),
         ("consolidate {file} --output {out}", "rechunk"),
-        ("rechunk {file} {out} --zarr-format 2", "HDF5 file"),
         ("export {file} {out}.b2nd", "choose one of [v]"),
     ],
 )

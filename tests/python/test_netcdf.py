@@ -10,6 +10,7 @@ import xarray as xr
 
 import chunkscan
 from buckets import findings
+from folders import write_days
 from netcdf_files import add, create
 from servers import Server, client_environment, static_files
 from stores import CHUNKS, NAN, SHAPE, assert_same_bits, by_path, chunk_files, patches, read_dataset, reference_scan
@@ -60,6 +61,41 @@ def assert_converts(path, output, **options):
     chunkscan.rechunk(path, output, **options)
     xr.testing.assert_identical(read_dataset(output), xr.load_dataset(path))
     assert chunkscan.diff(path, output).same
+
+
+def test_a_file_becomes_zarr_v2(ocean, tmp_path):
+    assert_converts(ocean, tmp_path / "out.zarr", zarr_format=2)
+    assert (tmp_path / "out.zarr/.zmetadata").exists() and not list(tmp_path.rglob("zarr.json"))
+    found, expected = read_dataset(tmp_path / "out.zarr"), xr.load_dataset(ocean)
+    assert {name: found[name].dtype for name in ["crs", "y"]} == {name: expected[name].dtype for name in ["crs", "y"]}
+    assert chunkscan.fingerprint(tmp_path / "out.zarr", check=chunkscan.fingerprint(ocean)).same
+    summed = [array.path for array in chunkscan.verify(tmp_path / "out.zarr").arrays if array.has_checksum]
+    assert summed == [array.path for array in chunkscan.verify(ocean).arrays if array.has_checksum]
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
+@pytest.mark.parametrize("attributes", [{}, {"missing_value": 7}])
+def test_unwritten_cells_stay_missing_in_zarr_v2(tmp_path, dtype, attributes):
+    with create(tmp_path / "in.nc", x=4) as file:
+        for name, written in [("part", 2), ("whole", 4)]:
+            variable = file.createVariable(name, dtype, ["x"], chunksizes=[1])
+            variable[:written] = np.arange(written)
+            variable.setncatts(attributes)
+    chunkscan.rechunk(tmp_path / "in.nc", tmp_path / "out.zarr", zarr_format=2)
+    assert [array.valid for array in chunkscan.scan(tmp_path / "out.zarr", stats=True).arrays] == [2, 4]
+    assert read_dataset(tmp_path / "out.zarr").whole.dtype == xr.load_dataset(tmp_path / "in.nc").whole.dtype
+
+
+@pytest.mark.parametrize("options", [{}, {"unpack": "float32"}, {"compressor": "blosc-lz4"}])
+def test_files_become_a_cube_in_zarr_v2_that_grows(tmp_path, options):
+    days = [write_days(tmp_path / f"{day}.nc", [day]) for day in [0, 1, 3, 4]]
+    joining = {"step": "1d", "unpack": options.get("unpack")}
+    for zarr_format in [2, 3]:
+        cube = tmp_path / f"{zarr_format}.zarr"
+        chunkscan.concat(days[:3], cube, zarr_format=zarr_format, **joining | options)
+        chunkscan.append(cube, days[3], **joining)
+    assert chunkscan.diff(tmp_path / "2.zarr", tmp_path / "3.zarr").same
+    assert chunkscan.scan(tmp_path / "2.zarr", by="time").arrays["v"].profile.gaps == ((2, 3),)
 
 
 def test_cells_and_names(ocean):

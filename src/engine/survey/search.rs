@@ -4,17 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Finding, Judged, Shortcuts, Subject, Survey, survey};
-use crate::element::{Bits, Judge, Measures, Question};
+use crate::element::{Bits, DataType, Judge, Measures, Question};
 use crate::engine::executor::Share;
 use crate::engine::job::Job;
 use crate::error::Result;
 use crate::geometry::Region;
 use crate::source::Source;
 
-/// The array is of integers. An unreadable chunk is an error.
+/// By its bits, so the array is not of complex128. An unreadable chunk is an error.
 pub(crate) fn holds_cell(job: &Job<'_>, source: &Arc<dyn Source>, cell: Bits) -> Result<bool> {
     job.require_room(source.working_bytes())?;
-    let judge = Judge::new(source.data_type, [cell], source.fill)?;
+    let as_bits = match source.data_type.size() {
+        1 => DataType::UInt8,
+        2 => DataType::UInt16,
+        4 => DataType::UInt32,
+        _ => DataType::UInt64,
+    };
+    let judge = Judge::new(as_bits, [cell], source.fill)?;
     let question = Arc::new(Question::new(judge, Measures { count: true, ..Measures::FLAGS }));
     let region = Region::whole(source.shape());
     let surveys = [Survey { subject: Subject::Stored(source.clone()), question, region, shortcuts: Shortcuts::All }];

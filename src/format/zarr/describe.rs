@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::array::{FILL_IS_MARKER, OWN_FIELD};
-use super::{Node, ZarrFormat, fill_to_json, marker_to_json};
+use super::{DIMENSIONS_ATTRIBUTE, Node, ZarrFormat, fill_to_json, marker_to_json};
 use crate::convention::{FillRole, Group, PHONY_DIMENSION, PhonyNames, Variable};
 use crate::element::{Class, DataType};
 use crate::error::{Result, bail};
@@ -123,7 +123,11 @@ pub(crate) fn separate_phony_dimensions(nodes: &mut [Node]) {
             let Some(name) = variable.name_of(axis).filter(|name| name.starts_with(PHONY_DIMENSION)) else { continue };
             if *lengths.entry(name).or_insert(length) != length {
                 let name = renamed.entry((name, length)).or_insert_with(|| fresh.take());
-                node.document["dimension_names"][axis] = name.as_str().into();
+                let names = match node.format {
+                    ZarrFormat::V2 => &mut node.attributes[DIMENSIONS_ATTRIBUTE],
+                    ZarrFormat::V3 => &mut node.document["dimension_names"],
+                };
+                names[axis] = name.as_str().into();
             }
         }
     }

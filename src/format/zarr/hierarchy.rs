@@ -107,6 +107,13 @@ impl Contents {
             finder.visit("", root, 0)
         } else {
             let mut named = paths.par_iter().map(|path| finder.named(path)).reduce(Self::default, Self::joined);
+            // Whatever was asked for, it is the folder that is at fault.
+            if matches!(root, Ok(None)) && named.arrays.is_empty() && store.access().lists {
+                let all = finder.visit("", Ok(None), 0);
+                if all.is_nothing() {
+                    return Err(super::lookalikes::no_store(shown, &all.other_files));
+                }
+            }
             named.groups.extend(root.ok().flatten().filter(|node| !node.is_array));
             named
         };
@@ -116,12 +123,8 @@ impl Contents {
         found.groups.dedup_by(|a, b| a.path == b.path);
         found.errors.sort_by(|a, b| a.array().cmp(&b.array()));
         found.errors.dedup_by(|a, b| a.array() == b.array());
-        if found.arrays.is_empty() && found.groups.is_empty() && found.errors.is_empty() {
-            return Err(error!(
-                NotFound,
-                "{shown} is not a Zarr store: there is no zarr.json, .zarray or .zgroup in or below it"
-            )
-            .naming_input());
+        if found.is_nothing() {
+            return Err(super::lookalikes::no_store(shown, &found.other_files));
         }
         if let Some(consolidated) = &consolidated {
             found.consolidated.push(String::new());
@@ -137,6 +140,10 @@ impl Contents {
         self.errors.extend(other.errors);
         self.consolidated.extend(other.consolidated);
         self
+    }
+
+    fn is_nothing(&self) -> bool {
+        self.arrays.is_empty() && self.groups.is_empty() && self.errors.is_empty()
     }
 
     fn failed(path: &str, error: Error) -> Self {
@@ -199,7 +206,7 @@ impl Finder<'_> {
     /// What is at or below a path that the caller named.
     fn named(&self, given: &str) -> Contents {
         let path = tidy(given);
-        if path.split('/').any(|name| name == "..") {
+        if path.split(std::path::is_separator).any(|name| name == "..") {
             return Contents::failed(&path, error!(InvalidArgument, "an array's path cannot leave its store"));
         }
         let mut above = Contents::default();

@@ -10,6 +10,7 @@ mod fill;
 mod foreign;
 mod hierarchy;
 mod keys;
+mod lookalikes;
 pub(crate) mod nczarr;
 mod node;
 mod objects;
@@ -20,6 +21,7 @@ mod shard;
 mod source;
 mod target;
 mod text;
+mod version2;
 mod writer;
 
 pub(crate) use array::{ArrayMetadata, ZarrArray};

@@ -1,5 +1,6 @@
 //! The datasets that are joined, and doing something with each of them.
 
+use std::path::is_separator;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -190,8 +191,9 @@ impl<'a> Inputs<'a> {
 }
 
 fn short_names(locations: &[Location]) -> Arc<[Arc<str>]> {
-    let texts = locations.iter().map(|location| location.to_string().trim_end_matches('/').to_owned()).collect_vec();
-    let mut starts = texts[0].match_indices(['/', std::path::MAIN_SEPARATOR]).map(|(slash, _)| slash + 1).rev();
+    let texts =
+        locations.iter().map(|location| location.to_string().trim_end_matches(is_separator).to_owned()).collect_vec();
+    let mut starts = texts[0].match_indices(is_separator).map(|(slash, _)| slash + 1).rev();
     let shared = starts.find(|&start| texts.iter().all(|text| text.starts_with(&texts[0][..start]))).unwrap_or(0);
     texts.iter().map(|text| text[shared..].into()).collect()
 }

@@ -14,7 +14,6 @@ use crate::error::{Result, bail, error};
 use crate::format::Dataset;
 use crate::geometry::{ChunkGrid, Region};
 use crate::source::{Description, MadeUp, Source};
-use crate::store::split;
 use crate::view::changes::Changes;
 
 const CALENDAR: &str = "proleptic_gregorian";
@@ -42,7 +41,8 @@ pub(super) fn set_time_from_name(
     changes: &mut Changes,
 ) -> Result<()> {
     let name_format = NameFormat::parse(format)?;
-    let instant = name_format.instant_in(split(dataset.shown.trim_end_matches('/')).1);
+    let name = dataset.shown.rsplit(std::path::is_separator).find(|name| !name.is_empty());
+    let instant = name_format.instant_in(name.unwrap_or_default());
     let instant = instant.ok_or_else(|| error!(Refused, "its name holds no date of the form {format}"))?;
     require_one_step(&changes.arrays, dimension)?;
 

@@ -22,8 +22,8 @@ pub use crate::present::{Outcome, printable};
 pub use crate::store::{Hosted, HostedError, HostedObject};
 use crate::{
     ArrayReport, Batch, Batches, BlockLayout, DataType, Depth, Element, Error, Gathered, Grid, Hooks, Location,
-    OpenArray, OpenCoordinate, PlanOptions, PlanReport, ReadOptions, Region, RepackOptions, Result, Scalar,
-    ScanOptions, ScanReport, Scanner,
+    OpenArray, OpenCoordinate, PlanOptions, ReadOptions, Region, RepackOptions, Result, Scalar, ScanOptions,
+    ScanReport, Scanner,
 };
 
 /// A scanner whose one operation is done by the workers that `dispatch` starts.
@@ -83,11 +83,6 @@ pub fn scan_to_files(
     table: Option<&Path>,
 ) -> Result<ScanReport> {
     scanner.scan_to_files(store, options, picture, table)
-}
-
-/// A plan that can be stopped.
-pub fn plan(scanner: &Scanner, store: &Location, options: &PlanOptions, hooks: &Hooks) -> Result<PlanReport> {
-    scanner.plan_with_hooks(store, options, hooks)
 }
 
 /// What [`Scanner::read`] gives, whatever the type.

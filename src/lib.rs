@@ -100,8 +100,8 @@ pub use ops::{
     ConsolidateReport, CoordinateRange, DamagedChunk, DiffOptions, DiffReport, Epoch, ExportOptions, ExportReport,
     Fingerprint, FingerprintOptions, FingerprintReport, Fragment, Gathered, Histogram, HistogramSpec, Kept, KeptReason,
     Manifest, OpenArray, OpenCoordinate, PlanReport, Profile, PruneOptions, PruneReport, PyramidOptions, Quantiles,
-    ReadOptions, ReduceOptions, RepackOptions, Resident, ResidentBlocks, Rule, ScanOptions, ScanReport, ValueRange,
-    VerifyOptions, VerifyReport,
+    ReadOptions, ReduceOptions, RepackOptions, Resident, ResidentBlocks, Rule, ScanOptions, ScanReport,
+    StorePlanOptions, Trial, ValueRange, VerifyOptions, VerifyReport,
 };
 pub use store::Location;
 pub use view::{JoinOptions, Missing, Over, Overlap, Resampling};

@@ -40,6 +40,7 @@ from ._reports import (
     ScanReport,
     ShapePlanReport,
     Skipped,
+    Trial,
     VerifyReport,
     Work,
 )
@@ -83,6 +84,7 @@ __all__ = [
     "ScanReport",
     "ShapePlanReport",
     "Skipped",
+    "Trial",
     "VerifyReport",
     "Work",
     "append",

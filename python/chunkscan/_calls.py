@@ -56,7 +56,7 @@ class Joining(Shared, total=False):
 
 
 JOIN_NAMES = sorted(Joining.__optional_keys__ - Shared.__optional_keys__)
-_WITHOUT_JOINS = ("prune", "export", "consolidate", "plan")
+_WITHOUT_JOINS = ("prune", "export", "consolidate")
 
 
 def spelled_out(operation: _Function) -> _Function:
@@ -75,7 +75,7 @@ def call(operation: str, shared: Mapping[str, Any], **options: object) -> dict[s
     if operation not in _WITHOUT_JOINS:
         options |= _join_options(shared)
         shared = {name: value for name, value in shared.items() if name not in JOIN_NAMES}
-    for name in shared.keys() - (Remote if operation == "plan" else Shared).__optional_keys__:
+    for name in shared.keys() - Shared.__optional_keys__:
         raise TypeError(f"{operation}() got an unexpected keyword argument {name!r}")
     concurrency = shared.get("concurrency")
     if concurrency is not None and not 1 <= operator.index(concurrency) <= _MOST_REQUESTS:

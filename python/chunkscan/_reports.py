@@ -186,6 +186,7 @@ class ArrayReport(Record):
     path: str
     shape: Shape
     data_type: str
+    codec: str
     dimension_names: tuple[str | None, ...] | None
     chunk_shape: Shape
     shard_shape: Shape | None
@@ -419,11 +420,20 @@ class ShapePlanReport(Report, Plan):
     """The plan for a shape and a type."""
 
 
+class Trial(Record):
+    """What one compressor makes of one array, estimated from a sample."""
+
+    compressor: str
+    stored_bytes: int
+    decode_gb_per_s: float | None
+
+
 class ArrayPlan(Plan):
     """The plan for one array of a store."""
 
     path: str
     present_chunk_shape: Shape
+    trials: tuple[Trial, ...]
 
 
 class PlanReport(_PerArray):

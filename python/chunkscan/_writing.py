@@ -26,7 +26,7 @@ from ._arguments import (
     spec_text,
     words,
 )
-from ._calls import Joining, OnErrors, Remote, Shared, call, run, spelled_out
+from ._calls import Joining, OnErrors, Shared, call, run, spelled_out
 from ._layers import copies_write_to_one_place
 from ._places import (
     Fragment,
@@ -114,15 +114,19 @@ def prune(
 
 @overload
 def plan(
-    store: Store,
+    store: Stores,
     *,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    trials: str | Iterable[str] | None = None,
     chunks: Spec = "auto",
     chunk_size: float | str | None = None,
     shards: Spec | None = None,
     shard_fit: ShardFit = "inside",
     fastest_first: bool = False,
     errors: OnErrors = "raise",
-    **remote: Unpack[Remote],
+    **shared: Unpack[Joining],
 ) -> PlanReport: ...
 @overload
 def plan(
@@ -136,12 +140,16 @@ def plan(
     shard_fit: ShardFit = "inside",
     fastest_first: bool = False,
     errors: OnErrors = "raise",
-    **remote: Unpack[Remote],
+    **shared: Unpack[Joining],
 ) -> ShapePlanReport: ...
 @spelled_out
 def plan(
-    store: Store | None = None,
+    store: Stores | None = None,
     *,
+    array: str | Iterable[str] | None = None,
+    sel: Picks | None = None,
+    isel: Picks | None = None,
+    trials: str | Iterable[str] | None = None,
     shape: Lengths | None = None,
     dtype: DTypeLike | None = None,
     chunks: Spec = "auto",
@@ -150,17 +158,22 @@ def plan(
     shard_fit: ShardFit = "inside",
     fastest_first: bool = False,
     errors: OnErrors = "raise",
-    **remote: Unpack[Remote],
+    **shared: Unpack[Joining],
 ) -> PlanReport | ShapePlanReport:
     """Suggests chunk and shard shapes, for each array of `store` or for a `shape` and a `dtype`.
 
-    `chunks`, `chunk_size`, `shards` and `shard_fit` are as in `rechunk`, and `errors` is as in `scan`.
+    `chunks`, `chunk_size`, `shards` and `shard_fit` are as in `rechunk`, and the other keywords as in `scan`.
 
     Args:
+        trials: Compressors to try on a sample of the planned chunks, as in ["zstd:9", "blosc-zstd"]. It is --try.
         fastest_first: Read every given shape as x, y, z. Results are always in C order.
     """
+    if store is None and (array or sel or isel or trials):
+        raise TypeError("array=, sel=, isel= and trials= need a store")
     options = {
-        "store": None if store is None else locate(store),
+        "array": array_names(array),
+        "trials": array_names(trials.split(",") if isinstance(trials, str) else trials),
+        "store": None if store is None else locate_each(store),
         "shape": spec_text(shape),
         "dtype": dtype if dtype is None or isinstance(dtype, str) else require_dtype_name(np.dtype(dtype)),
         "chunks": spec_text(chunks),
@@ -169,7 +182,7 @@ def plan(
         "shard_fit": shard_fit,
         "fastest_first": fastest_first,
     }
-    native = run(call("plan", remote, **options), errors=errors)
+    native = run(call("plan", shared, **options, **selection(sel, isel)), errors=errors)
     return ShapePlanReport(native) if store is None else PlanReport(native)
 
 

@@ -135,14 +135,14 @@ impl Call<'_> {
                 shape.reverse();
             }
         }
-        match (self.get("store")?, shape, self.parsed("dtype")?) {
-            (Some(place), None, None) => {
-                let store = self.locate(place)?;
-                Ok(Box::new(move |scanner, hooks| {
-                    internal::plan(scanner, &store, &options, &hooks).map(Outcome::PlanStore)
-                }))
+        let has_store = self.get::<Bound<'_, PyAny>>("store")?.is_some();
+        match (has_store, shape, self.parsed("dtype")?) {
+            (true, None, None) => {
+                let store = self.location("store")?;
+                let options = self.store_plan_options(options)?;
+                Ok(Box::new(move |scanner, hooks| scanner.plan(store, options.hooks(hooks)).map(Outcome::PlanStore)))
             }
-            (None, Some(shape), Some(data_type)) => {
+            (false, Some(shape), Some(data_type)) => {
                 Ok(Box::new(move |_, _| Plan::new(&shape, data_type, &options).map(Outcome::PlanShape)))
             }
             _ => Err(PyValueError::new_err("a plan is for either a STORE, or a shape= with its dtype=")),

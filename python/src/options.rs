@@ -2,8 +2,8 @@
 
 use chunkscan::{
     AppendOptions, ChunkSpec, ConsolidateOptions, DiffOptions, ExportOptions, FingerprintOptions, JoinOptions,
-    Manifest, PlanOptions, PruneOptions, PyramidOptions, RechunkOptions, ReduceOptions, ScanOptions, VerifyOptions,
-    internal,
+    Manifest, PlanOptions, PruneOptions, PyramidOptions, RechunkOptions, ReduceOptions, ScanOptions, StorePlanOptions,
+    VerifyOptions, internal,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -95,6 +95,15 @@ impl Call<'_> {
         options.shard_fit = self.parsed("shard_fit")?.unwrap_or_default();
         options.shards = self.parsed("shards")?;
         options.chunk_size = self.size("chunk_size")?;
+        Ok(options)
+    }
+
+    pub fn store_plan_options(&self, plan: PlanOptions) -> PyResult<StorePlanOptions> {
+        let mut options = StorePlanOptions::default().plan(plan);
+        options.arrays = self.arrays()?;
+        options.selection = self.selection()?;
+        options.trials = self.each_parsed("trials")?;
+        options.join = self.join_options()?;
         Ok(options)
     }
 

@@ -11,7 +11,8 @@ use super::groups::{Compute, Conversion, Join, Lengths, Part, RULE, Remote, Reso
 use crate::convention::parse_interval;
 use crate::ops::parse_share;
 use crate::{
-    ChunkSet, ChunkSpec, DataType, EmptyRule, Fragment, HistogramSpec, Over, Resampling, Statistic, ValueRange,
+    ChunkSet, ChunkSpec, Compressor, DataType, EmptyRule, Fragment, HistogramSpec, Over, Resampling, Statistic,
+    ValueRange,
 };
 
 /// Finds the data and the damage in chunked arrays (Zarr, netCDF, HDF5), drops what is empty, and re-tiles the rest,
@@ -49,7 +50,7 @@ pub(super) enum Command {
     /// Every read gives the same bits afterwards. A prune that is killed leaves a store that reads the same,
     /// and a second run finishes the job.
     Prune(Prune),
-    /// Suggest chunk and shard shapes, for a shape or for each array of a store
+    /// Suggest chunk and shard shapes, for a shape or for each array of a store, and try compressors on them
     Plan(Plan),
     /// Write a store or a file as Zarr in other chunks or codecs, whole or cut, leaving out the empty chunks
     Rechunk(Rechunk),
@@ -75,9 +76,6 @@ pub(super) enum Command {
         shell: clap_complete::Shell,
     },
 }
-
-const STORE: &str =
-    "A Zarr group or array, or a netCDF, HDF5 or zip file: a path, or an s3://, gs://, az:// or http(s):// URL";
 
 const STORES: &str = "A Zarr group or array, a netCDF, HDF5 or zip file, or a quoted pattern such as 'days/*.nc': \
     a path, or an s3://, gs://, az:// or http(s):// URL";
@@ -229,10 +227,10 @@ pub(super) struct Prune {
 
 #[derive(Debug, Args)]
 pub(super) struct Plan {
-    #[arg(help = STORE, required_unless_present = "shape", conflicts_with_all = ["shape", "dtype"])]
+    #[arg(help = STORES, required_unless_present = "shape", conflicts_with_all = ["shape", "dtype"])]
     pub store: Option<PathBuf>,
     /// Plan for this shape instead of a store
-    #[arg(long, value_name = "N,..", requires = "dtype")]
+    #[arg(long, value_name = "N,..", requires = "dtype", conflicts_with_all = ["arrays", "sel", "isel", "unpack"])]
     pub shape: Option<Lengths>,
     /// The type of its cells, such as float32 or f4
     #[arg(long, value_name = "TYPE", requires = "shape")]
@@ -244,6 +242,13 @@ pub(super) struct Plan {
     /// Read every given shape as x,y,z. Results are always in C order
     #[arg(long)]
     pub fastest_first: bool,
+    /// Encode a sample of the planned chunks with these compressors, and estimate the size and the speed of each
+    #[arg(long = "try", value_name = "COMPRESSOR,..", value_delimiter = ',', conflicts_with = "shape")]
+    pub trials: Vec<Compressor>,
+    #[command(flatten)]
+    pub part: Part,
+    #[command(flatten)]
+    pub join: Join,
     #[command(flatten)]
     pub remote: Remote,
 }

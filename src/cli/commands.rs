@@ -6,7 +6,7 @@ use crate::present::Outcome;
 use crate::{
     AppendOptions, Backend, ConsolidateOptions, Depth, DiffOptions, ExportOptions, FingerprintOptions, Fragment, Hooks,
     Location, Manifest, Plan, PlanOptions, PruneOptions, PyramidOptions, RechunkOptions, RechunkReport, ReduceOptions,
-    Result, ScanOptions, Scanner, VerifyOptions,
+    Result, ScanOptions, Scanner, StorePlanOptions, VerifyOptions,
 };
 
 fn lengths(given: Option<&Lengths>) -> Option<Vec<u64>> {
@@ -126,12 +126,23 @@ impl args::Plan {
         Some(Plan::new(&shape, self.dtype?, &self.options()))
     }
 
-    pub fn run(&self) -> Result<Outcome> {
+    pub fn store_options(&self, hooks: Hooks) -> Result<StorePlanOptions> {
+        Ok(StorePlanOptions {
+            plan: self.options(),
+            arrays: self.part.arrays.clone(),
+            selection: self.part.selection()?,
+            trials: self.trials.clone(),
+            join: self.join.options()?,
+            hooks,
+        })
+    }
+
+    pub fn run(&self, hooks: Hooks) -> Result<Outcome> {
         if let Some(planned) = self.for_shape() {
             return planned.map(Outcome::PlanShape);
         }
         let store = self.remote.reach(self.store.clone().unwrap_or_default());
-        Scanner::new(Backend::Cpu)?.plan(store, &self.options()).map(Outcome::PlanStore)
+        Scanner::new(Backend::Cpu)?.plan(store, self.store_options(hooks)?).map(Outcome::PlanStore)
     }
 }
 

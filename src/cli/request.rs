@@ -26,7 +26,7 @@ impl Request {
 
     fn check(&self) -> Result<()> {
         match &self.command {
-            Command::Plan(plan) => plan.for_shape().transpose().map(drop),
+            Command::Plan(plan) => plan.for_shape().transpose().and(plan.store_options(Hooks::default())).map(drop),
             Command::Rechunk(args::Rechunk { conversion, .. }) | Command::Concat(args::Concat { conversion, .. })
                 if conversion.zarr_format == Some(ZarrFormat::V2)
                     && (conversion.shards.shards.is_some() || conversion.fill_value.is_some()) =>
@@ -89,7 +89,7 @@ impl Request {
             Command::Diff(diff) => diff.run(hooks),
             Command::Fingerprint(fingerprint) => fingerprint.run(hooks),
             Command::Prune(prune) => prune.run(hooks),
-            Command::Plan(plan) => plan.run(),
+            Command::Plan(plan) => plan.run(hooks),
             Command::Rechunk(rechunk) => rechunk.run(hooks),
             Command::Reduce(reduce) => reduce.run(hooks),
             Command::Pyramid(pyramid) => pyramid.run(hooks),

@@ -35,7 +35,7 @@ pub use export::{ExportOptions, ExportReport};
 pub use fingerprint::{ArrayFingerprint, Changed, Fingerprint, FingerprintOptions, FingerprintReport, Manifest};
 pub use kept::{Kept, KeptReason};
 pub use open::{AxisValues, Batch, BatchOptions, Batches, Epoch, Gathered, OpenArray, OpenCoordinate};
-pub use plan::{ArrayPlan, PlanReport};
+pub use plan::{ArrayPlan, PlanReport, StorePlanOptions, Trial};
 pub use proxy::BlockProxy;
 pub use prune::{ArrayPruned, PruneOptions, PruneReport};
 pub use pyramid::PyramidOptions;

@@ -5,6 +5,7 @@ use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 
+use super::statistics::rounded;
 use super::table::{Table, printable};
 use super::text::{left_out, only_in};
 use super::values::{count, counted, name};
@@ -62,8 +63,8 @@ pub(super) fn diff(f: &mut Formatter<'_>, report: &DiffReport) -> fmt::Result {
             name(&array.path).into(),
             count(array.differing),
             array.missing_on_one_side.map(count).unwrap_or_default(),
-            array.max_error.map(error_text).unwrap_or_default(),
-            array.rms_error.map(error_text).unwrap_or_default(),
+            array.max_error.map(|error| rounded(error, 3)).unwrap_or_default(),
+            array.rms_error.map(|error| rounded(error, 3)).unwrap_or_default(),
             array.differing_region.as_ref().map(ToString::to_string).unwrap_or_default(),
         ]
     });
@@ -89,10 +90,4 @@ pub(super) fn diff(f: &mut Formatter<'_>, report: &DiffReport) -> fmt::Result {
         (false, 0) => writeln!(f, "They differ."),
         (false, cells) => writeln!(f, "They differ, in {}.", counted(cells, "cell")),
     }
-}
-
-/// To three digits.
-fn error_text(error: f64) -> String {
-    let short = format!("{error:.2e}");
-    short.parse::<f64>().map_or(short, |rounded| format!("{rounded:?}"))
 }

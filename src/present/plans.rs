@@ -3,8 +3,8 @@
 use std::fmt::{self, Formatter};
 
 use super::table::{Table, printable};
-use super::values::{count, shape, size};
-use crate::Plan;
+use super::values::{count, name, shape, size};
+use crate::{ArrayPlan, Plan};
 
 pub(super) struct PlanRow<'a> {
     pub name: &'a str,
@@ -24,6 +24,20 @@ pub(super) fn write<'a>(f: &mut Formatter<'_>, rows: impl IntoIterator<Item = Pl
         }
     }
     Ok(())
+}
+
+pub(super) fn trials(f: &mut Formatter<'_>, arrays: &[ArrayPlan]) -> fmt::Result {
+    let mut rows = Vec::new();
+    for array in arrays {
+        for trial in &array.trials {
+            let rate = trial.decode_gb_per_s.map(|rate| format!("{rate:.2} GB/s")).unwrap_or_default();
+            rows.push([name(&array.path).to_owned(), trial.compressor.clone(), size(trial.stored_bytes), rate]);
+        }
+    }
+    if rows.is_empty() {
+        return Ok(());
+    }
+    write!(f, "\n{}", Table::new(["array", "compressor", ">estimated size", ">decoding on one thread"], rows))
 }
 
 impl PlanRow<'_> {

@@ -12,17 +12,32 @@ use crate::{ArrayReport, ChunkSet, Depth, ScanReport};
 
 pub(super) fn write(f: &mut Formatter<'_>, report: &ScanReport) -> fmt::Result {
     let arrays = in_reading_order(report);
-    let headings = ["array", "shape", "type", ">chunks", ">stored", ">empty", ">prunable", "missing"];
+    let headings = [
+        "array",
+        "shape",
+        "type",
+        "chunk",
+        "shard",
+        "codec",
+        ">size",
+        ">chunks",
+        ">stored",
+        ">empty",
+        ">prunable",
+        "missing",
+    ];
     write!(f, "{}", Table::new(headings, arrays.iter().copied().map(chunk_counts)))?;
+    // The statistics of coordinates would only crowd out the others. The JSON has them.
+    let has_data_arrays = arrays.iter().any(|array| !array.is_supporting);
+    let measured = arrays.iter().copied().filter(|array| !array.is_supporting || !has_data_arrays);
     if arrays.iter().any(|array| array.depth > Depth::Emptiness) {
         let headings = ["array", ">valid", ">min", ">max", "domain", "coordinates"];
-        write!(f, "\n{}", Table::new(headings, arrays.iter().copied().map(findings)))?;
+        write!(f, "\n{}", Table::new(headings, measured.clone().map(findings)))?;
     }
-    super::statistics::write(f, arrays.iter().copied())?;
+    super::statistics::write(f, measured)?;
     profiles(f, &arrays)?;
-    if !arrays.is_empty() {
-        what_a_prune_frees(f, &arrays)?;
-    }
+    writeln!(f)?;
+    what_a_prune_frees(f, &arrays)?;
     for array in &arrays {
         for kept in &array.kept {
             let chunks = counted(kept.chunks, "empty chunk");
@@ -44,12 +59,12 @@ pub(crate) fn list(out: &mut impl io::Write, report: &ScanReport, set: ChunkSet)
     Ok(())
 }
 
-/// Data variables first, then scalars, then coordinates.
+/// Data variables first, then scalars, then coordinates and their like.
 fn in_reading_order(report: &ScanReport) -> Vec<&ArrayReport> {
-    report.arrays.iter().sorted_by_key(|array| (array.is_coordinate, array.shape.is_empty())).collect()
+    report.arrays.iter().sorted_by_key(|array| (array.is_supporting, array.shape.is_empty())).collect()
 }
 
-fn chunk_counts(array: &ArrayReport) -> [String; 8] {
+fn chunk_counts(array: &ArrayReport) -> [String; 12] {
     let mut markers = array.missing.iter().map(|&marker| marker.text_as(array.data_type)).join(", ");
     if markers.is_empty() {
         markers.push('-');
@@ -61,6 +76,10 @@ fn chunk_counts(array: &ArrayReport) -> [String; 8] {
         name(&array.path).into(),
         shape(&array.shape),
         array.data_type.to_string(),
+        shape(&array.chunk_shape),
+        array.shard_shape.as_deref().map(shape).unwrap_or_default(),
+        array.codec.clone(),
+        size(array.stored_bytes),
         count(array.chunks),
         count(array.stored),
         count(array.empty),
@@ -86,7 +105,7 @@ fn profiles(f: &mut Formatter<'_>, arrays: &[&ArrayReport]) -> fmt::Result {
     let has_several = arrays.iter().filter(|array| array.profile.is_some()).count() > 1;
     for array in arrays {
         let Some(profile) = &array.profile else { continue };
-        let only_repeats_the_others = has_several && array.is_coordinate && profile.gaps.is_empty();
+        let only_repeats_the_others = has_several && array.is_supporting && profile.gaps.is_empty();
         if !only_repeats_the_others {
             super::profile::write(f, name(&array.path), profile)?;
             super::statistics::of_steps(f, array, profile)?;
@@ -99,14 +118,14 @@ fn what_a_prune_frees(f: &mut Formatter<'_>, arrays: &[&ArrayReport]) -> fmt::Re
     let total = |field: fn(&ArrayReport) -> u64| arrays.iter().copied().map(field).sum::<u64>();
     let chunks = total(|array| array.prunable);
     if chunks == 0 {
-        return writeln!(f, "\nA prune would free nothing.");
+        return Ok(());
     }
     let bytes = size(total(|array| array.prunable_bytes));
     if arrays.iter().any(|array| array.objects > 0 && !array.can_be_pruned) {
         let freed = format!("{} ({bytes})", counted(chunks, "empty chunk"));
-        return writeln!(f, "\nThis cannot be pruned in place; `chunkscan rechunk` writes a copy without its {freed}.");
+        return writeln!(f, "This cannot be pruned in place; `chunkscan rechunk` writes a copy without its {freed}.");
     }
-    write!(f, "\nA prune would free {}: ", counted(chunks, "chunk"))?;
+    write!(f, "A prune would free {}: ", counted(chunks, "chunk"))?;
     // An array in memory has no objects.
     let objects = total(|array| array.objects);
     if objects > 0 {

@@ -14,7 +14,7 @@ const MOST_LINES: usize = 40;
 const MOST_STEPS: usize = 32;
 
 /// The JSON has every digit.
-fn rounded(value: f64, digits: usize) -> String {
+pub(super) fn rounded(value: f64, digits: usize) -> String {
     let value: f64 = format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
     format!("{value:?}")
 }
@@ -56,9 +56,7 @@ pub(super) fn write<'a>(f: &mut Formatter<'_>, arrays: impl Iterator<Item = &'a 
     if !rows.is_empty() {
         write!(f, "\n{}", Table::new(["array", ">mean", ">std", ">infinite", "quantiles"], rows))?;
     }
-    // Those of coordinates would only crowd out the others.
-    let has_data_arrays = arrays.clone().any(|array| !array.is_coordinate);
-    for array in arrays.filter(|array| !array.is_coordinate || !has_data_arrays) {
+    for array in arrays {
         if let Some(histogram) = &array.histogram {
             write!(f, "\nHistogram of {}\n{}", printable(name(&array.path)), drawn(histogram))?;
         }

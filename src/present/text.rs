@@ -26,6 +26,7 @@ impl fmt::Display for Outcome {
                     f,
                     arrays.map(|array| PlanRow { name: name(&array.path), plan: &array.plan, stored: None }),
                 )?;
+                plans::trials(f, &report.arrays)?;
                 left_out(f, "Unchanged", &report.skipped)?;
             }
             Self::Rechunk(report) => rechunk(f, report)?,

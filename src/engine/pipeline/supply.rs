@@ -46,7 +46,7 @@ pub(crate) struct Reading<'a> {
 
 impl Supply {
     /// For one read of a region, on the threads of the current pool.
-    pub(super) fn once(job: &Job<'_>, source: &Arc<dyn Source>, region: &Region) -> Result<Self> {
+    pub fn once(job: &Job<'_>, source: &Arc<dyn Source>, region: &Region) -> Result<Self> {
         if source.objects.touching(region).cells() <= FEW_OBJECTS {
             return Ok(Self::new(ChunkReader::on_demand(source), None));
         }

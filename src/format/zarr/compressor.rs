@@ -1,9 +1,13 @@
 //! The compressors that an output can be given.
 
+use std::fmt;
 use std::str::FromStr;
 
 use serde_json::{Value, json};
 
+use super::codecs::parse_chain;
+use crate::codec::Chain;
+use crate::element::DataType;
 use crate::error::{Error, Result, bail, error};
 
 /// All the codecs of an output: little-endian cells in C order, and then this.
@@ -14,6 +18,7 @@ use crate::error::{Error, Result, bail, error};
 pub struct Compressor {
     name: &'static str,
     level: i32,
+    is_level_given: bool,
 }
 
 /// The name, the lowest level, the usual one and the highest.
@@ -33,15 +38,26 @@ impl FromStr for Compressor {
         let Some((name, [lowest, usual, highest])) = KINDS.into_iter().find(|(name, _)| *name == given) else {
             bail!(InvalidArgument, "{given:?} is no compressor: expected none, zstd, gzip, blosc-lz4 or blosc-zstd")
         };
+        let is_level_given = level.is_some();
         let level =
             level.map_or(Some(usual), |level| level.parse().ok()).filter(|level| (lowest..=highest).contains(level));
         level
-            .map(|level| Self { name, level })
+            .map(|level| Self { name, level, is_level_given })
             .ok_or_else(|| error!(InvalidArgument, "the level of {name} is from {lowest} to {highest}"))
     }
 }
 
+impl fmt::Display for Compressor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_level_given { write!(f, "{}:{}", self.name, self.level) } else { f.write_str(self.name) }
+    }
+}
+
 impl Compressor {
+    pub(crate) fn chain(self, data_type: DataType, rank: usize) -> Result<Chain> {
+        parse_chain(&self.v3(data_type.size()), (0..rank).collect(), data_type, &data_type.to_string().into(), 0)
+    }
+
     /// As v2's `compressor`.
     pub(super) fn v2(self) -> Value {
         match (self.name, self.name.strip_prefix("blosc-")) {

@@ -48,6 +48,8 @@ impl ArrayReport {
             data_type: subject.data_type(),
             dimension_names: source.and_then(|source| source.variable.dimension_names.clone()),
             is_coordinate: source.is_some_and(|source| source.variable.is_coordinate()),
+            is_supporting: false,
+            codec: source.map_or_else(|| "none".into(), |source| source.chain.name()),
             missing: judge.missing(),
             background: judge.background(),
             chunks,

@@ -38,7 +38,10 @@ pub(super) fn scan_dataset(job: &Job<'_>, dataset: Dataset, options: &ScanOption
         };
         Ok(surveys.iter().zip(scan_all(job, &surveys, options)?).map(labelled).collect())
     })?;
+    // Arrays that were asked for by name are all of interest, and finding their companions would cost requests.
+    let supporting = options.arrays.is_empty().then(|| dataset.supporting_arrays().ok()).flatten();
     for array in &mut arrays {
+        array.is_supporting = supporting.as_ref().is_some_and(|paths| paths.contains(&array.path));
         array.can_be_pruned = dataset.can_delete_objects();
     }
     Ok(ScanReport { arrays, skipped, errors, run: job.finish() })

@@ -101,6 +101,8 @@ pub struct ArrayReport {
     pub shard_shape: Option<Vec<u64>>,
     /// The type of its cells.
     pub data_type: DataType,
+    /// The names of its codecs, as in `shuffle+zlib`. The wording may change.
+    pub codec: String,
     /// The name of each axis, where it names them.
     pub dimension_names: Option<Vec<Option<String>>>,
     /// Whether it is 1-D and named after its dimension.
@@ -155,6 +157,8 @@ pub struct ArrayReport {
     pub(super) lists_quantiles: bool,
     /// What lies along the dimension of [`super::ScanOptions::by`](super::ScanOptions#structfield.by), if the array has it.
     pub profile: Option<Profile>,
+    /// Whether it is a coordinate, bounds or the like, and not data.
+    pub(crate) is_supporting: bool,
     pub(crate) is_packed: bool,
     pub(crate) can_be_pruned: bool,
     /// Why its other stored, empty chunks are not prunable.
@@ -205,7 +209,7 @@ impl Serialize for ArrayReport {
         macro_rules! fields {
             ($($field:ident),*) => {{ $(map.serialize_entry(stringify!($field), &self.$field)?;)* }};
         }
-        fields!(path, shape, chunk_shape, shard_shape, data_type, dimension_names, missing, background);
+        fields!(path, shape, chunk_shape, shard_shape, data_type, codec, dimension_names, missing, background);
         fields!(chunks, stored, empty, prunable, prunable_bytes, objects, prunable_objects, stored_bytes);
         if self.region.is_some() {
             fields!(region);

@@ -6,10 +6,10 @@ tools=$target/tools
 # Mesa's device-selection layer only complains on a machine without a display.
 export NODEVICE_SELECT=1
 
-# On Debian and Ubuntu: compilers for the codecs, and the software Vulkan adapter. Other systems bring their own.
+# On Debian and Ubuntu.
 install_packages() {
     local package missing=() sudo=()
-    for package in build-essential libvulkan1 mesa-vulkan-drivers; do
+    for package in "$@"; do
         dpkg-query --status "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
@@ -31,7 +31,8 @@ create_venv() {
     return 1
 }
 
-if command -v apt-get >/dev/null; then install_packages; fi
+# Compilers for the codecs, and the software Vulkan adapter. Other systems bring their own.
+if command -v apt-get >/dev/null; then install_packages build-essential libvulkan1 mesa-vulkan-drivers; fi
 "$venv/bin/pip" --version >/dev/null 2>&1 || create_venv
 "$venv/bin/pip" install --quiet --requirement tests/requirements.txt
 [ -x "$tools/bin/s3s-fs" ] || cargo install s3s-fs --version 0.14.1 --features binary --locked --debug --root "$tools"

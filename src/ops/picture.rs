@@ -44,7 +44,7 @@ pub(super) fn write_picture(
     output: &Location,
     options: &ReduceOptions,
 ) -> Result<RechunkReport> {
-    let variable = only_map(reduced, &computed)?.clone();
+    let (variable, plane) = only_map(reduced, &computed)?;
     let (picture, mut file) = OutputFile::begin(PICTURE, output, inputs, true, &job.opener)?;
     let beside = std::path::absolute(output.text())?;
     let folder =
@@ -60,22 +60,32 @@ pub(super) fn write_picture(
         return Ok(report);
     }
     let statistic = options.statistics[0];
-    let (shape, cells) = read_at_most(job, &store.join(&variable.path), &variable.shape, statistic)?;
+    let (shape, cells) = read_at_most(job, &store.join(&variable.path), &variable.shape, plane, statistic)?;
     let title = match variable.text("units").filter(|_| statistic != Statistic::Count) {
         Some(units) => format!("{}: {statistic} over {} ({units})", variable.name, options.over),
         None => format!("{}: {statistic} over {}", variable.name, options.over),
     };
-    let drawn = Map::new(job, reduced, &variable, shape, cells, statistic)?.draw(&title);
+    let drawn = Map::new(job, reduced, &variable, plane, shape, cells, statistic)?.draw(&title);
     file.write_all(&drawn.png().map_err(|cause| error!(Io, "cannot encode the picture: {cause}"))?)?;
     picture.publish()?;
     Ok(report)
 }
 
-fn only_map<'a>(reduced: &'a Dataset, computed: &Computed) -> Result<&'a Variable> {
+/// The two axes that a picture shows, rising. Any other has one cell, as after the selection of a channel.
+type Plane = [usize; 2];
+
+fn plane_of(shape: &[u64]) -> Option<Plane> {
+    let long_ones_last = (0..shape.len()).sorted_by_key(|&axis| shape[axis] > 1).collect_vec();
+    let (others, &[first, second]) = long_ones_last.split_last_chunk()?;
+    let is_flat = !shape.contains(&0) && others.iter().all(|&axis| shape[axis] == 1);
+    is_flat.then_some([first.min(second), first.max(second)])
+}
+
+fn only_map(reduced: &Dataset, computed: &Computed) -> Result<(Variable, Plane)> {
     let paths = computed.reductions.iter().flat_map(|reduction| &reduction.levels[0].paths);
     let results = paths.filter_map(|path| reduced.array(path)).collect_vec();
     match results[..] {
-        [only] if only.shape.len() == 2 && !only.shape.contains(&0) => Ok(only),
+        [only] if let Some(plane) = plane_of(&only.shape) => Ok((only.clone(), plane)),
         [only] => bail!(
             InvalidArgument,
             "a picture is of one 2-D result, and {} has the shape {:?}; reduce over all dimensions but two",
@@ -91,12 +101,18 @@ fn only_map<'a>(reduced: &'a Dataset, computed: &Computed) -> Result<&'a Variabl
 }
 
 /// The shape and the cells of a stored map, averaged if it is large. NaN is missing, and so is a count of none.
-fn read_at_most(job: &Job<'_>, path: &Path, shape: &[u64], statistic: Statistic) -> Result<([usize; 2], Vec<f64>)> {
+fn read_at_most(
+    job: &Job<'_>,
+    path: &Path,
+    shape: &[u64],
+    plane: Plane,
+    statistic: Statistic,
+) -> Result<([usize; 2], Vec<f64>)> {
     let scanner = Scanner::new(Backend::Cpu)?.with_threads(job.scanner.threads);
     let empty = if statistic == Statistic::Count { EmptyRule::Value(Scalar::Int(0)) } else { EmptyRule::Auto };
-    let window = shape[0].max(shape[1]).div_ceil(MOST_PIXELS);
-    let windows = [0, 1].map(|axis| window.min(shape[axis].div_ceil(u64::from(LEAST_HEIGHT))));
-    let means = ReduceOptions::new(format!("0={},1={}", windows[0], windows[1]).parse()?, [Statistic::Mean]);
+    let window = shape[plane[0]].max(shape[plane[1]]).div_ceil(MOST_PIXELS);
+    let windows = plane.map(|axis| format!("{axis}={}", window.min(shape[axis].div_ceil(u64::from(LEAST_HEIGHT)))));
+    let means = ReduceOptions::new(windows.join(",").parse()?, [Statistic::Mean]);
     let stop = job.opener.stop.clone();
     let hooks = Hooks::default().cancel_when(move || stop.check().is_err());
     let plain = RechunkOptions::new(ChunkSpec::keep()).compressor("none".parse::<Compressor>()?).hooks(hooks);
@@ -110,7 +126,7 @@ fn read_at_most(job: &Job<'_>, path: &Path, shape: &[u64], statistic: Statistic)
     located.read_into(&mut bytes)?;
     let value = |cell: &[u8]| Scalar::from_bits(DataType::bits_in(cell), data_type).as_f64();
     let shape = located.region.shape();
-    Ok(([shape[0] as usize, shape[1] as usize], bytes.chunks(data_type.size()).map(value).collect()))
+    Ok((plane.map(|axis| shape[axis] as usize), bytes.chunks(data_type.size()).map(value).collect()))
 }
 
 /// One direction of the picture.
@@ -143,11 +159,14 @@ impl Map {
         job: &Job<'_>,
         dataset: &Dataset,
         variable: &Variable,
+        plane: Plane,
         shape: [usize; 2],
         cells: Vec<f64>,
         statistic: Statistic,
     ) -> Result<Self> {
-        let axes = georeference::raster_axes(variable, &variable.attributes).unwrap_or(Raster { rows: 0, columns: 1 });
+        let axes = georeference::raster_axes(variable, &variable.attributes)
+            .filter(|named| plane.contains(&named.rows) && plane.contains(&named.columns))
+            .unwrap_or(Raster { rows: plane[0], columns: plane[1] });
         let coordinates = Coordinates::new(job, dataset);
         let edge = |axis: usize| -> Result<Edge> {
             let last = variable.shape[axis] - 1;
@@ -164,7 +183,8 @@ impl Map {
                 labels.reverse();
             }
             let name = variable.real_names()[axis].map_or_else(|| format!("axis {axis}"), str::to_owned);
-            Ok(Edge { name, length: shape[axis], stride: if axis == 0 { shape[1] } else { 1 }, is_reversed, labels })
+            let (length, stride) = if axis == plane[0] { (shape[0], shape[1]) } else { (shape[1], 1) };
+            Ok(Edge { name, length, stride, is_reversed, labels })
         };
 
         let sorted =

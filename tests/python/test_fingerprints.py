@@ -30,8 +30,8 @@ def of(store, **options):
 
 def noise(dtype, shape=SHAPE):
     dtype = np.dtype(dtype)
-    bits = np.random.default_rng(0).integers(0, 2 if dtype == bool else 256, (*shape, dtype.itemsize), "u1")
-    bits.reshape(-1, dtype.itemsize)[::7] = 1 if dtype == bool else 255
+    bits = np.random.default_rng(0).integers(0, 2 if dtype.kind == "b" else 256, (*shape, dtype.itemsize), "u1")
+    bits.reshape(-1, dtype.itemsize)[::7] = 1 if dtype.kind == "b" else 255
     return bits.view(dtype)[..., 0].copy()
 
 

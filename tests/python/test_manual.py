@@ -27,7 +27,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.MULTILINE)
 COMMAND = re.compile(r"(?:chunkscan|cargo run --release --) (.*)")
 BUILDS_OR_MEASURES = re.compile(
-    r"cargo (build|install|bench|test|doc)\b|\S*pip install |tests/run\b|\S*python benches/|export CHUNKSCAN="
+    r"cargo (build|install|bench|test|doc)\b|\S*pip install |tests/(run|other-systems)\b|\S*python benches/|export CHUNKSCAN="
     r"|chunkscan bench\b"
 )
 
@@ -189,3 +189,7 @@ def test_the_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme, *others = PAGES
     assert [page.name for page in others if f"](docs/{page.name}) |" not in prose_of(readme)] == []
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES) < 18_000

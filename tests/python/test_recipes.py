@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 import xarray as xr
 import zarr
 
@@ -20,10 +21,11 @@ NEW_DAYS = 4
 
 
 def recipes():
-    """The command lines under each heading."""
+    """The command lines under each heading that needs no Python."""
     for section in PAGE.read_text(encoding="utf-8").split("\n## ")[1:]:
         blocks = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
-        yield section.splitlines()[0], "".join(blocks).splitlines()
+        if "```python" not in section:
+            yield section.splitlines()[0], "".join(blocks).splitlines()
 
 
 def made_up_sea(time):
@@ -66,6 +68,8 @@ def write_inputs(folder):
     sea.to_zarr(folder / "archive.zarr", zarr_format=2, encoding=encoding, write_empty_chunks=True, consolidated=False)
     chunk = shutil.copytree(folder / "archive.zarr", folder / "download.zarr") / CUT_CHUNK
     chunk.write_bytes(chunk.read_bytes()[:100])
+    stack = np.random.default_rng(0).poisson([[[100]], [[900]]], (5, 2, 96, 600)).astype("u2")
+    tifffile.imwrite(folder / "stack.ome.tif", stack, metadata={"axes": "ZCYX"}, tile=(32, 32), compression="zlib")
 
 
 def arguments_of(line):
@@ -211,3 +215,14 @@ def test_the_nightly_job_fails_when_files_stop_or_come_late(night, tmp_path):
     assert night(status=1) == (NEW_DAYS, {"gap"})
     write_days(tmp_path / "incoming", sea.isel(time=[-2]))
     assert night() == (0, set())
+
+
+def test_a_tiff_gets_its_limits_a_projection_and_a_pyramid(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    variables = {}
+    exec(re.search(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1], variables)
+    stack = tifffile.imread("stack.ome.tif")
+    np.testing.assert_array_equal(zarr.open_array("levels.zarr/0/data"), stack)
+    np.testing.assert_allclose(variables["limits"], np.quantile(stack, [0.01, 0.99], (0, 2, 3)).T)
+    assert zarr.open_array("levels.zarr/1/data").shape == (5, 2, 48, 300)
+    assert Path("projection.png").read_bytes().startswith(b"\x89PNG")

@@ -246,3 +246,15 @@ def test_quantiles_of_each_step_are_numpys(cli, tmp_path, backend, dtype, fill, 
     assert array.profile.quantiles == tuple(tuple(np.quantile(step, levels)) if step.size else None for step in valid)
     assert_same_bits(np.array(array.quantiles.values), np.quantile(np.concatenate(valid), levels))
     assert (cli("scan", tmp_path, "--by=0", "--quantiles=0.5").stdout.count("0.5: ") > 5) == (steps <= 32)
+
+
+@pytest.mark.parametrize("place", [1, 2, 3])
+def test_a_picture_leaves_out_a_selected_channel(tmp_path, place):
+    cells = np.random.default_rng(0).random((3, 20, 30))
+    names = ["z", "y", "x"]
+    flat = write(tmp_path / "flat/v", cells, (1, 20, 30), dimension_names=names)
+    names.insert(place, "c")
+    both = write(tmp_path / "both/v", np.stack([cells * 0, cells], place), (2, 2, 2, 2), dimension_names=names)
+    chunkscan.reduce(flat, tmp_path / "flat.png", over="z", op="max")
+    chunkscan.reduce(both, tmp_path / "both.png", over="z", op="max", isel={"c": 1})
+    assert (tmp_path / "flat.png").read_bytes() == (tmp_path / "both.png").read_bytes()

@@ -16,6 +16,8 @@ import numpy as np
 import tensorstore
 import xarray
 import zarr
+import zarrista
+import zarrista.store
 from numpy.typing import NDArray
 
 from peer_timing import About, Answer
@@ -24,6 +26,7 @@ Region = tuple[slice, ...]
 Cells = NDArray[np.float32]
 T = TypeVar("T")
 
+READERS = ("tensorstore", "zarrista", "zarrs-python")
 EXPORT_BLOCKS = (1, 100, 100)
 SERIES_EDGE = 32
 QUANTILES = (0.02, 0.5, 0.98)
@@ -191,6 +194,18 @@ def gather(array: Path, batches: NDArray[np.int64], shape: Sequence[int], cache_
             boxes = (tuple(map(slice, origin.tolist(), (origin + shape).tolist())) for origin in origins)
             reads = [source[box].read(batch=together) for box in boxes]
         yield np.stack([read.result() for read in reads])
+
+
+def open_reader(library: str, array: Path) -> Callable[[Region], Cells]:
+    """Indexing, without a cache."""
+    if library == "tensorstore":
+        source = open_tensorstore(array)
+        return lambda key: source[key].read().result()
+    if library == "zarrista":
+        opened = zarrista.Array.open(zarrista.store.FilesystemStore(str(array)), "/")
+        return lambda key: cast(Cells, cast(Any, opened[key]).to_numpy())
+    with zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"}):
+        return cast(Callable[[Region], Cells], zarr.open_array(array, mode="r").__getitem__)
 
 
 def are_equal_datasets(first: Path, second: Path) -> bool:

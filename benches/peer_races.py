@@ -19,7 +19,7 @@ import peer_jobs
 import peer_stores
 from peer_timing import MIB, Answer, Bench, Run, print_row, run_command, run_function, run_report
 
-TENSORSTORE = "tensorstore + NumPy"
+TENSORSTORE = "tensorstore"
 SERIES = f"--chunks=-1,{peer_jobs.SERIES_EDGE},{peer_jobs.SERIES_EDGE}"
 QUANTILES = f"--quantiles={','.join(map(str, peer_jobs.QUANTILES))}"
 PATCH = (1, 64, 64)
@@ -35,6 +35,10 @@ def require_same_cells(source: Path, *copies: Any) -> None:
         cells = np.asarray(original[region])
         if not all(np.array_equal(cells, copy[region], equal_nan=True) for copy in copies):
             sys.exit(f"a copy of {source} differs in {region}")
+
+
+def best_reader(runs: list[Run]) -> tuple[str, Run]:
+    return min(zip(peer_jobs.READERS, runs, strict=True), key=lambda named: named[1].seconds)
 
 
 def scan(
@@ -54,7 +58,7 @@ def scan_netcdf(title: str, peer: Callable[[Path], Answer], *options: str) -> Ca
         ours, theirs = bench.race(
             partial(run_command, "scan", file, "--array=v", *options), partial(run_function, peer, file)
         )
-        print_row(title, ours, "h5py + NumPy", theirs)
+        print_row(title, ours, "h5py", theirs)
 
     return job
 
@@ -67,7 +71,7 @@ def scan_files(bench: Bench) -> None:
         partial(run_function, peer_jobs.find_steps_in_files, days),
     )
     job = f"`scan --by time --stats --unpack float32`, {len(days)} daily packed netCDF files"
-    print_row(job, ours, "xarray + Dask", theirs)
+    print_row(job, ours, "xarray", theirs)
 
 
 def diff(bench: Bench) -> None:
@@ -98,7 +102,7 @@ def rechunk(bench: Bench) -> None:
         lambda: run_function(peer_jobs.rechunk, array, bench.cleared("theirs.zarr")),
     )
     require_same_cells(array, *(zarr.open_array(bench.scratch / name) for name in ("ours.zarr", "theirs.zarr")))
-    print_row("`rechunk`, time slices to series", ours, "tensorstore, all in memory", theirs)
+    print_row("`rechunk`, time slices to series", ours, TENSORSTORE, theirs)
 
 
 def concat(bench: Bench) -> None:
@@ -111,7 +115,7 @@ def concat(bench: Bench) -> None:
     )
     if not peer_jobs.are_equal_datasets(bench.scratch / "ours.zarr", bench.scratch / "theirs.zarr"):
         sys.exit("concat and xarray wrote different datasets")
-    print_row(f"`concat`, {len(days)} daily netCDF files to series", ours, "xarray + Dask", theirs)
+    print_row(f"`concat`, {len(days)} daily netCDF files to series", ours, "xarray", theirs)
 
 
 def append_with_command(cube: Path, day: Path) -> Run:
@@ -183,22 +187,22 @@ def tiles(title: str, store: str) -> Callable[[Bench], None]:
         array = bench.array(store)
         last_starts = np.subtract(zarr.open_array(array, mode="r").shape, (1, TILE_EDGE, TILE_EDGE))
         starts = np.random.default_rng(1).integers(0, last_starts, (TILES, 3), endpoint=True).tolist()
-        keys = [np.s_[step, y : y + TILE_EDGE, x : x + TILE_EDGE] for step, y, x in starts]
+        keys = [np.s_[step : step + 1, y : y + TILE_EDGE, x : x + TILE_EDGE] for step, y, x in starts]
 
         def our_tiles() -> list[Any]:
             opened = chunkscan.open(array, cache=0)
             return [opened[key] for key in keys]
 
-        def their_tiles() -> list[Any]:
-            opened = peer_jobs.open_tensorstore(array)
-            return [opened[key].read().result() for key in keys]
+        def their_tiles(library: str) -> list[Any]:
+            return list(map(peer_jobs.open_reader(library, array), keys))
 
         def timed(read_all: Callable[[], list[Any]]) -> Run:
             run = run_function(lambda: {"tiles": read_all()})
             return Run(run.seconds, {"checksums": [zlib.crc32(tile) for tile in run.answer["tiles"]]})
 
-        ours, theirs = bench.race(partial(timed, our_tiles), partial(timed, their_tiles))
-        print_row(f"Indexing, {TILES} random tiles of {TILE_EDGE}x{TILE_EDGE}, {title}", ours, "tensorstore", theirs)
+        peers = (partial(timed, partial(their_tiles, library)) for library in peer_jobs.READERS)
+        ours, *others = bench.race(partial(timed, our_tiles), *peers)
+        print_row(f"Indexing, {TILES} tiles of {TILE_EDGE}x{TILE_EDGE}, {title}", ours, *best_reader(others))
 
     return job
 
@@ -208,22 +212,20 @@ def read(bench: Bench) -> None:
     import chunkscan
 
     array = bench.array("ocean-zstd")
-    readers: dict[str, Callable[[], Any]] = {
-        "chunkscan": lambda: chunkscan.read(array),
-        "tensorstore": lambda: peer_jobs.open_tensorstore(array).read().result(),
-        "zarr-python": lambda: zarr.open_array(array, mode="r")[...],
-    }
-    expected = readers["zarr-python"]().view(np.uint32)
+    everything = tuple(map(slice, zarr.open_array(array, mode="r").shape))
+    expected = peer_jobs.open_reader("tensorstore", array)(everything).view(np.uint32)
+
+    def read_with(name: str) -> Any:
+        return chunkscan.read(array) if name == "chunkscan" else peer_jobs.open_reader(name, array)(everything)
 
     def timed(name: str) -> Run:
-        run = run_function(lambda: {"cells": readers[name]()})
+        run = run_function(lambda: {"cells": read_with(name)})
         if not np.array_equal(run.answer["cells"].view(np.uint32), expected):
-            sys.exit(f"{name} reads other cells than zarr-python")
+            sys.exit(f"{name} reads other cells than tensorstore")
         return Run(run.seconds)
 
-    ours, *others = bench.race(*(partial(timed, name) for name in readers))
-    for peer, theirs in zip(list(readers)[1:], others, strict=True):
-        print_row("`chunkscan.read`, zstd", ours, peer, theirs)
+    ours, *others = bench.race(*(partial(timed, name) for name in ("chunkscan", *peer_jobs.READERS)))
+    print_row("`chunkscan.read`, zstd", ours, *best_reader(others))
 
 
 def numpy(bench: Bench) -> None:

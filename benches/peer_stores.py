@@ -1,6 +1,6 @@
 """What the benchmarks run on: stores and files with one float32 array, `v`, of sea temperatures with land as NaN.
 
-Only the packed files and the small files hold something else.
+Only the packed files, the small files, the image and the wide store hold something else.
 """
 
 import itertools
@@ -19,7 +19,7 @@ import numpy as np
 import xarray
 import zarr
 from numpy.typing import NDArray
-from zarr.codecs import BytesCodec, ShardingCodec
+from zarr.codecs import BloscCodec, BytesCodec, ShardingCodec
 
 Shape = tuple[int, int, int]
 GIBIBYTE_CUBE: Shape = (32, 2048, 4096)
@@ -235,9 +235,32 @@ def write_small_files(count: int, path: Path, scale: float) -> None:
         (path / f"{day:05}.nc").write_bytes(model.replace(struct.pack(">f", stand_in), struct.pack(">f", day)))
 
 
+def write_image(path: Path, scale: float) -> None:
+    """A microscope's stack of 512 MiB: uint16 counts with shot noise, in Blosc-zstd as OME-Zarr usually has them."""
+    shape = scaled((64, 2048, 2048), scale)
+    array = zarr.create_group(path).create_array(
+        "v", shape=shape, dtype="u2", chunks=(1, 1024, 1024), compressors=BloscCodec(cname="zstd", shuffle="shuffle")
+    )
+    y, x = np.ogrid[: shape[1], : shape[2]]
+    noise = np.random.default_rng(1)
+    for z in range(shape[0]):
+        glow = 100 + 3000 * (np.sin(y / 37 + z / 9) * np.sin(x / 53)).astype("f4").clip(0) ** 4
+        array[z] = glow + np.sqrt(glow) * noise.standard_normal(glow.shape, np.float32)
+
+
+def write_wide(path: Path, scale: float) -> None:
+    """512 MiB of float64 whose every bit is in use, as a model writes them."""
+    shape = scaled((16, 2048, 2048), scale)
+    array = zarr.create_group(path).create_array("v", shape=shape, dtype="f8", chunks=(2, 512, 512), fill_value=np.nan)
+    for first, cells in slabs(shape, 2):
+        array[first : first + 2] = np.log(cells.astype("f8")) * np.linspace(1, 2, shape[2])
+
+
 WRITERS: dict[str, Callable[[Path, float], None]] = {
     **{name: partial(write, layout) for name, layout in LAYOUTS.items()},
     "plate": write_plate,
+    "image": write_image,
+    "wide": write_wide,
     "million-shard": write_million_shard,
     "netcdf": write_netcdf,
     "daily-files": write_daily_files,

@@ -146,7 +146,7 @@ def print_line(*cells: str) -> None:
 def print_row(job: str, ours: Run, other: str, theirs: Run, *notes: str) -> None:
     ratio, peak = theirs.seconds / ours.seconds, mebibytes(ours.peak_bytes) if ours.peak_bytes else ""
     times = f"{ratio:.{0 if ratio >= 10 else 1 if ratio >= 2 else 2}f}x"
-    print_line(job, duration(ours.seconds), peak, other, duration(theirs.seconds), times, *notes)
+    print_line(job, duration(ours.seconds), peak, other, times, *notes)
 
 
 def parse_options(description: str | None, names: Collection[str], runs: int) -> argparse.Namespace:

@@ -6,15 +6,19 @@ DIR keeps the stores, about 5 GiB, which are written on first use. The command i
 without its start-up. They take turns after one untimed run each, so the page cache is warm. Times are medians, and a
 ratio is the other side's time over chunkscan's.
 
-`numpy`, `read` and `gather-*` need the chunkscan package, `remote` needs s3s-fs (on the PATH, or named by $S3_SERVER),
-`floor` needs a C compiler, and `cold` needs Linux and DIR on a disk.
+It needs the chunkscan package. `remote` needs s3s-fs (on the PATH, or named by $S3_SERVER), `months` cdo, `convert`
+nccopy, `floor` a C compiler, and `cold` Linux and DIR on a disk.
 """
 
 from collections.abc import Callable
 
+import peer_checks as checks
 import peer_conditions as conditions
+import peer_fronts as fronts
 import peer_jobs as jobs
+import peer_outputs as outputs
 import peer_races as races
+from peer_epochs import epoch
 from peer_timing import Bench, fresh_bench, parse_options
 
 Jobs = dict[str, Callable[[Bench], None]]
@@ -35,12 +39,24 @@ BESIDE_PEERS: Jobs = {
     ),
     "gaps": races.scan("`scan --by time`, zstd", "ocean-gaps", jobs.find_gaps, "--by=time"),
     "steps": races.scan("`scan --by time --stats`, zstd", "ocean-gaps", jobs.find_steps, "--by=time", "--stats"),
+    "stats-image": races.scan("`scan --stats`, image", "image", jobs.find_statistics, "--stats"),
+    "mean-wide": races.scan("`scan --mean`, float64", "wide", jobs.find_mean, "--mean"),
+    "verify": checks.verify,
+    "fingerprint": checks.fingerprint,
+    "prune": checks.prune,
     "diff": races.diff,
+    "diff-within": checks.diff_within,
     "scan-netcdf": races.scan_netcdf("`scan`, netCDF-4 with deflate", jobs.count_empty),
     "stats-netcdf": races.scan_netcdf("`scan --stats`, netCDF-4 with deflate", jobs.find_statistics, "--stats"),
     "steps-files": races.scan_files,
     "export": races.export,
     "rechunk": races.rechunk,
+    "convert": outputs.convert,
+    "average": outputs.reduce("`reduce`, mean over time", "ocean-zstd", "mean", outputs.mean_of_valid),
+    "projection": outputs.reduce("`reduce`, maximum of the image", "image", "max", lambda cells: cells.max(0)),
+    "months": outputs.months,
+    "pyramid": outputs.pyramid,
+    "consolidate": outputs.consolidate,
     "concat": races.concat,
     "append": races.append,
     "read": races.read,
@@ -49,6 +65,10 @@ BESIDE_PEERS: Jobs = {
     "tiles-raw": races.tiles("uncompressed", "ocean-raw"),
     "tiles-lz4": races.tiles("Blosc-LZ4", "ocean-lz4"),
     "tiles-zstd": races.tiles("zstd", "ocean-zstd"),
+    "epoch": epoch("on the grid", "ocean-zstd"),
+    "epoch-straddling": epoch("across chunks", "ocean-zstd", shift=32),
+    "epoch-sharded": epoch("shards", "ocean-sharded"),
+    "epoch-remote": epoch("S3", "ocean-zstd", is_remote=True),
     "numpy": races.numpy,
     "remote": races.remote,
 }
@@ -64,14 +84,17 @@ UNDER_CONDITIONS: Jobs = {
     "many-inputs": conditions.many_inputs,
 }
 
+ON_SMALL_INPUTS: Jobs = {"small": fronts.small_inputs}
+
 TABLES = {
-    "| Job | chunkscan | Peak memory | Peer | Its time | Ratio |\n|---|--:|--:|---|--:|--:|": BESIDE_PEERS,
-    "| Job | Time | Peak memory | Beside | Its time | Ratio | Notes |\n|---|--:|--:|---|--:|--:|---|": UNDER_CONDITIONS,
+    "| Job | Time | Memory | Peer | Ratio |\n|---|--:|--:|---|--:|": BESIDE_PEERS,
+    "| Job | Time | Memory | Beside | Ratio | Notes |\n|---|--:|--:|---|--:|---|": UNDER_CONDITIONS,
+    "| Verb | Command | Python |\n|---|--:|--:|": ON_SMALL_INPUTS,
 }
 
 
 def main() -> None:
-    options = parse_options(__doc__, BESIDE_PEERS | UNDER_CONDITIONS, runs=3)
+    options = parse_options(__doc__, BESIDE_PEERS | UNDER_CONDITIONS | ON_SMALL_INPUTS, runs=3)
     for header, table in TABLES.items():
         if chosen := [table[name] for name in options.names if name in table]:
             print(header, flush=True)

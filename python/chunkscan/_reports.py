@@ -461,7 +461,9 @@ class RechunkReport(_Run):
 class ReduceReport(RechunkReport):
     """What `reduce` wrote. If that is a picture, a notebook shows it."""
 
-    _picture: bytes | None = None
+    def __init__(self, native: _native.Report) -> None:
+        super().__init__(native)
+        self._picture: bytes | None = None
 
     def _repr_png_(self) -> bytes | None:
         return self._picture

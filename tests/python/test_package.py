@@ -76,7 +76,7 @@ def test_scan_matches_the_command(cli, store, options, arguments):
 def test_every_option_of_the_command_is_a_keyword(cli, name):
     options = set(re.findall(r"^ +--([a-z-]+)", cli(name, "--help").stdout, re.MULTILINE)) - {"json", "help"}
     assert "endpoint" in options
-    assert {option.replace("-", "_") for option in options} <= set(
+    assert {"trials" if option == "try" else option.replace("-", "_") for option in options} <= set(
         inspect.signature(getattr(chunkscan, name)).parameters
     )
 

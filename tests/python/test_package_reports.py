@@ -7,7 +7,7 @@ import subprocess
 import sys
 import types
 from collections import defaultdict
-from typing import Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 import pytest
@@ -56,7 +56,10 @@ def reports(tmp_path_factory):
         chunkscan.verify(broken),
         chunkscan.diff(sea, changed),
         chunkscan.prune(sea, dry_run=True),
-        chunkscan.plan(sea),
+        chunkscan.diff(sea, changed, atol=1),
+        chunkscan.fingerprint(changed, check=chunkscan.fingerprint(sea, by="time")),
+        chunkscan.reduce(sea, folder / "mean.zarr", over="time", op="mean"),
+        chunkscan.plan(sea, trials="zstd"),
         chunkscan.plan(shape=(100, 100), dtype="f4", chunks=(7, 7), shards=(30, 30)),
         chunkscan.rechunk(sea, folder / "rechunked.zarr", chunks={"time": 2}),
         chunkscan.concat([sea, sea], folder / "joined.zarr", dim="x"),
@@ -79,7 +82,7 @@ def fits(value, annotation):
     origin = get_origin(annotation)
     arguments = get_args(annotation)
     if origin is None:
-        return type(value) is annotation
+        return annotation is Any or type(value) is annotation
     if origin is Literal:
         return value in arguments
     if origin in (Union, types.UnionType):

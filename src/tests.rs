@@ -32,7 +32,7 @@ fn the_check_of_the_kernels_rejects_a_wrong_one() {
         ("words - select(vec4(0u), offset, copies);", "words - 1u;", "Decode"),
         ("3u + size, size < 8u", "4u + size, size < 8u", "Decode"),
         ("> ~total.x);", "> total.x);", "Fold"),
-        ("keys[own.y]), keys[own.x]", "keys[own.x]), keys[own.x]", "OwnPasses"),
+        ("keys[own.w]), keys[own.z]", "keys[own.w]), keys[own.y]", "OwnPasses"),
         ("> 0x400u;", "> 0x500u;", "CompareValues"),
         ("second + carried", "second", "Decode"),
     ] {

@@ -71,7 +71,8 @@ pub(super) fn errors(records: ChunksExact<'_, u32>, moment_records: ChunksExact<
     errors
 }
 
-#[cfg(all(test, feature = "cli"))]
+#[cfg(feature = "cli")]
+#[cfg(test)]
 mod tests {
     use std::sync::Arc;
 

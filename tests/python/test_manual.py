@@ -27,7 +27,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.MULTILINE)
 COMMAND = re.compile(r"(?:chunkscan|cargo run --release --) (.*)")
 BUILDS_OR_MEASURES = re.compile(
-    r"cargo (build|install|bench|test|doc)\b|\S*pip install |tests/(run|other-systems)\b|\S*python benches/|export CHUNKSCAN="
+    r"cargo (build|install|bench|test|doc)\b|\S*pip install |tests/run\b|\S*python benches/|export CHUNKSCAN="
     r"|chunkscan bench\b"
 )
 

@@ -71,7 +71,21 @@ def test_scan_matches_the_command(cli, store, options, arguments):
 
 
 @pytest.mark.parametrize(
-    "name", ["scan", "verify", "diff", "prune", "plan", "rechunk", "concat", "consolidate", "export"]
+    "name",
+    [
+        "scan",
+        "verify",
+        "diff",
+        "fingerprint",
+        "prune",
+        "plan",
+        "rechunk",
+        "reduce",
+        "pyramid",
+        "concat",
+        "consolidate",
+        "export",
+    ],
 )
 def test_every_option_of_the_command_is_a_keyword(cli, name):
     options = set(re.findall(r"^ +--([a-z-]+)", cli(name, "--help").stdout, re.MULTILINE)) - {"json", "help"}

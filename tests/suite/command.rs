@@ -58,7 +58,7 @@ fn a_quick_bench_checks_and_measures_every_job() {
     if gpu().is_some() {
         let report = report(&["bench", "--quick"]);
         let jobs = report["measurements"].as_array().unwrap();
-        assert_eq!((jobs.len(), &report["checks"]), (13, &json!(95)));
+        assert_eq!((jobs.len(), &report["checks"]), (16, &json!(111)));
         assert!(jobs.iter().all(|job| job["ratio"].is_f64()), "{report}");
     }
 }

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -42,7 +41,7 @@ def require_close(ours: Any, theirs: Any) -> None:
 
 def mean_of_valid(cells: Any) -> Any:
     is_valid = ~np.isnan(cells)
-    with warnings.catch_warnings(action="ignore"):
+    with np.errstate(invalid="ignore"):
         return (cells.sum(0, "f8", where=is_valid) / is_valid.sum(0, "i4")).astype(cells.dtype)
 
 

@@ -347,10 +347,8 @@ fn add_row<const N: usize, L: Lane>(
     for &term in &scheme.terms {
         match term {
             Term::Seen => {
-                let plane = planes.plane(term);
-                for group in 0..row.groups {
-                    plane[row.to + group * row.to_stride] += row.window as i64;
-                }
+                let ones = std::iter::repeat_n(1, row.cells());
+                gather_by(planes.plane(term), row, ones, &mut portion.terms, i64::wrapping_add);
             }
             _ if !has_valid => {}
             Term::Count => {

@@ -1,5 +1,6 @@
 //! Cell types, the emptiness rule, and what a reduction finds. No I/O.
 
+mod bracket;
 mod conversion;
 mod counting;
 mod data_type;

@@ -16,7 +16,7 @@ const MOST_HEADROOM: u32 = 20;
 /// What a plane holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Term {
-    /// The finite valid cells.
+    /// The finite valid cells. A scheme goes without it where every cell is one.
     Count,
     /// All cells that are not absent.
     Seen,
@@ -121,7 +121,10 @@ impl Scheme {
 
     /// The lowest level of band 0. The first values lie near its top, with some room above them.
     fn anchor(&self, power: u32) -> i32 {
-        let Some(top) = self.top.get().filter(|_| self.judge.data_type.class() == Class::Float) else { return 0 };
+        if self.judge.data_type.class() != Class::Float {
+            return 0;
+        }
+        let Some(top) = self.top.get() else { return 0 };
         let span = self.span(power) as i32;
         power as i32 * top + 1 + span / 6 - span
     }

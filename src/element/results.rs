@@ -1,5 +1,6 @@
 //! From the exact totals of a reduction to its cells. Only here is anything rounded: to float64, and from that to their type.
 
+use super::bracket::{Summand, deviation};
 use super::exact::{Exact, power_of_two};
 use super::{Between, Bits, Class, DataType, Judge, Planes, Scalar, Scheme, Statistic, Term};
 
@@ -32,17 +33,22 @@ pub(crate) struct Totals<'a> {
 }
 
 impl<'a> Totals<'a> {
-    /// `absent` is a valid cell that absent chunks hold, with the size of each group.
-    pub fn new(scheme: &'a Scheme, planes: &'a Planes, mut absent: Option<(Bits, Vec<u64>)>) -> Self {
-        let counted = planes.all.get(&Term::Count);
-        let mut counts = counted.map_or_else(|| vec![0; planes.cells], |plane| bytemuck::cast_slice(plane).to_vec());
-        if let Some((_, sizes)) = &mut absent {
-            for (size, &seen) in sizes.iter_mut().zip(planes.all.get(&Term::Seen).into_iter().flatten()) {
-                *size -= seen as u64;
+    /// `absent` is a valid cell that absent chunks hold. `sizes` gives how many cells each group has.
+    pub fn new(scheme: &'a Scheme, planes: &'a Planes, absent: Option<Bits>, sizes: impl Fn() -> Vec<u64>) -> Self {
+        let plane = |term| planes.all.get(&term).map_or(&[][..], |plane| bytemuck::cast_slice::<i64, u64>(plane));
+        let absent = absent.map(|cell| {
+            let mut unseen = sizes();
+            for (unseen, seen) in unseen.iter_mut().zip(plane(Term::Seen)) {
+                *unseen -= seen;
             }
-            for (count, absent) in counts.iter_mut().zip(sizes) {
-                *count += *absent;
-            }
+            (cell, unseen)
+        });
+        if !scheme.terms.contains(&Term::Count) {
+            return Self { scheme, planes, counts: sizes(), absent };
+        }
+        let mut counts = absent.as_ref().map_or_else(|| vec![0; planes.cells], |(_, unseen)| unseen.clone());
+        for (count, stored) in counts.iter_mut().zip(plane(Term::Count)) {
+            *count += stored;
         }
         Self { scheme, planes, counts, absent }
     }
@@ -58,6 +64,10 @@ impl<'a> Totals<'a> {
             _ => None,
         };
         self.planes.all.iter().filter_map(of_the_power).collect()
+    }
+
+    fn planes_have_all_sums(&self) -> bool {
+        self.absent.as_ref().is_none_or(|(bits, _)| *bits == 0)
     }
 
     /// Gives the exact sum of a power for each cell.
@@ -91,8 +101,7 @@ impl<'a> Totals<'a> {
             return self.each(|cell, count| total(cell, count).over(divisor(count).into()));
         }
         let exactly = |cell, count| sums(cell).over(divisor(count).into());
-        let adds_nothing = self.absent.as_ref().is_none_or(|(bits, _)| *bits == 0);
-        let (true, &[(plane, exponent @ -800..=800)]) = (adds_nothing, &self.bands(1)[..]) else {
+        let (true, &[(plane, exponent @ -800..=800)]) = (self.planes_have_all_sums(), &self.bands(1)[..]) else {
             return self.each(exactly);
         };
         // The usual case: a float64 holds the sum, so one division rounds it.
@@ -106,10 +115,20 @@ impl<'a> Totals<'a> {
 
     fn deviations(&self, scale: f64) -> Vec<f64> {
         let [sums, squares] = [1, 2].map(|power| self.sums(power));
-        self.each(|cell, count| {
+        let exactly = |cell, count| {
             let sum = sums(cell);
             let spread = squares(cell).times(&Exact::of(count)).plus(&sum.times(&sum).times(&Exact::of(-1)));
-            spread.root_over(u128::from(count).pow(2)) * scale.abs()
+            spread.root_over(u128::from(count).pow(2))
+        };
+        let [sum_bands, square_bands] = [1, 2].map(|power| self.bands(power));
+        // With one band, the exact sums are short anyway.
+        if sum_bands.len() <= 1 || !self.planes_have_all_sums() {
+            return self.each(|cell, count| exactly(cell, count) * scale.abs());
+        }
+        self.each(|cell, count| {
+            let in_cell = |&(plane, exponent): &(&[i64], i32)| Summand { multiple: plane[cell], exponent };
+            let bracketed = deviation(sum_bands.iter().map(in_cell), square_bands.iter().map(in_cell), count);
+            bracketed.unwrap_or_else(|| exactly(cell, count)) * scale.abs()
         })
     }
 
@@ -207,7 +226,10 @@ impl Outcome {
     pub fn percentile(&self, keys: &mut [u64], absent: (u64, u64), stored: DataType) -> f64 {
         let (absent_key, absent_cells) = absent;
         let count = keys.len() as u64 + absent_cells;
-        let Some(level) = self.statistic.level().filter(|_| count > 0) else { return f64::NAN };
+        if count == 0 {
+            return f64::NAN;
+        }
+        let Some(level) = self.statistic.level() else { return f64::NAN };
         let between = Between::new(level, count);
         let below =
             if absent_cells > 0 { keys.iter().filter(|&&key| key < absent_key).count() } else { keys.len() } as u64;
@@ -236,8 +258,8 @@ impl Outcome {
             let absent = cell.and_then(|bits| stored.sort_key(bits)).map_or((0, 0), |key| (key, count));
             self.of_floats(&[self.percentile(&mut [], absent, stored)])
         } else {
-            let scheme = Scheme::new(judge.clone(), Vec::new(), 0, 1);
-            self.cells(&Totals::new(&scheme, &Planes::new(1), cell.map(|bits| (bits, vec![count]))))
+            let scheme = Scheme::new(judge.clone(), vec![Term::Count], 0, 1);
+            self.cells(&Totals::new(&scheme, &Planes::new(1), cell, || vec![count]))
         };
         DataType::bits_in(&cells)
     }

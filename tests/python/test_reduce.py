@@ -103,6 +103,22 @@ def test_zeros_of_absent_chunks_count_and_an_empty_month_has_none(tmp_path, outp
     assert read_dataset(tmp_path / "wet.zarr").rain.sum() == 4
 
 
+@pytest.mark.parametrize("fill", [0, 7])
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_an_image_counts_every_cell_with_and_without_absent_chunks(tmp_path, output, backend, fill, has_gaps):
+    cells = np.random.default_rng(0).integers(8, 60000, (7, 9, 13), "u2")
+    if has_gaps:
+        cells[2:4] = cells[:, :4, :5] = fill
+    image = zarr.create_array(tmp_path / "in.zarr", data=cells, chunks=(2, 4, 5), fill_value=fill)
+    assert (image.nchunks_initialized < image.nchunks) == has_gaps
+
+    ops = ["count", "min", "max", "sum", "p50"]
+    chunkscan.reduce(tmp_path / "in.zarr", output, over="0", op=ops, empty="nan", backend=backend)
+    expected = [np.full((9, 13), 7), cells.min(0), cells.max(0), cells.sum(0), np.median(cells, 0)]
+    for op, own in zip(ops, expected, strict=True):
+        np.testing.assert_array_equal(read(output / op), own, op)
+
+
 def test_coordinates_bounds_and_the_place_on_earth_follow_the_windows(tmp_path, output):
     dataset = sea().assign_coords(station=("lat", list("abcdefghi")))
     dataset["lon"] = ("lon", (np.arange(13) * 2.0 + 175 + 180) % 360 - 180, {"units": "degrees_east"})

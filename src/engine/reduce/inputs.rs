@@ -66,6 +66,12 @@ impl<'a> Inputs<'a> {
         Ok(inputs)
     }
 
+    /// Whether some cell of the whole is in none of them.
+    pub fn leave_gaps_in(&self, shape: &[u64]) -> bool {
+        let cells = self.all.iter().map(|&input| self.piece(input).cells()).fold(0, u64::saturating_add);
+        cells < Region::whole(shape).cells()
+    }
+
     /// The axes that stay come first, then those of small groups in a Z-order, and those of large groups last.
     ///
     /// A shard's chunks stay together if the planes that they reach fit `memory_bytes`.

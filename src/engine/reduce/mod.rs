@@ -106,10 +106,16 @@ impl Reduction {
         self.blanks_of(level, self.absent_value(), level.groups.largest())
     }
 
-    fn scheme(&self) -> Scheme {
+    /// `counts_absent` says that some chunks are absent, and that their cells count.
+    fn scheme(&self, counts_absent: bool) -> Scheme {
         let outcomes = || self.levels.iter().flat_map(Level::outcomes);
-        let mut terms = vec![Term::Count];
-        terms.extend(self.if_counted(self.absent_value()).map(|_| Term::Seen));
+        let mut terms = Vec::new();
+        if !self.judge.missing().is_empty() {
+            terms.push(Term::Count);
+        }
+        if counts_absent {
+            terms.push(Term::Seen);
+        }
         terms.extend(outcomes().filter_map(Outcome::extreme).sorted().dedup());
         let powers = outcomes().map(Outcome::powers).max().unwrap_or(0);
         let most_cells = self.levels.iter().map(|level| level.groups.largest()).max().unwrap_or(1);
@@ -121,9 +127,9 @@ impl Reduction {
         let chunk = self.parts[0].array.chunks.longest_edges();
         let mut grids: Vec<ChunkGrid> = Vec::new();
         for level in &self.levels {
-            let edges = match grids.last().filter(|_| level.of_previous.is_some()) {
-                Some(previous) => previous.longest_edges(),
-                None => block_edges(&level.groups, &chunk),
+            let edges = match grids.last() {
+                Some(previous) if level.of_previous.is_some() => previous.longest_edges(),
+                _ => block_edges(&level.groups, &chunk),
             };
             grids.push(ChunkGrid::regular(&level.groups.reduced_shape(), &edges)?);
         }

@@ -49,6 +49,8 @@ pub(super) struct Running<'a, F> {
     pub scheme: Scheme,
     pub ticker: Ticker<'a>,
     absent: Bits,
+    /// The same, if there are such cells and they count.
+    counted_absent: Option<Bits>,
     stash: Stash<'a>,
     writing: Lender<Writing>,
     keys: Lender<KeyLists>,
@@ -80,14 +82,18 @@ impl Reduction {
                 let own = self.blanks(level).into_iter().zip(targets.by_ref());
                 outputs.push(own.map(|(blank, target)| Objects::new(level, target, blank)).collect());
             }
+            let absent = self.absent_value();
+            let has_gaps = self.levels.first().is_some_and(|level| inputs.leave_gaps_in(&level.groups.shape));
+            let counted_absent = if has_gaps { self.if_counted(absent) } else { None };
             let running = Running {
                 job,
                 reduction: self,
                 ledgers: Ledger::all(self, &inputs, outputs)?,
-                scheme: self.scheme(),
+                scheme: self.scheme(counted_absent.is_some()),
                 ticker: job.ticker(&self.parts[0].array.variable.path, inputs.all.len() as u64),
                 inputs,
-                absent: self.absent_value(),
+                absent,
+                counted_absent,
                 stash: Stash::new(waiting_bytes, means.scratch_folder, &job.meter),
                 writing: Lender::default(),
                 keys: Lender::default(),
@@ -165,7 +171,7 @@ impl<S: Sink, F: Fn(usize) -> S + Sync> Running<'_, F> {
         }
         let is_one_missing_cell = decoded.bytes.len() == self.cell_bytes()
             && self.reduction.if_counted(DataType::bits_in(&decoded.bytes)).is_none();
-        if is_one_missing_cell && self.reduction.if_counted(self.absent).is_none() {
+        if is_one_missing_cell && self.counted_absent.is_none() {
             return self.with_block(at, 1, |_| Ok(()));
         }
         let adder = self.adder(at, &region);
@@ -259,11 +265,10 @@ impl<S: Sink, F: Fn(usize) -> S + Sync> Running<'_, F> {
     ) -> Result<Vec<Vec<u8>>> {
         let level = self.ledgers[at.level].level;
         let (ranked, others): (Vec<_>, Vec<_>) = level.outcomes().iter().partition(|it| it.statistic.level().is_some());
-        let absent = self.reduction.if_counted(self.absent).map(|cell| (cell, level.groups.sizes(block)));
-        if !others.is_empty() || absent.is_some() {
+        if !others.is_empty() || self.counted_absent.is_some() {
             gathered.catch_up(&self.adder(at, block), &mut writing.stashed)?;
         }
-        let totals = Totals::new(&self.scheme, &gathered.planes, absent);
+        let totals = Totals::new(&self.scheme, &gathered.planes, self.counted_absent, || level.groups.sizes(block));
         let mut percentiles = Vec::new();
         if !ranked.is_empty() {
             let judge = &self.scheme.judge;

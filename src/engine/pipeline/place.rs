@@ -90,7 +90,8 @@ fn on_host(
         copy(&data_type.bytes_of(pad), &Transfer::between(&Strided::repeated(&place.shape), &place));
     }
     let known = known.map(|cell| data_type.bytes_of(cell));
-    let (count, chunks) = wanted.chunks(array);
+    // Threads that first touch a page together both clear it, so they begin far apart.
+    let (count, chunks) = wanted.chunks(array, job.scanner.threads as u64);
     Visit::new(job, array, wanted, count).each(chunks, |ChunkPieces { chunk, pieces, places }| {
         reading.with(chunk, &pieces, |chunk| {
             let decoded = chunk.decode(&pieces, &job.meter)?;
@@ -129,7 +130,7 @@ fn on_device(job: &Job<'_>, reading: &Reading<'_>, wanted: &Wanted, target: &Dev
         require_all(reading.with(chunk, &pieces, |chunk| pipeline.run_each(chunk, all))?)?;
         require_all(pipeline.collect()?)
     };
-    let (count, chunks) = wanted.chunks(array);
+    let (count, chunks) = wanted.chunks(array, 1);
     let visit = Visit::new(job, array, wanted, count);
     let Some(lasting) = &reading.supply.lasting else {
         visit.each(chunks, |pieces| send(reading, pieces))?;

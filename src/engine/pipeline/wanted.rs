@@ -6,7 +6,7 @@ use std::ops::Range;
 use itertools::{Either, Itertools, izip};
 
 use crate::element::Bits;
-use crate::geometry::{ChunkGrid, Region, Strided};
+use crate::geometry::{ChunkGrid, Region, Strided, unravel};
 use crate::source::Description;
 
 /// Indices a step apart along one axis.
@@ -171,9 +171,12 @@ impl Wanted {
     }
 
     /// How many chunks give something, and what each does. Those of one shard come together.
+    ///
+    /// Slices go through so many `lanes` of the result in turn.
     pub(super) fn chunks<'a>(
         &'a self,
         array: &'a Description,
+        lanes: u64,
     ) -> (u64, impl Iterator<Item = ChunkPieces> + Send + use<'a>) {
         let slices = match self {
             Self::Slices(slices) => slices,
@@ -190,7 +193,7 @@ impl Wanted {
         }
         let axes = slices.iter().enumerate().map(|(axis, slice)| slice.stretches(array, axis)).collect_vec();
         let count = axes.iter().map(|objects| objects.iter().map(Vec::len).sum::<usize>() as u64).product();
-        let objects = Region::new(axes.iter().map(|objects| 0..objects.len() as u64));
+        let objects = in_lanes(axes.iter().map(|objects| objects.len() as u64).collect(), lanes);
         let in_object = move |object: Vec<u64>| {
             let within = axes.iter().zip(object).map(|(objects, position)| &objects[position as usize]).collect_vec();
             let mut all = Vec::new();
@@ -204,8 +207,16 @@ impl Wanted {
             }
             all
         };
-        (count, Either::Right(objects.indices().flat_map(in_object)))
+        (count, Either::Right(objects.flat_map(in_object)))
     }
+}
+
+/// Every index of a shape: its C order is cut into lanes, which take turns.
+fn in_lanes(shape: Vec<u64>, lanes: u64) -> impl Iterator<Item = Vec<u64>> + Send {
+    let count = Region::whole(&shape).cells();
+    let lane_length = count.div_ceil(lanes);
+    let numbers = (0..lane_length).flat_map(move |step| (step..count).step_by(lane_length as usize));
+    numbers.map(move |number| unravel(number, &shape))
 }
 
 #[cfg(test)]
@@ -235,7 +246,7 @@ mod tests {
             }
             let wanted = Wanted::Slices(slices.clone());
             let mut found = vec![Vec::new(); Region::whole(&wanted.shape()).cells() as usize];
-            let (count, chunks) = wanted.chunks(&array);
+            let (count, chunks) = wanted.chunks(&array, rng.u64(1..5));
             let chunks = chunks.collect_vec();
             assert!(chunks.len() as u64 == count && chunks.iter().map(|it| it.chunk).all_unique());
             for ChunkPieces { chunk, pieces, places } in chunks {

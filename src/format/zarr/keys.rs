@@ -1,6 +1,7 @@
 //! Chunk keys, both ways.
 
-use itertools::Itertools;
+use std::fmt::Write;
+
 use serde_json::Value;
 
 use crate::error::{Result, bail};
@@ -43,8 +44,17 @@ impl Keys {
         if index.is_empty() && !self.prefixed {
             return "0".into();
         }
-        let prefix = self.prefixed.then(|| "c".to_owned());
-        prefix.into_iter().chain(index.iter().map(u64::to_string)).join(self.separator.encode_utf8(&mut [0; 4]))
+        let mut key = String::with_capacity(32);
+        if self.prefixed {
+            key.push('c');
+        }
+        for position in index {
+            if !key.is_empty() {
+                key.push(self.separator);
+            }
+            _ = write!(key, "{position}");
+        }
+        key
     }
 
     /// The object that a name stands for, or `None` for a stray file.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::{Description, Source, StoredChunk};
 use crate::buffer::Buffer;
-use crate::codec::{Chain, Scratch};
+use crate::codec::{Chain, Probe, Scratch};
 use crate::decode_plan::DecodePlan;
 use crate::element::Bits;
 use crate::error::{Error, Result};
@@ -162,6 +162,19 @@ impl<'a> Encoded<'a> {
             && self.decoded_bytes() > SMALL_BYTES
             && self.chain().decodes_pieces()
             && pieces.iter().map(Region::cells).sum::<u64>() < self.region.cells()
+    }
+
+    /// The same, unless the codec has to go on into its last block for them.
+    pub fn saves_much_by(&self, pieces: &[Region]) -> bool {
+        if !self.saves_by(pieces) {
+            return false;
+        }
+        if self.chain().is_seekable() {
+            return true;
+        }
+        let cell_bytes = self.chain().data_type.size();
+        let end = self.stretches(pieces).last().map_or(0, |last| last.end) * cell_bytes;
+        end.next_multiple_of(Probe::ONE_BLOCK_BYTES) < self.stored_shape.iter().product::<u64>() as usize * cell_bytes
     }
 
     /// Only the cells of `pieces` are sure to be right.

@@ -59,6 +59,31 @@ fn the_first_step_of_a_chunk_costs_less_than_half_of_it() {
 }
 
 #[test]
+fn a_chunk_is_kept_once_that_pays_and_pieces_of_others_leave_it_in_the_cache() {
+    const CHUNK_BYTES: u64 = 8 * 64 * 256 * 4;
+    let folder = tempfile::tempdir().unwrap();
+    let spec = Spec::plain(DataType::UInt32, &[8, 4 * 64, 256], &[8, 64, 256], &[zstd()]);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut model = Model::filled(spec.data_type, &spec.shape, 0);
+    model.cells.fill_with(|| rng.u128(..5000));
+    spec.write(folder.path(), &model, |_| true);
+    let array = cpu().open(folder.path(), &ReadOptions::default(), 5 * CHUNK_BYTES / 2).unwrap();
+    let decoded_for = |step: u64, chunk: u64| {
+        let before = array.work().bytes_decoded;
+        array.read::<u32>(&Region::new([step..step + 1, 64 * chunk..64 * chunk + 1, 0..1])).unwrap();
+        array.work().bytes_decoded - before
+    };
+
+    // The last step takes all of a chunk anyway.
+    assert_eq!(decoded_for(7, 0), CHUNK_BYTES);
+    for chunk in 1..4 {
+        assert!((1..CHUNK_BYTES / 2).contains(&decoded_for(0, chunk)));
+    }
+    assert_eq!(decoded_for(0, 3), CHUNK_BYTES);
+    assert_eq!([decoded_for(3, 0), decoded_for(3, 3)], [0, 0]);
+}
+
+#[test]
 fn the_device_unpacks_to_the_bits_of_the_host() {
     let Some(gpu) = gpu() else { return };
     for_seeds(8, |rng| {

@@ -33,7 +33,9 @@ pub(crate) type Held = HashMap<u64, Arc<KeptChunk>>;
 
 pub(crate) struct Lasting {
     /// `None` if no chunk fits.
-    cache: Option<Cache<u64, Entry>>,
+    cache: Option<Cache<u64, Arc<KeptChunk>>>,
+    /// How often pieces of a chunk were read. It is as long as the cache, so one is only kept if it would be found again.
+    reads: Cache<u64, u8>,
     /// How many chunks fit, on the host and the device together.
     pub capacity: usize,
     pub spare_slots: usize,
@@ -48,13 +50,6 @@ pub(crate) struct Lasting {
     files: OpenFiles,
     /// By its server's clock, the array was still the same at this time. A chunk that is no newer is its own.
     same_at: Mutex<Option<SystemTime>>,
-}
-
-/// Either kind takes the room of a chunk. So one is only kept if it would have been found again.
-#[derive(Clone)]
-enum Entry {
-    Kept(Arc<KeptChunk>),
-    ReadInPieces { times: u8 },
 }
 
 pub(crate) struct KeptChunk {
@@ -96,6 +91,7 @@ impl Lasting {
         let entries = cache_bytes / (source.chunk_bytes() + ENTRY_BYTES);
         Self {
             cache: (entries > 0).then(|| Cache::new(entries as usize)),
+            reads: Cache::new(entries as usize),
             capacity: entries.min(source.chunks.len()) as usize,
             spare_slots: SPARE_BYTES.div_ceil(source.chunk_bytes() + ENTRY_BYTES) as usize,
             chunk_bytes: source.chunk_bytes(),
@@ -144,7 +140,7 @@ impl Lasting {
 
     pub(super) fn keep(&self, number: u64, kept: Arc<KeptChunk>) {
         if let Some(cache) = &self.cache {
-            cache.put(number, Entry::Kept(kept));
+            cache.put(number, kept);
         }
     }
 
@@ -155,7 +151,7 @@ impl Lasting {
     }
 
     pub(super) fn kept(&self, number: u64, fetched: &Fetched) -> Option<Arc<KeptChunk>> {
-        let Entry::Kept(kept) = self.cache.as_ref()?.get(&number)? else { return None };
+        let kept = self.cache.as_ref()?.get(&number)?;
         if !kept.is_confirmed.load(Relaxed) {
             fetched.unconfirmed.lock().push((number, kept.is_confirmed.clone()));
         }
@@ -182,19 +178,22 @@ impl Lasting {
         is_confirmed: Confirmed,
         meter: &Meter,
     ) -> Result<Option<Arc<KeptChunk>>> {
-        let Some(cache) = &self.cache else { return Ok(None) };
+        if self.cache.is_none() {
+            return Ok(None);
+        }
         // A request costs more than any decoding.
         let keeps_all = self.has_room_for_all || !self.is_local;
         match chunk {
             _ if keeps_all => {}
             // An absent or blank chunk is found again at once.
             Chunk::Decoded(_) => return Ok(None),
-            Chunk::Encoded(encoded) if encoded.saves_by(pieces) => {
-                let times = if let Some(Entry::ReadInPieces { times }) = cache.get(&number) { times + 1 } else { 1 };
+            Chunk::Encoded(encoded) if encoded.saves_much_by(pieces) => {
+                let times = self.reads.get(&number).unwrap_or(0) + 1;
                 if times < if encoded.chain().is_seekable() { SEEKING_READS_TO_KEEP } else { READS_TO_KEEP } {
-                    cache.put(number, Entry::ReadInPieces { times });
+                    self.reads.put(number, times);
                     return Ok(None);
                 }
+                self.reads.put(number, 0);
             }
             Chunk::Encoded(_) => {}
         }

@@ -9,7 +9,7 @@ use super::job::Job;
 
 use crate::backend::Backend;
 use crate::convention::{Holds, Variable, not_numeric};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Reason, Result};
 use crate::format::Dataset;
 use crate::source::Source;
 use crate::work::Work;
@@ -91,6 +91,21 @@ impl<T: Send> PerArray<T> {
         }
         next.errors.sort_by(|a, b| a.array().cmp(&b.array()));
         Ok(next)
+    }
+
+    /// Does the arrays of text, bytes and records, which are then no longer skipped. One of an unknown type still is.
+    pub fn add_text(&mut self, dataset: &Dataset, work: impl Fn(&Variable) -> Result<T>) -> Result<()> {
+        let is_unknown_type =
+            |error: &Error| error.kind() == ErrorKind::Unsupported && error.reason != Some(Reason::UnknownCodec);
+        for variable in dataset.arrays.iter().filter(|array| !array.is_numeric()) {
+            let result = work(variable);
+            if result.as_ref().is_err_and(is_unknown_type) {
+                continue;
+            }
+            self.record(result.map_err(|error| error.in_array(&variable.path)))?;
+            self.skipped.retain(|skipped| skipped.path != variable.path);
+        }
+        Ok(())
     }
 
     fn record(&mut self, result: Result<T>) -> Result<()> {

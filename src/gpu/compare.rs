@@ -1,18 +1,14 @@
 //! The host's side of `shaders/compare.wgsl`.
 
-use std::cmp::Reverse;
-
-use itertools::Itertools;
-
 use super::commands::{Commands, Read, Results, require_complete};
 use super::feeder::{Placed, Task};
 use super::kernel::{CellKind, Kernel};
 use super::memory::{DeviceBytes, Window};
-use super::table::{Origin, Parameters, Table, Tables, cut};
+use super::table::{Origin, Parameters, Table, Tables, cut, in_memory_order};
 use super::{moments, nearness};
 use crate::element::{Difference, Errors, Judge, Sameness};
 use crate::error::Result;
-use crate::geometry::{CopyAxis, Region, Strided};
+use crate::geometry::Region;
 use crate::limits;
 
 const SEEN: usize = 0;
@@ -112,23 +108,6 @@ impl Dispatch {
     }
 }
 
-fn memory_order(first: &Strided, second: &Strided) -> Vec<usize> {
-    let key = |&axis: &usize| Reverse((first.shape[axis] == 1, first.strides[axis], second.strides[axis]));
-    (0..first.shape.len()).sorted_by_key(key).collect()
-}
-
-fn axes_in(order: &[usize], first: &Strided, second: &Strided) -> Vec<CopyAxis> {
-    let mut axes = Vec::new();
-    for &axis in order {
-        axes.push(CopyAxis { length: first.shape[axis] as usize, from: first.strides[axis], to: second.strides[axis] });
-    }
-    // A scalar has no axis, and a walk needs one.
-    if axes.is_empty() {
-        axes.push(CopyAxis { length: 1, from: 0, to: 0 });
-    }
-    axes
-}
-
 impl Task for Compare {
     type Detail = ();
     type Recorded = Comparisons;
@@ -150,8 +129,7 @@ impl Task for Compare {
             Sameness::Within(_) => Tables::of_summed_cells(commands),
         };
         for (number, Placed { views, .. }) in pairs.iter().enumerate() {
-            let order = memory_order(&views[0], &views[1]);
-            let mut axes = axes_in(&order, &views[0], &views[1]);
+            let (order, mut axes) = in_memory_order(&views[0], &views[1]);
             cut(views[0].offset, views[1].offset, &mut axes, window_cells, &mut |cut| {
                 tables.push(cut.windows, cut.walk, Origin::new(number, &cut));
             });

@@ -1,17 +1,15 @@
 //! The host's side of `shaders/digest.wgsl`.
 
-use std::cmp::Reverse;
-
 use itertools::Itertools;
 
 use super::commands::{Commands, Read, Results, require_complete};
 use super::feeder::Placed;
 use super::kernel::{CellKind, Kernel};
 use super::memory::DeviceBytes;
-use super::table::{Cut, Parameters, Table, Tables, Walk, cut};
+use super::table::{Cut, Parameters, Table, Tables, Walk, cut, in_memory_order};
 use crate::element::{BoxKeys, Digest, Digesting};
 use crate::error::Result;
-use crate::geometry::{CopyAxis, Strided};
+use crate::geometry::Strided;
 
 pub(super) const RECORD_WORDS: usize = 5;
 
@@ -77,17 +75,6 @@ impl KeyTable {
     }
 }
 
-/// The axes of a box from the slowest in memory, as numbers and as a cut takes them.
-fn in_memory_order(view: &Strided) -> (Vec<usize>, Vec<CopyAxis>) {
-    let in_memory = |&axis: &usize| Reverse((view.shape[axis] == 1, view.strides[axis]));
-    let order = (0..view.shape.len()).sorted_by_key(in_memory).collect_vec();
-    let along = |&axis: &usize| CopyAxis { length: view.shape[axis] as usize, from: view.strides[axis], to: 0 };
-    let mut axes = order.iter().map(along).collect_vec();
-    // A scalar has no axis, and a walk needs one.
-    axes.resize(axes.len().max(1), CopyAxis { length: 1, from: 0, to: 0 });
-    (order, axes)
-}
-
 impl Digests {
     /// Of each step of each order, whose detail is its origin. No stride is negative.
     pub fn record(
@@ -106,7 +93,7 @@ impl Digests {
             let placed = key_table.place(digesting.keys_of(origin, &views[0].shape));
             for view in views[0].steps(axis) {
                 let step = recorded.if_absent.len();
-                let (order, mut axes) = in_memory_order(&view);
+                let (order, mut axes) = in_memory_order(&view, &Strided::repeated(&view.shape));
                 cut(view.offset, 0, &mut axes, window_cells, &mut |cut| {
                     let (walk, factor) = key_table.walk_of(&cut, &order, &placed);
                     tables.push(cut.windows, walk, Note { step, factor: factor * of_word });

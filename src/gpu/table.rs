@@ -1,14 +1,16 @@
 //! Turning strided boxes into the tables that every kernel walks. See `shaders/shared/walk.wgsl`.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
+use itertools::Itertools;
 
 use super::commands::Commands;
 use super::kernel::Kernel;
 use super::memory::Window;
 use crate::element::{Bits, Class, Judge};
-use crate::geometry::{CopyAxis, Region};
+use crate::geometry::{CopyAxis, Region, Strided};
 use crate::limits;
 
 /// With every marker tested for every cell, this stays under the software driver's cap on loop passes.
@@ -135,6 +137,21 @@ impl Origin {
         }
         Region::new(ranges)
     }
+}
+
+/// The axes of two boxes of one shape, from the slowest in memory: as numbers, and as [`cut`] takes them.
+pub(super) fn in_memory_order(first: &Strided, second: &Strided) -> (Vec<usize>, Vec<CopyAxis>) {
+    let key = |&axis: &usize| Reverse((first.shape[axis] == 1, first.strides[axis], second.strides[axis]));
+    let order = (0..first.shape.len()).sorted_by_key(key).collect_vec();
+    let mut axes = Vec::new();
+    for &axis in &order {
+        axes.push(CopyAxis { length: first.shape[axis] as usize, from: first.strides[axis], to: second.strides[axis] });
+    }
+    // A scalar has no axis, and a walk needs one.
+    if axes.is_empty() {
+        axes.push(CopyAxis { length: 1, from: 0, to: 0 });
+    }
+    (order, axes)
 }
 
 /// Halves a box until every part is a [`Cut`]. No stride is negative, and `steps` is not empty.

@@ -20,7 +20,7 @@ use crate::engine::coordinates::{Along, Coordinates};
 use crate::engine::job::{Hooks, Job};
 use crate::engine::report::PerArray;
 use crate::engine::selection::Regions;
-use crate::error::{ErrorKind, Reason, Result, bail};
+use crate::error::{Result, bail};
 use crate::format::Dataset;
 use crate::limits;
 use crate::setters::setters;
@@ -86,7 +86,7 @@ impl Scanner {
         taker.require_steps()?;
 
         let mut found = taker.of_numbers(&dataset)?;
-        taker.add_text(&dataset, &mut found)?;
+        found.add_text(&dataset, |variable| taker.of_text(&dataset, variable))?;
         found.arrays.sort_by(|first, second| first.path.cmp(&second.path));
         let mut report = FingerprintReport::new(chosen, found, job.finish());
         if let Some(manifest) = manifest {
@@ -156,22 +156,6 @@ impl Taker<'_> {
         })
     }
 
-    /// Moves each array of text from those that are skipped. One of an unknown type stays.
-    fn add_text(&self, dataset: &Dataset, found: &mut PerArray<ArrayFingerprint>) -> Result<()> {
-        for variable in dataset.arrays.iter().filter(|array| !array.is_numeric()) {
-            match self.of_text(dataset, variable) {
-                Ok(array) => found.arrays.push(array),
-                Err(error) if error.ends_job() => return Err(error),
-                Err(error) if error.kind() == ErrorKind::Unsupported && error.reason != Some(Reason::UnknownCodec) => {
-                    continue;
-                }
-                Err(error) => found.errors.push(error.in_array(&variable.path)),
-            }
-            found.skipped.retain(|skipped| skipped.path != variable.path);
-        }
-        Ok(())
-    }
-
     fn of_text(&self, dataset: &Dataset, variable: &Variable) -> Result<ArrayFingerprint> {
         let axis = self.along(variable)?.map(|along| along.axis);
         let digested = text::digest(self.job, &*dataset.format.text(variable)?, self.regions.of(variable)?, axis)?;
@@ -180,7 +164,9 @@ impl Taker<'_> {
 
     fn describe(&self, variable: &Variable, digested: Digested) -> Result<ArrayFingerprint> {
         let mut array = ArrayFingerprint::new(variable, digested);
-        if let (Some(along), Some(_)) = (self.along(variable)?, &self.options.check) {
+        if self.options.check.is_some()
+            && let Some(along) = self.along(variable)?
+        {
             // It only labels the steps. If it is damaged, it is an error of its own.
             array.coordinate = self.coordinates.all(variable, &along).unwrap_or_default();
         }

@@ -55,7 +55,8 @@ impl Scanner {
             let checks = job.shared(&paths, |share| check(&job, &surveys, share))?;
             Ok(surveys.iter().zip(checks).map(|(survey, checks)| verifier.judge(survey, checks)).collect())
         })?;
-        text::add_text(&job, &dataset, &regions, &mut found)?;
+        found.add_text(&dataset, |variable| text::check(&job, &dataset, variable, &regions))?;
+        found.arrays.sort_by(|first, second| first.path.cmp(&second.path));
         let PerArray { arrays, skipped, mut errors } = found;
         errors.append(&mut verifier.errors);
         if options.arrays.is_empty() && options.selection.is_all() {
@@ -152,7 +153,9 @@ impl<'a> Verifier<'a> {
         let path = survey.subject.path();
         let mut checks = checks.map_err(|error| error.in_array(path))?;
         let source = survey.subject.source();
-        if let Some(source) = source.filter(|_| survey.question.measures.extremes) {
+        if survey.question.measures.extremes
+            && let Some(source) = source
+        {
             match self.apply_rules(survey, &source.variable, &mut checks) {
                 Err(error) if error.ends_job() => return Err(error),
                 Err(error) => self.errors.push(error.in_array(path)),

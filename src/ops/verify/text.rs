@@ -5,35 +5,12 @@ use itertools::Itertools;
 use super::report::{ArrayVerified, DamagedChunk};
 use crate::convention::Variable;
 use crate::engine::job::{Job, side_by_side};
-use crate::engine::report::PerArray;
 use crate::engine::selection::Regions;
-use crate::error::{ErrorKind, Reason, Result};
+use crate::error::Result;
 use crate::format::Dataset;
 use crate::limits;
 
-/// Moves each such array from those that are skipped to its place in `found`. One of an unknown type stays.
-pub(super) fn add_text(
-    job: &Job<'_>,
-    dataset: &Dataset,
-    regions: &Regions,
-    found: &mut PerArray<ArrayVerified>,
-) -> Result<()> {
-    for variable in dataset.arrays.iter().filter(|array| !array.is_numeric()) {
-        match check(job, dataset, variable, regions) {
-            Ok(verified) => found.arrays.push(verified),
-            Err(error) if error.ends_job() => return Err(error),
-            Err(error) if error.kind() == ErrorKind::Unsupported && error.reason != Some(Reason::UnknownCodec) => {
-                continue;
-            }
-            Err(error) => found.errors.push(error.in_array(&variable.path)),
-        }
-        found.skipped.retain(|skipped| skipped.path != variable.path);
-    }
-    found.arrays.sort_by(|first, second| first.path.cmp(&second.path));
-    Ok(())
-}
-
-fn check(job: &Job<'_>, dataset: &Dataset, variable: &Variable, regions: &Regions) -> Result<ArrayVerified> {
+pub(super) fn check(job: &Job<'_>, dataset: &Dataset, variable: &Variable, regions: &Regions) -> Result<ArrayVerified> {
     let region = regions.of(variable)?;
     let text = dataset.format.text(variable)?;
     let description = text.description();

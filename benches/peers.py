@@ -7,7 +7,7 @@ without its start-up. They take turns after one untimed run each, so the page ca
 ratio is the other side's time over chunkscan's.
 
 It needs the chunkscan package. `remote` needs s3s-fs (on the PATH, or named by $S3_SERVER), `months` cdo, `convert`
-nccopy, `floor` a C compiler, and `cold` Linux and DIR on a disk.
+nccopy, `floor` a C compiler, `fronts` cargo, and `cold` Linux and DIR on a disk.
 """
 
 from collections.abc import Callable
@@ -84,17 +84,19 @@ UNDER_CONDITIONS: Jobs = {
     "many-inputs": conditions.many_inputs,
 }
 
-ON_SMALL_INPUTS: Jobs = {"small": fronts.small_inputs}
+THROUGH_EACH_FRONT: Jobs = {"fronts": fronts.compare}
 
 TABLES = {
     "| Job | Time | Memory | Peer | Ratio |\n|---|--:|--:|---|--:|": BESIDE_PEERS,
     "| Job | Time | Memory | Beside | Ratio | Notes |\n|---|--:|--:|---|--:|---|": UNDER_CONDITIONS,
-    "| Verb | Command | Python |\n|---|--:|--:|": ON_SMALL_INPUTS,
+    "| Verb | Small: command | Python | Rust | Large: command | Python | Rust |\n|---"
+    + "|--:" * 6
+    + "|": THROUGH_EACH_FRONT,
 }
 
 
 def main() -> None:
-    options = parse_options(__doc__, BESIDE_PEERS | UNDER_CONDITIONS | ON_SMALL_INPUTS, runs=3)
+    options = parse_options(__doc__, BESIDE_PEERS | UNDER_CONDITIONS | THROUGH_EACH_FRONT, runs=3)
     for header, table in TABLES.items():
         if chosen := [table[name] for name in options.names if name in table]:
             print(header, flush=True)

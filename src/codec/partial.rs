@@ -80,8 +80,10 @@ impl Chain {
         if decoded.is_none() {
             return Ok(None);
         }
-        for range in bytes.into_iter().filter(|_| big_endian) {
-            swap_bytes(&mut target[range], self.data_type);
+        if big_endian {
+            for range in bytes {
+                swap_bytes(&mut target[range], self.data_type);
+            }
         }
         for conversion in &self.conversions {
             scratch.apply(&mut None, |cells, converted, _| {

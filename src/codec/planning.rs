@@ -47,7 +47,10 @@ impl DeviceChain {
         }
         let mut cell_sum = None;
         if let [Stage::Checksum(checksum), rest @ ..] = stages {
-            cell_sum = Some(checksum.algorithm.on_device().filter(|_| !checksum.at_start)?);
+            if checksum.at_start {
+                return None;
+            }
+            cell_sum = Some(checksum.algorithm.on_device()?);
             stages = rest;
         }
         let mut shuffle_width = None;

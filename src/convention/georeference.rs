@@ -78,7 +78,10 @@ pub(crate) fn row_step(attributes: &Map<String, Value>, name: &str) -> Option<f6
 
 /// Moves the corner of the transform called `name` by some cells. False, with nothing changed, if it is malformed.
 pub(crate) fn move_corner(attributes: &mut Map<String, Value>, name: &str, by: Raster<f64>) -> bool {
-    let Some(transform) = attributes.get_mut(name).filter(|_| by.rows != 0.0 || by.columns != 0.0) else { return true };
+    if by.rows == 0.0 && by.columns == 0.0 {
+        return true;
+    }
+    let Some(transform) = attributes.get_mut(name) else { return true };
     let Some(mut numbers) = numbers(transform) else { return false };
     for Terms { corner, step } in terms(name) {
         numbers[corner] += by.columns * numbers[step.columns] + by.rows * numbers[step.rows];

@@ -21,8 +21,10 @@ fn coarser(transformations: &Value, windows: &[u64], is_centred: bool) -> Option
     let steps = numbers(&transformations[0]["scale"])?;
     let stated = transformations.get(1);
     let mut origin = stated.map_or(Some(vec![0.0; windows.len()]), |it| numbers(&it["translation"]))?;
-    for (origin, step, &window) in izip!(&mut origin, &steps, windows).filter(|_| is_centred) {
-        *origin += step * (window - 1) as f64 / 2.0;
+    if is_centred {
+        for (origin, step, &window) in izip!(&mut origin, &steps, windows) {
+            *origin += step * (window - 1) as f64 / 2.0;
+        }
     }
     let scale: Vec<f64> = steps.iter().zip(windows).map(|(step, &window)| step * window as f64).collect();
     let mut all = vec![json!({"type": "scale", "scale": scale})];

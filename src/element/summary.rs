@@ -152,7 +152,10 @@ impl Summary {
     pub fn set_missing(&mut self, present: Self, shape: &[u64], axis: Option<usize>) {
         let cells: u64 = shape.iter().product();
         self.missing = cells - present.valid;
-        let Some(axis) = axis.filter(|_| self.missing > 0) else { return };
+        if self.missing == 0 {
+            return;
+        }
+        let Some(axis) = axis else { return };
         let length = shape[axis] as usize;
         let present = present.steps.map_or_else(|| vec![Step::NOTHING; length], |steps| steps.each);
         self.steps_along(axis, length).missing = present.iter().map(|step| cells / shape[axis] - step.valid).collect();

@@ -41,7 +41,9 @@ impl CoordinateRange {
         if range.end - range.start > 1 {
             in_words += &format!(" to {}", scale.say(last));
         }
-        if let Some(unit) = scale.units.as_ref().filter(|_| !scale.is_time()) {
+        if !scale.is_time()
+            && let Some(unit) = scale.units.as_ref()
+        {
             in_words += &format!(" {unit}");
         }
         Some(Self { dimension: scale.name, first, last, units: scale.units, calendar: scale.calendar, in_words })

@@ -61,9 +61,11 @@ pub(super) fn write_picture(
     }
     let statistic = options.statistics[0];
     let (shape, cells) = read_at_most(job, &store.join(&variable.path), &variable.shape, plane, statistic)?;
-    let title = match variable.text("units").filter(|_| statistic != Statistic::Count) {
-        Some(units) => format!("{}: {statistic} over {} ({units})", variable.name, options.over),
-        None => format!("{}: {statistic} over {}", variable.name, options.over),
+    let title = match variable.text("units") {
+        Some(units) if statistic != Statistic::Count => {
+            format!("{}: {statistic} over {} ({units})", variable.name, options.over)
+        }
+        _ => format!("{}: {statistic} over {}", variable.name, options.over),
     };
     let drawn = Map::new(job, reduced, &variable, plane, shape, cells, statistic)?.draw(&title);
     file.write_all(&drawn.png().map_err(|cause| error!(Io, "cannot encode the picture: {cause}"))?)?;

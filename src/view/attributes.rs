@@ -66,9 +66,12 @@ pub(super) fn coarsen_georeference(
         let extent = whole.with_range(axes.rows, 0..counts.rows.saturating_mul(rows));
         MovedRaster { array, axes, extent }.correct(job, coordinates, holder, attributes)?;
         georeference::set_shape(attributes, counts);
-        for name in [GEOTRANSFORM, TRANSFORM].into_iter().filter(|_| (rows, columns) != (1, 1)) {
-            if !georeference::enlarge_cells(attributes, name, Raster { rows: rows as f64, columns: columns as f64 }) {
-                job.meter.warn(format!("the {name} of /{holder} cannot be corrected, since it is not six numbers"));
+        if rows > 1 || columns > 1 {
+            for name in [GEOTRANSFORM, TRANSFORM] {
+                if !georeference::enlarge_cells(attributes, name, Raster { rows: rows as f64, columns: columns as f64 })
+                {
+                    job.meter.warn(format!("the {name} of /{holder} cannot be corrected, since it is not six numbers"));
+                }
             }
         }
         Ok(())

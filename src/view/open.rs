@@ -66,7 +66,10 @@ impl Request<'_> {
 
     /// A mistyped name must not pass for one that was dropped, or got a marker.
     pub(super) fn require_named_arrays(self, datasets: &[&Dataset]) -> Result<()> {
-        for name in self.options.drop.iter().filter(|_| self.arrays.is_empty()) {
+        if !self.arrays.is_empty() {
+            return Ok(());
+        }
+        for name in &self.options.drop {
             let has_it = |dataset: &&Dataset| {
                 let unreadable = dataset.errors.iter().filter_map(|error| error.array());
                 let mut paths = dataset.arrays.iter().map(|array| array.path.as_str()).chain(unreadable);
@@ -76,7 +79,7 @@ impl Request<'_> {
                 bail!(InvalidArgument, "there is no array {name:?} to drop");
             }
         }
-        for missing in self.options.missing.iter().filter(|_| self.arrays.is_empty()) {
+        for missing in &self.options.missing {
             if !datasets.iter().flat_map(|dataset| &dataset.arrays).any(|array| missing.names(array)) {
                 bail!(InvalidArgument, "there is no array {:?} to give a marker", missing.array);
             }

@@ -64,7 +64,10 @@ impl Level<'_> {
         const SLACK: f64 = 1e-6;
         let length = self.array.shape[axis];
         let same_axis = self.array.name_of(axis).and_then(|name| finest.array.axes_of(name).first().copied());
-        let Some(fine_axis) = same_axis.filter(|_| length > 0) else { return 0..length };
+        if length == 0 {
+            return 0..0;
+        }
+        let Some(fine_axis) = same_axis else { return 0..length };
         let fine_length = finest.array.shape[fine_axis];
         let range = &chosen.ranges()[fine_axis];
         if *range == (0..fine_length) {

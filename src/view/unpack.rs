@@ -38,7 +38,10 @@ pub(super) fn unpack(job: &Job<'_>, dataset: Dataset, target: Option<DataType>) 
 /// `None` if there is nothing to unpack.
 pub(super) fn unpacking(job: &Job<'_>, dataset: &Dataset, target: Option<DataType>) -> Result<Option<Changes>> {
     let is_packed = |variable: &&Variable| variable.packing().is_some() && may_be_unpacked(variable);
-    let Some(target) = target.filter(|_| dataset.arrays.iter().any(|variable| is_packed(&variable))) else {
+    if !dataset.arrays.iter().any(|variable| is_packed(&variable)) {
+        return Ok(None);
+    }
+    let Some(target) = target else {
         return Ok(None);
     };
     let mut changes = Changes::to(dataset)?;

@@ -117,7 +117,10 @@ impl Writer<'_> {
 
     /// What an earlier run has written of this share.
     pub fn finished(&self, retile: &Retile, target: Arc<dyn Source>, workers: usize) -> Result<Finished> {
-        let Some(own) = retile.region_of(self.share).filter(|_| self.plan.resumable_as.is_some()) else {
+        if self.plan.resumable_as.is_none() {
+            return Ok(Finished::default());
+        }
+        let Some(own) = retile.region_of(self.share) else {
             return Ok(Finished::default());
         };
         let path = &target.variable.path;

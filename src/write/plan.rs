@@ -177,8 +177,8 @@ impl Planner<'_> {
                 Holds::Numbers => self.add_numbers(variable, self.dataset.format.parts(variable)?),
             };
         };
-        if let Some(reason) =
-            self.options.plan.reason_to_leave(variable).filter(|_| !self.is_recoded(variable, &objects))
+        if let Some(reason) = self.options.plan.reason_to_leave(variable)
+            && !self.is_recoded(variable, &objects)
         {
             return self.add_copy(variable, objects, reason);
         }

@@ -114,7 +114,9 @@ impl<'a> Writer<'a> {
             let array: Arc<dyn Source> = array.clone();
             target.finished = HashSet::new();
             // Without a chunk there is nothing to read back, and not yet a folder to list.
-            target.own = target.own.take().filter(|_| count > 0);
+            if count == 0 {
+                target.own = None;
+            }
             readers.push(match &target.own {
                 Some(own) => self.list_written(&array, own, means.workers)?,
                 None => ChunkReader::on_demand(&array),

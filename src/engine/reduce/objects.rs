@@ -83,9 +83,12 @@ impl<'a> Objects<'a> {
 
     /// The objects that no block reaches and that must yet be written. Ask before any block has come.
     pub fn unreached(&self) -> Vec<u64> {
+        if !self.writes_everywhere() {
+            return Vec::new();
+        }
         let pending = self.pending.lock();
-        let everywhere = self.target.own.iter().filter(|_| self.writes_everywhere());
-        everywhere.flat_map(|own| self.wanted_in(own)).filter(|object| !pending.contains_key(object)).collect()
+        let wanted = self.target.own.iter().flat_map(|own| self.wanted_in(own));
+        wanted.filter(|object| !pending.contains_key(object)).collect()
     }
 
     /// Takes in the results of a block, and gives the objects that are then complete.

@@ -86,7 +86,10 @@ impl<'a, S: Sink, F: Fn(usize) -> S + Sync> Running<'a, F> {
     /// Does some inputs from the start of `rest`, and returns how many.
     pub fn round_on_device(&self, device: &DeviceSide<'_>, rest: &[Input]) -> Result<usize> {
         let balancer = device.pipeline.balancer();
-        let Some(gpu) = balancer.device().filter(|_| device.has_planes && !rest.is_empty()) else { return Ok(0) };
+        if !device.has_planes || rest.is_empty() {
+            return Ok(0);
+        }
+        let Some(gpu) = balancer.device() else { return Ok(0) };
         let largest = self.reduction.parts.iter().map(|part| &part.array).max_by_key(|array| array.chunk_bytes());
         let shelf = device.shelf.get_or_init(|| Shelf::new(gpu, largest?, device.slots).map(Arc::new));
 

@@ -83,9 +83,9 @@ impl<'a> Stash<'a> {
 
     pub fn put_in_file(&self, bytes: &[u8]) -> Result<Stashed> {
         let mut files = self.files.lock();
-        let file = match files.current.clone().filter(|_| files.in_current < FILE_BYTES.max(files.in_all / 16)) {
-            Some(file) => file,
-            None => {
+        let file = match files.current.clone() {
+            Some(file) if files.in_current < FILE_BYTES.max(files.in_all / 16) => file,
+            _ => {
                 files.in_current = 0;
                 files.current.insert(Arc::new(tempfile::tempfile_in(self.folder)?)).clone()
             }

@@ -142,7 +142,8 @@ impl Retiling<'_> {
             keeps_missing: retile.keeps_missing,
         };
         let layers = tile.feeds.iter().zip(&inputs).map(|(&feed, inputs)| feed.laid_with(inputs));
-        let kept = assembly.assemble(layers, retile.fill.filter(|_| !retile.keep_empty), workspace)?;
+        let left_out = if retile.keep_empty { None } else { retile.fill };
+        let kept = assembly.assemble(layers, left_out, workspace)?;
         if job.backends().copier().is_some() && !retile.keeps_missing {
             job.meter.chunks_repacked_on_gpu.add(chunks.len() as u64);
         }

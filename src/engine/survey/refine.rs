@@ -22,7 +22,10 @@ pub(crate) fn refine(
     covered: &mut Runs,
     bounds: &mut Option<Region>,
 ) -> Result<()> {
-    let Some(source) = survey.subject.source().filter(|_| !probed.is_empty()) else { return Ok(()) };
+    if probed.is_empty() {
+        return Ok(());
+    }
+    let Some(source) = survey.subject.source() else { return Ok(()) };
     let measures = survey.question.measures;
     probed.sort_unstable();
     let refiner = Refiner { job, survey, reader: ChunkReader::on_demand(source), buffers: Lender::default() };

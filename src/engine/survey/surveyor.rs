@@ -155,8 +155,10 @@ impl<'a> Running<'a> {
 
     /// Remembers a chunk if it is empty.
     fn learn(&self, chunk: u64, encoded: Vec<u8>, summary: &Summary) {
-        let is_empty = self.survey.question.is_settled_by(summary);
-        let Some(source) = self.survey.subject.source().filter(|_| is_empty) else { return };
+        if !self.survey.question.is_settled_by(summary) {
+            return;
+        }
+        let Some(source) = self.survey.subject.source() else { return };
         let (stored_shape, region, _) = source.chunk_layout(chunk);
         let piece = self.survey.clip(chunk).relative_to(&region.start());
         let finding = summary.clone();

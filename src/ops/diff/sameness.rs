@@ -47,7 +47,7 @@ pub(super) fn sameness([first, second]: &Arrays, options: &DiffOptions) -> Resul
     }
     // A share of the days since some epoch means nothing, and would hide a shift of weeks.
     let is_time = [first, second].iter().any(|array| array.masking().has_nat || array.variable.clock().is_some());
-    let allowed = |tolerance: Option<f64>| tolerance.filter(|_| !is_time).unwrap_or(0.0).abs();
+    let allowed = |tolerance: Option<f64>| if is_time { 0.0 } else { tolerance.unwrap_or(0.0).abs() };
     let sides = [physical(first)?, physical(second)?];
     Ok(Sameness::Within(Tolerance { absolute: allowed(options.atol), relative: allowed(options.rtol), sides }))
 }

@@ -136,9 +136,11 @@ impl Scanner {
             Ok(reports)
         })?;
         outcome.errors.extend(failures);
-        for group in hierarchy.groups.iter().filter(|_| !options.dry_run) {
-            if let Err(error) = store.tidy(&group.path, &|_| false) {
-                job.meter.warn(format!("cannot tidy {:?}: {error}", group.path));
+        if !options.dry_run {
+            for group in &hierarchy.groups {
+                if let Err(error) = store.tidy(&group.path, &|_| false) {
+                    job.meter.warn(format!("cannot tidy {:?}: {error}", group.path));
+                }
             }
         }
         // Letting it go takes a request, which the report counts.

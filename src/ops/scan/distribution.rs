@@ -113,7 +113,9 @@ impl Distribution {
         self.search = Some(RankSearch::new(&ranks, census, counts, extremes)?);
 
         let keys = census.stretches[0];
-        if let Some(edges) = self.edges().filter(|_| keys.shift == 0) {
+        if keys.shift == 0
+            && let Some(edges) = self.edges()
+        {
             let bins = self.keys.bins_between(&edges);
             let mut totals = vec![0; bins.count()];
             for (key, &count) in (keys.start..).zip(counts).filter(|&(_, &count)| count > 0) {
@@ -162,7 +164,10 @@ impl Distribution {
 
     /// `None` if there is no finite cell.
     pub fn quantiles(&self) -> Option<Quantiles> {
-        let search = self.search.as_ref().filter(|_| !self.levels.is_empty())?;
+        if self.levels.is_empty() {
+            return None;
+        }
+        let search = self.search.as_ref()?;
         let cells = self.finite_cells?;
         let mut values = Vec::new();
         for &level in &self.levels {

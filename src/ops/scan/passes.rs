@@ -75,7 +75,10 @@ impl<'a> Scanned<'a> {
     }
 
     fn bins(&self) -> Option<(String, Vec<Bins>)> {
-        let mut bins = self.distribution.as_ref().filter(|_| self.tally.is_ok())?.bins();
+        if self.tally.is_err() {
+            return None;
+        }
+        let mut bins = self.distribution.as_ref()?.bins();
         bins.extend(self.steps.iter().flat_map(StepQuantiles::bins));
         (!bins.is_empty()).then(|| (self.survey.subject.path().to_owned(), bins))
     }
@@ -116,7 +119,9 @@ impl<'a> Scanned<'a> {
             report.histogram = distribution.histogram();
             report.quantiles = distribution.quantiles();
         }
-        if let Some(profile) = report.profile.as_mut().filter(|_| !options.quantiles.is_empty()) {
+        if !options.quantiles.is_empty()
+            && let Some(profile) = report.profile.as_mut()
+        {
             let nothing = || vec![None; (profile.steps.end - profile.steps.start) as usize];
             profile.quantiles = Some(self.steps.map_or_else(nothing, |steps| steps.found));
             profile.levels = options.quantiles.clone();

@@ -88,7 +88,9 @@ impl Profile {
         let steps = survey.region.ranges()[axis].clone();
         let mut covered = std::mem::take(&mut tally.covered);
         let mut measured = tally.steps.take();
-        if let Some(measured) = measured.as_mut().filter(|_| survey.question.wants_moments) {
+        if survey.question.wants_moments
+            && let Some(measured) = measured.as_mut()
+        {
             measured.moments.resize(measured.each.len(), Moments::default());
         }
         if judge.is_valid(judge.absent_value()) {
@@ -99,7 +101,9 @@ impl Profile {
                 covered.insert(range);
             }
         }
-        if let Some(measured) = measured.as_mut().filter(|_| judge.has_background) {
+        if judge.has_background
+            && let Some(measured) = measured.as_mut()
+        {
             add_background(measured, judge, survey.region.cells());
         }
         let name = survey.subject.source().and_then(|source| source.variable.name_of(axis));

@@ -101,7 +101,10 @@ impl Inputs<'_> {
     /// Those without a step come last.
     fn earliest_first(&self, steps: &HashMap<String, Option<Steps>>) -> Self {
         let outermost = steps.iter().min_by_key(|&(path, _)| (path.len(), path));
-        let Some((_, Some(steps))) = outermost.filter(|_| !self.grows()) else { return self.clone() };
+        if self.grows() {
+            return self.clone();
+        }
+        let Some((_, Some(steps))) = outermost else { return self.clone() };
         let start = |&position: &usize| steps.runs_of(self.ranks[position]).first().map_or(u64::MAX, |run| run.to);
         self.at((0..self.datasets.len()).sorted_by_cached_key(start))
     }
@@ -287,7 +290,10 @@ fn numbers(
 ) -> Result<Vec<Part>> {
     let lacks_steps = inputs.options.merges() && placing.lacks_steps(layout);
     let holds_times = placing.role == Role::Bounds && placing.coordinate.is_some_and(|time| time.clock().is_some());
-    if let Some(asked) = inputs.options.unpack.filter(|_| may_be_unpacked(joined) && !holds_times) {
+    if may_be_unpacked(joined)
+        && !holds_times
+        && let Some(asked) = inputs.options.unpack
+    {
         let pool = &inputs.job.opener.pool;
         sources = match inputs.mode {
             Mode::Append(_) => unpacked_like_the_first(sources, pool)?,

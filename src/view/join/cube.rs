@@ -62,7 +62,7 @@ impl Cube<'_> {
                     coordinate.shape[0]
                 }
                 None => {
-                    let length = recorded.filter(|_| was_killed).unwrap_or(stored);
+                    let length = if was_killed { recorded.unwrap_or(stored) } else { stored };
                     let group = split(&variable.path).0.to_owned();
                     let (first, expected) = first_in_group.entry(group).or_insert((variable.path.clone(), length));
                     if length != *expected {

@@ -119,7 +119,10 @@ impl Growing<'_> {
                     }
                 }
                 let is_listed_time = role == Role::Listed && variable.shape.len() == 1 && variable.clock().is_some();
-                if let Some(steps) = steps.filter(|_| is_listed_time && inputs.options.overlap.is_none()) {
+                if is_listed_time
+                    && inputs.options.overlap.is_none()
+                    && let Some(steps) = steps
+                {
                     Repeats { inputs, path: &variable.path, axis, steps, sources }.require_the_cubes_times(&filled)?;
                 }
                 changed = filled.clone();
@@ -141,7 +144,10 @@ impl Growing<'_> {
         let Placing { axis, role, steps, .. } = self.placing;
         let record = self.cube.unfinished.get(&variable.path).filter(|record| record.axis == axis);
         let recorded = record.map(|record| record.filling.clone()).unwrap_or_default();
-        let Some(steps) = steps.filter(|_| !recorded.is_empty() && role != Role::Bounds) else { return Ok(recorded) };
+        if recorded.is_empty() || role == Role::Bounds {
+            return Ok(recorded);
+        }
+        let Some(steps) = steps else { return Ok(recorded) };
         let mut sources = self.sources.to_vec();
         if inputs.options.unpack.is_some() && !sources.is_empty() {
             sources = unpacked_like_the_first(sources, &inputs.job.opener.pool)?;

@@ -102,7 +102,10 @@ impl<'a> Inputs<'a> {
     }
 
     fn require_chosen(&self, paths: &[String]) -> Result<()> {
-        for path in paths.iter().filter(|_| self.options.merges()) {
+        if !self.options.merges() {
+            return Ok(());
+        }
+        for path in paths {
             let mut arrays = self.datasets.iter().flat_map(|dataset| &dataset.arrays);
             if !arrays.any(|array| is_chosen(&array.path, std::slice::from_ref(path))) {
                 bail!(NotFound, "no input has an array or a group {path:?}");

@@ -42,7 +42,10 @@ pub(super) fn widen(
 fn widest(variables: &[&Variable], own: &[TimeCells], target: &TimeCells, end: usize) -> Option<Scalar> {
     let mut instants = Vec::new();
     for (variable, cells) in variables.iter().zip(own) {
-        let (_, limit) = variable.valid_limits()[end].filter(|_| !cells.is_packed())?;
+        if cells.is_packed() {
+            return None;
+        }
+        let (_, limit) = variable.valid_limits()[end]?;
         instants.push(cells.clock.instant(limit)?);
     }
     let instant = if end == 0 { instants.into_iter().min()? } else { instants.into_iter().max()? };

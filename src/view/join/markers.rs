@@ -49,7 +49,7 @@ fn marker_to_declare(inputs: &Inputs<'_>, sources: &[Arc<dyn Source>], lacks_ste
     if let Some(&own) = first.masking().automatic.first() {
         return Ok(Some(own));
     }
-    let default = first.data_type.netcdf_marker().filter(|_| lacks_steps);
+    let default = if lacks_steps { first.data_type.netcdf_marker() } else { None };
     if !inputs.grows() {
         return Ok(declared_later.or(default));
     }

@@ -41,10 +41,14 @@ impl Repeats<'_> {
             for run in self.steps.runs_of(self.inputs.ranks[position]) {
                 let run = StepRun { origin: position, ..run.clone() };
                 let has_repeats = taken.within(&run.places()).next().is_some();
-                for first in firsts.iter().filter(|_| has_repeats) {
-                    let shared = first.to.max(run.to)..first.places().end.min(run.places().end);
-                    if !shared.is_empty() && !self.are_equal(&first.part(shared.clone()), &run.part(shared.clone()))? {
-                        return Ok(Some(Conflict { position, place: shared.start }));
+                if has_repeats {
+                    for first in firsts.iter() {
+                        let shared = first.to.max(run.to)..first.places().end.min(run.places().end);
+                        if !shared.is_empty()
+                            && !self.are_equal(&first.part(shared.clone()), &run.part(shared.clone()))?
+                        {
+                            return Ok(Some(Conflict { position, place: shared.start }));
+                        }
                     }
                 }
                 firsts.extend(taken.gaps(&run.places()).into_iter().map(|free| run.part(free)));

@@ -205,7 +205,7 @@ impl<'a> Support<'a> {
         let missing = source.own_marker().or(source.not_a_number());
         let in_own_type = |mean: &Option<Mean>| mean.map_or(missing, |mean| mean.to_bits(masking.data_type));
         let keeps_its_codecs = source.chain.is_lossless() || source.data_type.class() == Class::Time;
-        if let Some(cells) = means.iter().map(in_own_type).collect::<Option<Vec<_>>>().filter(|_| keeps_its_codecs) {
+        if keeps_its_codecs && let Some(cells) = means.iter().map(in_own_type).collect::<Option<Vec<_>>>() {
             return Self::like(source, &shape, &cells);
         }
         let mut variable = source.variable.clone().with_shape(&shape);

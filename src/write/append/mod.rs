@@ -59,7 +59,9 @@ impl<'a> AppendPlan<'a> {
         let mut nodes = Vec::new();
         for &node in &old {
             let mut node = node.clone();
-            if let Some(group) = groups.iter().find(|group| group.path == node.path).filter(|_| !node.is_array) {
+            if !node.is_array
+                && let Some(group) = groups.iter().find(|group| group.path == node.path)
+            {
                 node.attributes = group.attributes.clone();
             }
             if let Some((variable, growth)) = dataset.array(&node.path).zip(grown.growths.get(&node.path)) {
@@ -109,11 +111,13 @@ impl<'a> AppendPlan<'a> {
     /// A node's own files, and for a group its consolidated metadata, which in v3 is in the same file.
     fn documents_of(&self, node: &Node, is_changed: bool, all: &[Node]) -> Result<Vec<Document>> {
         let mut documents = if node.is_array { Vec::new() } else { Document::summaries(&self.store, &node.path)? };
-        for (key, value) in node.files().into_iter().rev().filter(|_| is_changed) {
-            documents.retain(|summary| summary.key != key);
-            let mut document = Document::read(&self.store, key)?;
-            document.value = value;
-            documents.insert(0, document);
+        if is_changed {
+            for (key, value) in node.files().into_iter().rev() {
+                documents.retain(|summary| summary.key != key);
+                let mut document = Document::read(&self.store, key)?;
+                document.value = value;
+                documents.insert(0, document);
+            }
         }
         for member in all.iter().filter(|member| !node.is_array && is_within(&member.path, &node.path)) {
             for document in &mut documents {

@@ -55,6 +55,13 @@ impl Variable {
         Some(if (stored.class() == Class::Unsigned) == is_unsigned { stored } else { other })
     }
 
+    /// For cells that are no longer just 0 or 1. xarray notes booleans in an attribute, and would read all others as true.
+    pub fn forget_booleans(&mut self) {
+        if self.text("dtype") == Some("bool") {
+            self.attributes.shift_remove("dtype");
+        }
+    }
+
     /// Whether the units are those of a CF time, or of a duration as xarray writes it.
     fn counts_time(&self) -> bool {
         const DURATIONS: [&str; 7] =

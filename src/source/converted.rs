@@ -19,18 +19,18 @@ pub(crate) struct Converted {
 }
 
 impl Converted {
-    /// `variable` says what the new cells mean, and `fill` is what an absent chunk reads as.
+    /// `variable` says what the new cells mean, and `fill` is their fill value, which absent chunks read as.
     pub fn of(
         input: Arc<dyn Source>,
         conversion: Conversion,
         variable: Variable,
-        fill: Bits,
+        fill: Option<Bits>,
         pool: &Pool,
     ) -> Arc<dyn Source> {
         let conversion = Arc::new(conversion);
         let mut description = Description {
             variable: variable.with_shape(input.shape()),
-            fill: Some(fill),
+            fill,
             chain: input.chain.followed_by(&conversion),
             ..input.description().clone()
         };

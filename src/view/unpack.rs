@@ -101,13 +101,14 @@ fn unpacked_by(input: Arc<dyn Source>, float: DataType, rule: EmptyRule, pool: &
     let mut variable = input.variable.clone();
     variable.provenance = Provenance::Remade;
     variable.labels.clear();
+    variable.forget_booleans();
     let keeps_background = masking.has_background && fill == BACKGROUND;
     variable.fill_role = if float.is_nan(fill) || keeps_background { FillRole::Usual } else { FillRole::NoMarker };
     restate_limits(&mut variable, &masking, float);
     for name in MARKER_ATTRIBUTES.into_iter().chain(PACKING_ATTRIBUTES) {
         variable.attributes.shift_remove(name);
     }
-    Ok(Converted::of(input, conversion, variable, fill, pool))
+    Ok(Converted::of(input, conversion, variable, Some(fill), pool))
 }
 
 /// Says `valid_range` and its kin in physical units, rounded as the cells are.

@@ -150,6 +150,7 @@ pub(super) fn retile_into(parts: Vec<Part>, target: &Description, output: &Locat
     retile.objects = target.objects.clone();
     retile.pad = target.absent_value();
     retile.fill = target.fill;
+    retile.unwritten = target.absent_value();
     retile.sink_bytes = target.chain.working_bytes(&chunk_shape) + 72 * target.slots();
     retile.sink_overhead = target.chain.encoder_bytes(&chunk_shape) + output.unsent_bytes(object_bytes);
     Ok(retile)

@@ -37,6 +37,8 @@ pub(crate) struct Retile {
     pub pad: Bits,
     /// A chunk of nothing but this is left out. With none, every chunk that overlaps a stored one is written.
     pub fill: Option<Bits>,
+    /// What a chunk that is not written stands for, also without a `fill`.
+    pub unwritten: Bits,
     /// Writes every chunk of the grid.
     pub keep_empty: bool,
     /// The output's codecs, if a stored chunk that has the same may stand in it as it is.
@@ -66,6 +68,7 @@ impl Retile {
             }
         }
         Ok(Self {
+            unwritten: parts[0].array.absent_value(),
             parts,
             chunks: chunks.clone(),
             objects: chunks.clone(),
@@ -98,8 +101,7 @@ impl Retile {
 
     /// Whether even chunks that no part touches are written. It looks at every part, so a run asks once.
     pub(super) fn writes_everywhere(&self) -> bool {
-        let unwritten = self.fill.unwrap_or(self.first().absent_value());
-        self.keep_empty || self.parts.iter().any(|part| part.array.absent_value() != unwritten)
+        self.keep_empty || self.parts.iter().any(|part| part.array.absent_value() != self.unwritten)
     }
 
     /// The whole objects that a share writes. Only the geometry decides, so workers with other budgets or threads agree.

@@ -108,6 +108,7 @@ impl Scanner {
         let fill = array.absent_value();
         let mut retile = Retile::new(vec![Part::whole(&array)], layout.grid(), layout.placement())?;
         retile.fill = Some(fill);
+        retile.unwritten = fill;
         retile.sink_bytes =
             2 * (layout.blocks_per_chunk() + 1) * layout.cells_per_block() * array.data_type.size() as u64;
         retile.max_mem = retile.least_memory().max(BYTES_PER_THREAD * self.threads as u64);

@@ -85,10 +85,13 @@ pub(super) fn marked_like(
     }
     let others = Values::Kept { forbidden };
     let conversion = Conversion::new([data_type; 2], markers, missing.unwrap_or(0), others);
-    let fill = match conversion.of_cell(source.absent_value()) {
+    let absent = match conversion.of_cell(source.absent_value()) {
         Err(refusal) if has_absent_chunks(inputs, source)? => return Err(refusal),
         converted => converted.unwrap_or(model.absent_value()),
     };
+    // In Zarr v2 a fill value is also a marker, so a null one must not become zero.
+    let stays_null = source.fill.is_none() && absent == source.absent_value();
+    let fill = if stays_null { None } else { Some(absent) };
     Ok(Converted::of(source.clone(), conversion, model.variable.clone(), fill, &inputs.job.opener.pool))
 }
 

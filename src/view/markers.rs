@@ -73,6 +73,7 @@ impl FromStr for Missing {
 pub(super) fn with_marker(array: &Description, marker: Bits) -> Variable {
     let mut variable = array.variable.clone();
     variable.attributes.insert("missing_value".into(), json!(Scalar::from_bits(marker, array.masking().data_type)));
+    variable.forget_booleans();
     variable
 }
 

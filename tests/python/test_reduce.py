@@ -119,6 +119,22 @@ def test_an_image_counts_every_cell_with_and_without_absent_chunks(tmp_path, out
         np.testing.assert_array_equal(read(output / op), own, op)
 
 
+def test_statistics_and_lost_days_of_xarrays_booleans_read_as_numbers(tmp_path, output):
+    for day, cells in {1: [True, False], 2: [False, False], 4: [False, True]}.items():
+        dataset = xr.Dataset({"ice": (("time", "x"), [cells])}, {"time": [np.datetime64(day, "D")]})
+        dataset.to_netcdf(tmp_path / f"{day}.nc")
+    files = tmp_path / "*.nc"
+    chunkscan.reduce(files, output, over="time", op="mean,count,max")
+    found = read_dataset(output)
+    assert found.ice_mean.values == pytest.approx([1 / 3, 1 / 3])
+    assert found.ice_count.values.tolist() == [3, 3]
+    assert found.ice_max.dtype == bool
+
+    for options in ({"missing": {"ice": 127}}, {"unpack": "float32"}):
+        chunkscan.concat(files, output, step="1d", overwrite=True, **options)
+        np.testing.assert_array_equal(read_dataset(output).ice, [[1, 0], [0, 0], [NAN, NAN], [0, 1]])
+
+
 def test_coordinates_bounds_and_the_place_on_earth_follow_the_windows(tmp_path, output):
     dataset = sea().assign_coords(station=("lat", list("abcdefghi")))
     dataset["lon"] = ("lon", (np.arange(13) * 2.0 + 175 + 180) % 360 - 180, {"units": "degrees_east"})

@@ -144,6 +144,7 @@ impl Described<'_> {
             variable.attributes.shift_remove(name);
         }
         variable.labels.clear();
+        variable.forget_booleans();
         let is_usual_fill = self.blank == 0 || self.outcome.data_type.is_nan(self.blank);
         variable.fill_role = if is_usual_fill { FillRole::Usual } else { FillRole::NoMarker };
 
@@ -159,6 +160,8 @@ impl Described<'_> {
         variable.attributes.shift_remove("calendar");
         variable.attributes.shift_remove("standard_name");
         if statistic == Statistic::Count {
+            // xarray's note of durations.
+            variable.attributes.shift_remove("dtype");
             let counted = self.input.variable.text("long_name").unwrap_or(&self.input.variable.name);
             variable.attributes.insert("long_name".into(), format!("number of valid cells of {counted}").into());
         }
@@ -173,6 +176,7 @@ impl Described<'_> {
         if !self.judge.is_valid(self.outcome.missing) {
             let marker = Scalar::from_bits(self.outcome.missing, self.input.data_type);
             variable.attributes.insert("_FillValue".into(), json!(marker));
+            variable.forget_booleans();
         }
     }
 }

@@ -130,3 +130,10 @@ def test_what_is_absent_stays_absent_and_a_pyramid_gets_no_second_one(tmp_path):
     with pytest.raises(ValueError, match="group of its finest"):
         chunkscan.pyramid(tmp_path / "out", tmp_path / "again")
     chunkscan.pyramid(tmp_path / "out/0", tmp_path / "again", levels=2)
+
+
+def test_rows_and_columns_are_found_by_name_before_the_colours(tmp_path):
+    cells = np.broadcast_to(np.array([200, 100, 10], "u1"), (6, 4, 3))
+    zarr.create_group(tmp_path / "rgb.zarr").create_array("v", data=cells, dimension_names=("Y", "X", "S"))
+    chunkscan.pyramid(tmp_path / "rgb.zarr", tmp_path / "levels.zarr", levels=2)
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "levels.zarr/1/v"), cells[::2, ::2])

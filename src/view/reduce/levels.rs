@@ -10,6 +10,7 @@ use super::over::{Coarse, Over, Span};
 use super::statistics::missing_cell;
 use super::support::LastWindow;
 use super::{Axes, Computed, Input, Roles, put_blank};
+use crate::convention::georeference::raster_axes;
 use crate::convention::{DOMAIN_ATTRIBUTE, Group, Provenance, Variable, ome_levels};
 use crate::element::{Class, EmptyRule, Form, Outcome, Statistic};
 use crate::engine::job::Job;
@@ -281,14 +282,16 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// The last two of the array with the most axes.
+    /// The rows and columns of the array with the most axes.
     fn usual_dimensions(&self) -> Vec<String> {
         let numbers = self.roles.data().filter(|array| array.is_numeric());
         let Some(widest) = numbers.max_by_key(|array| array.shape.len()) else { return Vec::new() };
         let rank = widest.shape.len();
-        (rank.saturating_sub(2)..rank)
-            .map(|axis| widest.name_of(axis).map_or(axis.to_string(), str::to_owned))
-            .collect()
+        let axes = match raster_axes(widest, &widest.attributes) {
+            Some(raster) => vec![raster.rows, raster.columns],
+            None => (rank.saturating_sub(2)..rank).collect(),
+        };
+        axes.into_iter().map(|axis| widest.name_of(axis).map_or(axis.to_string(), str::to_owned)).collect()
     }
 
     /// Each level is a group with all that the input has.

@@ -123,7 +123,7 @@ pub(super) struct Conversion {
     /// Add a crc32c to each chunk, so that verify sees a flipped bit
     #[arg(long)]
     checksum: bool,
-    /// The format of the output, if not the source's. Only 2 to 3 is possible
+    /// The format of the output, if not the source's. A file can become either, but 3 cannot become 2
     #[arg(long, value_name = "VERSION", value_parser = one_of::<ZarrFormat>(&["2", "3"]))]
     pub zarr_format: Option<ZarrFormat>,
     /// A new fill value for v3 output: a number for one array, or masked for each array's own CF marker

@@ -79,7 +79,7 @@ pub(super) fn diff(f: &mut Formatter<'_>, report: &DiffReport) -> fmt::Result {
     left_out(f, "Mismatched", &report.mismatched)?;
     let mismatched: HashSet<_> = report.mismatched.iter().map(|array| &array.path).collect();
     let equal = report.skipped.iter().filter(|array| !mismatched.contains(&array.path)).cloned().collect_vec();
-    left_out(f, "Equal, though not read as numbers, is", &equal)?;
+    left_out(f, "Found equal without comparing numbers", &equal)?;
     let differing = report.arrays.iter().map(|array| array.differing).fold(0, u64::saturating_add);
     match (report.same, differing) {
         (true, _) if report.arrays.iter().any(|array| array.max_error > Some(0.0)) => {

@@ -40,6 +40,7 @@ impl OutputKind {
         if let Some((stem, suffix)) = name.trim_end_matches(is_separator).rsplit_once('.')
             && OF_OTHER_FORMATS.contains(&suffix.to_ascii_lowercase().as_str())
         {
+            let stem = stem.strip_suffix(extension).unwrap_or(stem);
             bail!(
                 InvalidArgument,
                 "the output {name} would be a {noun}, and no .{suffix} file; name it {stem}{extension}"

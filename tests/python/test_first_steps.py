@@ -62,4 +62,5 @@ def test_an_output_named_as_another_format_is_refused(cli, tmp_path, command, na
     store = shutil.copytree(SAMPLE, tmp_path / "in.zarr")
     message = cli(*command.format(store, f"{tmp_path}/{name}").split(), status=1).stderr
     assert list(tmp_path.iterdir()) == [store]
+    assert ".zarr.zarr" not in message
     cli(*command.format(store, message.split("name it ")[1]).split())
